@@ -1,0 +1,1 @@
+"""Building the notebooks from their sources, and proving the exercises sound."""

@@ -1,0 +1,5 @@
+"""The commands that make courses and notebooks."""
+
+import typer
+
+app = typer.Typer()

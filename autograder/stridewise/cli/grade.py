@@ -1,0 +1,5 @@
+"""The `grade` command."""
+
+import typer
+
+app = typer.Typer()

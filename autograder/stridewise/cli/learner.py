@@ -1,0 +1,5 @@
+"""The learner's commands."""
+
+import typer
+
+app = typer.Typer()

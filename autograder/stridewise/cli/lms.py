@@ -1,0 +1,5 @@
+"""The commands that talk to an LMS."""
+
+import typer
+
+app = typer.Typer()

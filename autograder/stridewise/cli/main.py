@@ -1,0 +1,33 @@
+"""The `stridewise` command."""
+
+import sys
+
+import typer
+
+from stridewise.cli import author, grade, learner, lms, reports
+from stridewise.cli.output import EXIT_UNUSABLE
+from stridewise.errors import StridewiseError
+
+app = typer.Typer(
+    help="A course on how PyTorch tensors lie in memory, and its grader.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    # Rich's help pages take longer to import than everything else together.
+    rich_markup_mode=None,
+)
+for commands in (learner, grade, lms, reports, author):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="stridewise")
+    except StridewiseError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(EXIT_UNUSABLE)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        remedy = "Check the path, its permissions and the free disk space."
+        print(f"Error: {where}{error.strerror or error}. {remedy}", file=sys.stderr)
+        sys.exit(EXIT_UNUSABLE)

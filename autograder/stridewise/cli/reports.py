@@ -1,0 +1,5 @@
+"""The commands that write pages about a graded class."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""Pictures, explanations, traces and the explorer."""

@@ -1,0 +1,185 @@
+"""Records the torch calls that a piece of code makes, and the memory that each one allocates.
+
+Two torch modes work together. The function mode sees a call as it was written (`reshape`); the
+dispatch mode sees the operations that it turned into (`clone`, `_unsafe_view`) and their storages.
+"""
+
+import functools
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType, TracebackType
+from typing import Any, Self
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from stridewise.layout import Layout
+
+_PACKAGE = Path(__file__).parent.parent
+_LIBRARIES = (
+    *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")},
+    str(Path(torch.__file__).parent),
+    str(_PACKAGE),
+    "<frozen",
+)
+# The catalog's known mistakes stand in for a learner's code.
+_CATALOG = str(_PACKAGE / "catalog")
+_WRITTEN_AS = {"__getitem__": "indexing", "__setitem__": "assignment"}
+
+
+@functools.cache
+def is_users_file(filename: str) -> bool:
+    return filename.startswith(_CATALOG) or not filename.startswith(_LIBRARIES)
+
+
+def tensors_in(value: object) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from tensors_in(item)
+    elif isinstance(value, dict):
+        yield from tensors_in(list(value.values()))
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """The same object for every view of one storage; `None` for sparse and wrapped tensors."""
+    try:
+        return tensor.untyped_storage()
+    except RuntimeError:
+        return None
+
+
+def layout_of(value: object) -> Layout | None:
+    """The layout of the first tensor in `value`, if it has one."""
+    tensor = next(tensors_in(value), None)
+    if tensor is None or tensor.layout != torch.strided or tensor.is_nested:
+        return None
+    return Layout.of(tensor)
+
+
+@dataclass(slots=True)
+class Call:
+    """One torch call, with the line of the user's code that led to it."""
+
+    name: str
+    file: str
+    line: int
+    operations: list[str] = field(default_factory=list)
+    allocated: int = 0
+    # The part of `allocated` that went to 0-dim tensors, such as the 0 in `x[0] = 0`.
+    scalar_bytes: int = 0
+
+
+class Recorder:
+    """A context manager that fills `calls`. Subclasses wrap `run_call` or `run_operation`."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self.current: Call | None = None
+        self._modes = (_FunctionMode(self), _DispatchMode(self))
+
+    def __enter__(self) -> Self:
+        for mode in self._modes:
+            mode.__enter__()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        for mode in reversed(self._modes):
+            mode.__exit__(kind, error, traceback)
+
+    def run_call(
+        self, call: Call, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """Make one call as it was written. Attribute reads such as `x.shape` come here too."""
+        return function(*args, **kwargs)
+
+    def run_operation(
+        self, call: Call, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """Run one ATen operation on behalf of `call`, and count the storage that it adds."""
+        name = operation.overloadpacket.__name__
+        call.operations.append(name)
+        if operation.is_view and name != "lift_fresh":
+            return operation(*args, **kwargs)
+        # lift_fresh hands over a tensor that was just built from Python data or from NumPy.
+        inputs = () if name == "lift_fresh" else tensors_in((args, kwargs))
+        known = {id(s): (s, s.nbytes()) for s in map(storage_of, inputs) if s is not None}
+        result = operation(*args, **kwargs)
+        for tensor in tensors_in(result):
+            storage = storage_of(tensor)
+            if storage is None or (name == "lift_fresh" and not storage.resizable()):
+                continue
+            size = storage.nbytes()
+            if id(storage) not in known or size > known[id(storage)][1]:
+                known[id(storage)] = (storage, size)
+                call.allocated += size
+                call.scalar_bytes += size if tensor.ndim == 0 else 0
+        return result
+
+    def _record(
+        self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        frame: FrameType | None = sys._getframe(2)
+        while frame and not is_users_file(frame.f_code.co_filename):
+            frame = frame.f_back
+        call = Call(name, frame.f_code.co_filename, frame.f_lineno) if frame else Call(name, "", 0)
+        self.current = call
+        self.calls.append(call)
+        try:
+            return self.run_call(call, function, args, kwargs)
+        finally:
+            self.current = None
+
+
+def _written_name(function: Any) -> str:
+    name: str = getattr(function, "__name__", "call")
+    if name in ("__get__", "__set__"):
+        name = getattr(function.__self__, "__name__", name)
+    return _WRITTEN_AS.get(name, name)
+
+
+class _FunctionMode(TorchFunctionMode):
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if self.recorder.current is not None:
+            return func(*args, **(kwargs or {}))
+        return self.recorder._record(_written_name(func), func, args, kwargs or {})
+
+
+class _DispatchMode(TorchDispatchMode):
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Torch's default wraps this mode for torch.compile, whose import takes over a second.
+        return False
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        recorder = self.recorder
+        if recorder.current is not None:
+            return recorder.run_operation(recorder.current, func, args, kwargs or {})
+
+        # A few constructors, such as from_numpy, never pass through the function mode.
+        def run(*args: Any, **kwargs: Any) -> Any:
+            return recorder.run_operation(recorder.calls[-1], func, args, kwargs)
+
+        return recorder._record(func.overloadpacket.__name__, run, args, kwargs or {})

@@ -1,0 +1,101 @@
+"""The address formula: element `index` lives in slot `offset + sum(index * strides)`."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol, Self
+
+Index = tuple[int, ...]
+Shape = tuple[int, ...]
+Strides = tuple[int, ...]
+
+
+class Strided(Protocol):
+    """The part of a tensor that a layout describes."""
+
+    @property
+    def shape(self) -> Sequence[int]: ...
+    def stride(self) -> Sequence[int]: ...
+    def storage_offset(self) -> object: ...
+
+
+def indices(shape: Sequence[int]) -> Iterator[Index]:
+    """Every index of `shape` in reading order: the last axis moves fastest."""
+    return itertools.product(*map(range, shape))
+
+
+def row_major_strides(shape: Sequence[int]) -> Strides:
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(step)
+        step *= max(size, 1)
+    return tuple(reversed(strides))
+
+
+class Layout(NamedTuple):
+    """Where a tensor's elements lie in its storage, counted in elements."""
+
+    shape: Shape
+    strides: Strides
+    offset: int = 0
+
+    @classmethod
+    def of(cls, tensor: Strided) -> Self:
+        offset = tensor.storage_offset()
+        assert isinstance(offset, int), "a symbolic offset has no layout"
+        return cls(tuple(tensor.shape), tuple(tensor.stride()), offset)
+
+    @classmethod
+    def packed(cls, shape: Sequence[int]) -> Self:
+        return cls(tuple(shape), row_major_strides(shape))
+
+    @classmethod
+    def through(cls, shape: Shape, slots: Sequence[int]) -> Self | None:
+        """The layout whose elements lie in `slots`, in reading order, if there is one."""
+        if not slots:
+            return cls.packed(shape)
+        strides = tuple(
+            slots[step] - slots[0] if size > 1 else step
+            for size, step in zip(shape, row_major_strides(shape), strict=True)
+        )
+        layout = cls(shape, strides, slots[0])
+        return layout if min(strides, default=0) >= 0 and layout.slots() == list(slots) else None
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def extent(self) -> int:
+        """How many slots a storage needs in order to hold this layout."""
+        return self.slot([size - 1 for size in self.shape]) + 1 if self.numel else 0
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Torch's definition: row-major and gapless, whatever the strides of size-1 axes."""
+        return self.addresses_like(Layout(self.shape, row_major_strides(self.shape), self.offset))
+
+    def slot(self, index: Sequence[int]) -> int:
+        return self.offset + sum(i * step for i, step in zip(index, self.strides, strict=True))
+
+    def slots(self) -> list[int]:
+        """The slot of every element, in reading order. Its cost grows with `numel`."""
+        slots = [self.offset]
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            slots = [slot + i * stride for slot in slots for i in range(size)]
+        return slots
+
+    def addresses_like(self, other: "Layout") -> bool:
+        """Whether both put every element in the same slot. A size-1 axis never takes a step."""
+        if self.shape != other.shape:
+            return False
+        return self.numel == 0 or (
+            self.offset == other.offset
+            and all(
+                size == 1 or mine == theirs
+                for size, mine, theirs in zip(self.shape, self.strides, other.strides, strict=True)
+            )
+        )
+
+    def __str__(self) -> str:
+        return f"shape {self.shape}, strides {self.strides}, offset {self.offset}"

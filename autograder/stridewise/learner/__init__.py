@@ -1,0 +1,1 @@
+"""A learner on their own: the workspace, checks, progress and hints."""

@@ -1,0 +1,1 @@
+"""Learning management systems: downloads in, grades out."""

@@ -1,0 +1,16 @@
+"""Where the course's own chapters, exercises and solutions are."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def material_root() -> Path:
+    """The folder that holds `chapters/`, `exercises/` and `solutions/`, installed or checked out."""
+    bundled = _PACKAGE / "bundled"
+    return bundled if bundled.is_dir() else _PACKAGE.parent.parent
+
+
+def assignment_names() -> list[str]:
+    """The bundled assignments in course order. Each has a chapter of the same name."""
+    return sorted(source.stem for source in (material_root() / "solutions").glob("[0-9]*.py"))
