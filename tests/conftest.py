@@ -1,0 +1,31 @@
+import os
+import shutil
+
+import pytest
+
+# Tests run side by side and their tensors are tiny: more threads only compete.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("browser") and CHROMIUM is None:
+        pytest.skip("needs Chromium on PATH")
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(
+            executable_path=CHROMIUM, args=["--disable-background-networking", "--disable-quic"]
+        )
+        yield chromium
+        chromium.close()
