@@ -1,0 +1,102 @@
+"""What `stridewise grade` found for each submission: its status, its notes and each diagnosis.
+
+Records live in a table of their own inside nbgrader's gradebook, and each is written in the
+transaction that writes its scores, so the two agree after any crash. This module needs no torch.
+
+To grade one folder with no course and no gradebook, call `grading.single.grade_folder`.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from sqlalchemy import Column, Connection, MetaData, String, Table, Text, inspect, select
+
+from stridewise.errors import StridewiseError
+from stridewise.grading.course import Course
+
+if TYPE_CHECKING:
+    from stridewise.explain.panel import Panel
+
+FORMAT = 1
+Status = Literal["graded", "repaired", "failed"]
+
+TABLE = Table(
+    "stridewise_record",
+    MetaData(),
+    Column("assignment", String(128), primary_key=True),
+    Column("student", String(128), primary_key=True),
+    # A digest of all that the grade depends on. A rerun skips a submission that still has it.
+    Column("fingerprint", String(64), nullable=False),
+    Column("record", Text, nullable=False),
+)
+
+
+@dataclass(frozen=True)
+class CellRecord:
+    """One autograded cell. Its text is safe to show to the student who wrote the answer.
+
+    `kind` is the checker's, for a `check` cell that ran to its end. Otherwise it is "passed",
+    "partial" or "error", or what stopped the code: "timeout", "crash", "memory" or "output".
+    """
+
+    notebook: str
+    grade_id: str
+    exercise: str | None
+    score: float
+    max_score: float
+    passed: bool
+    kind: str
+    message: str
+    mistake: str | None = None
+    section: str | None = None
+    panels: list["Panel"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class SubmissionRecord:
+    """Scores count autograded points only, before any late penalty, and are `None` on failure."""
+
+    student: str
+    status: Status
+    score: float | None
+    max_score: float | None
+    notes: list[str] = field(default_factory=list)
+    cells: list[CellRecord] = field(default_factory=list)
+
+    @classmethod
+    def failure(cls, student: str, cause: str) -> Self:
+        return cls(student, "failed", None, None, [cause])
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        fields = json.loads(text)
+        if fields.pop("format") > FORMAT:
+            raise StridewiseError(
+                "A newer Stridewise graded this course. Upgrade: pip install -U stridewise."
+            )
+        cells = [_cell_from(**cell) for cell in fields.pop("cells")]
+        return cls(**fields, cells=cells)
+
+
+def _cell_from(panels: list[Any], **fields: Any) -> CellRecord:
+    return CellRecord(**fields, panels=panels)
+
+
+def read_records(connection: Connection, assignment: str) -> Iterator[SubmissionRecord]:
+    if inspect(connection).has_table(TABLE.name):
+        rows = select(TABLE.c.record).where(TABLE.c.assignment == assignment)
+        yield from map(
+            SubmissionRecord.from_json, connection.scalars(rows.order_by(TABLE.c.student))
+        )
+
+
+def load_records(course: Course, assignment: str) -> dict[str, SubmissionRecord]:
+    """The latest record of every student whom `grade` has seen, by student id."""
+    with course.gradebook() as gradebook:
+        records = read_records(gradebook.db.connection(), assignment)
+        return {record.student: record for record in records}
