@@ -9,6 +9,7 @@ from typing import Any
 _HOMES = {
     "StridewiseError": "errors",
     "show": "explain.show",
+    "Picture": "explain.picture",
     "explain_view": "explain.views",
     "explain_broadcast": "explain.broadcasting",
     "trace": "explain.tracing",

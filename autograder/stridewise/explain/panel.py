@@ -1,0 +1,46 @@
+"""One tensor in a picture, as plain data."""
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from stridewise.layout import Index, Layout
+
+Scalar = bool | int | float | complex
+
+
+@dataclass(frozen=True)
+class Panel:
+    name: str
+    layout: Layout
+    dtype: str
+    # What the storage holds, by slot. A missing slot is unknown.
+    values: Mapping[int, Scalar] | Sequence[Scalar]
+    # Panels with equal keys share a strip. With None, only the grid of values is drawn.
+    storage: Hashable | None
+    # In elements of `dtype`.
+    storage_size: int
+    wrong: frozenset[Index] = frozenset()
+    # Further words for the caption, such as "requires_grad".
+    notes: tuple[str, ...] = ()
+    # Torch can conjugate and negate on reading, so that elements differ from what is stored.
+    conjugated: bool = False
+    negated: bool = False
+
+    @property
+    def itemsize(self) -> int:
+        bits = re.search(r"\d+", self.dtype)
+        return max(1, int(bits[0]) // 8) if bits else 1
+
+    def stored(self, slot: int) -> Scalar | None:
+        if isinstance(self.values, Mapping):
+            return self.values.get(slot)
+        return self.values[slot] if 0 <= slot < len(self.values) else None
+
+    def element(self, slot: int) -> Scalar | None:
+        """The value that an element in `slot` reads as."""
+        value = self.stored(slot)
+        if value is None:
+            return None
+        value = value.conjugate() if self.conjugated else value
+        return -value if self.negated else value
