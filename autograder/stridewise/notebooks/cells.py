@@ -1,0 +1,53 @@
+"""What nbgrader's metadata says about a cell, without importing nbgrader."""
+
+import hashlib
+from typing import Any
+
+from nbformat import NotebookNode
+
+
+def _label(cell: NotebookNode) -> dict[str, Any]:
+    label = cell["metadata"].get("nbgrader")
+    return label if isinstance(label, dict) else {}
+
+
+def grade_id(cell: NotebookNode) -> str | None:
+    name = _label(cell).get("grade_id")
+    return name if isinstance(name, str) and name else None
+
+
+def is_answer(cell: NotebookNode) -> bool:
+    """A cell for the student to fill in, with code or prose."""
+    return bool(_label(cell).get("solution"))
+
+
+def is_graded(cell: NotebookNode) -> bool:
+    """A test, or an answer that the instructor marks."""
+    return bool(_label(cell).get("grade"))
+
+
+def is_test(cell: NotebookNode) -> bool:
+    return is_graded(cell) and not is_answer(cell)
+
+
+def is_locked(cell: NotebookNode) -> bool:
+    """A cell whose text is the instructor's, whatever the student does to it."""
+    return not is_answer(cell) and (is_graded(cell) or bool(_label(cell).get("locked")))
+
+
+def points(cell: NotebookNode) -> float:
+    try:
+        return float(_label(cell).get("points", 0))
+    except (TypeError, ValueError, OverflowError):
+        return 0.0
+
+
+def is_as_released(cell: NotebookNode) -> bool:
+    """Whether the cell still has the checksum that `nbgrader generate_assignment` gave it."""
+    label = _label(cell)
+    if "checksum" not in label:
+        return False
+    parts = [cell["source"], cell["cell_type"], is_graded(cell), is_answer(cell), is_locked(cell)]
+    parts += [grade_id(cell), points(cell) if is_graded(cell) else ""]
+    digest = hashlib.md5("".join(map(str, parts)).encode(), usedforsecurity=False)
+    return bool(digest.hexdigest() == label["checksum"])

@@ -1,0 +1,155 @@
+"""What a cell's code defines and uses, found without running it."""
+
+import ast
+import re
+import symtable
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+# Longer cells hold data. They run as they are, and are not looked into.
+MAX_PARSED_CHARACTERS = 100_000
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+IMPORTS = (ast.Import, ast.ImportFrom)
+
+_MAGIC = re.compile(r"^([ \t]*)(?:[%!?].*|[\w.]+\?+|\w+ *= *[%!].*)$", re.MULTILINE)
+_FENCE = re.compile(r"^[ \t]*```.*\n?", re.MULTILINE)
+_UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+
+
+@dataclass(frozen=True)
+class Statement:
+    """Whole lines of a cell: a top-level statement, a comment, or a cell that does not parse."""
+
+    text: str
+    nodes: tuple[ast.stmt, ...] = ()
+    binds: frozenset[str] = frozenset()
+
+    @property
+    def only_defines(self) -> bool:
+        return all(isinstance(node, DEFINITIONS + IMPORTS) for node in self.nodes)
+
+
+def squeezed(source: str) -> str:
+    """The text without the white space that editors and formatters change."""
+    return "".join(source.split())
+
+
+def unfenced(source: str) -> str:
+    return _FENCE.sub("", source)
+
+
+def _without_magics(source: str) -> str:
+    return _MAGIC.sub(r"\1pass", source)
+
+
+def _parse(source: str) -> ast.Module | None:
+    if len(source) > MAX_PARSED_CHARACTERS:
+        return None
+    with warnings.catch_warnings(action="ignore"):
+        for prepare in (str, _without_magics):
+            try:
+                return ast.parse(prepare(source))
+            except _UNPARSABLE:
+                continue
+    return None
+
+
+@lru_cache(maxsize=256)
+def statements(source: str) -> tuple[Statement, ...]:
+    """The cell in pieces, which give it back when joined with line breaks."""
+    tree = _parse(source)
+    if tree is None:
+        return (Statement(source),)
+    lines = source.split("\n")
+    found: list[Statement] = []
+    done = 0
+    for node in tree.body:
+        start = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())]) - 1
+        nodes: tuple[ast.stmt, ...] = (node,)
+        if start < done:  # After a semicolon.
+            before = found.pop()
+            nodes, start = (*before.nodes, node), done - before.text.count("\n") - 1
+        found += map(Statement, lines[done:start])
+        done = node.end_lineno or node.lineno
+        binds = frozenset(name for each in nodes for name in _bound(each))
+        found.append(Statement("\n".join(lines[start:done]), nodes, binds))
+    return (*found, *map(Statement, lines[done:]))
+
+
+def _bound(statement: ast.stmt) -> Iterator[str]:
+    pending: list[ast.AST] = [statement]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, DEFINITIONS):
+            yield node.name
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name.partition(".")[0]
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif not isinstance(node, (ast.Call, ast.Lambda, ast.comprehension)):
+            pending += ast.iter_child_nodes(node)
+
+
+def bound_names(source: str) -> frozenset[str]:
+    """The global names that running the cell sets. A star import gives "*"."""
+    return frozenset().union(*(statement.binds for statement in statements(source)))
+
+
+def defined_functions(source: str) -> frozenset[str]:
+    """The functions and classes at the top level of the cell."""
+    nodes = (node for statement in statements(source) for node in statement.nodes)
+    return frozenset(node.name for node in nodes if isinstance(node, DEFINITIONS))
+
+
+def used_names(source: str) -> set[str]:
+    """The global names that the code reads, inside its functions too."""
+    if len(source) > MAX_PARSED_CHARACTERS:
+        return set()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            scopes = [symtable.symtable(_without_magics(source), "cell", "exec")]
+    except _UNPARSABLE:
+        return set()
+    for scope in scopes:
+        scopes += scope.get_children()
+    symbols = (symbol for scope in scopes for symbol in scope.get_symbols())
+    return {each.get_name() for each in symbols if each.is_global() and each.is_referenced()}
+
+
+def does_more_than(source: str, stub: str, names: frozenset[str] = frozenset()) -> bool:
+    """Whether the code adds more to the stub than comments, docstrings and placeholders.
+
+    With `names`, only the statements that set one of them count.
+    """
+    if _parse(source) is None:
+        return squeezed(source) != squeezed(stub)
+    return not _steps(source, names) <= _steps(stub, names)
+
+
+def _steps(source: str, names: frozenset[str]) -> set[str]:
+    chosen = (each for each in statements(source) if not names or each.binds & names)
+    pending = [node for statement in chosen for node in statement.nodes]
+    steps = set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, DEFINITIONS):
+            pending += node.body
+        elif not _is_placeholder(node):
+            # Not ast.dump, which recurses and so fails on a long chain of operators.
+            steps.add(repr([_without_children(part) for part in ast.walk(node)]))
+    return steps
+
+
+def _without_children(node: ast.AST) -> list[object]:
+    values = (value for _, value in ast.iter_fields(node))
+    return [type(node), *(value for value in values if not isinstance(value, (ast.AST, list)))]
+
+
+def _is_placeholder(node: ast.stmt) -> bool:
+    if isinstance(node, ast.Raise):
+        raised = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
+        return isinstance(raised, ast.Name) and raised.id == "NotImplementedError"
+    is_constant = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return is_constant or isinstance(node, ast.Pass)

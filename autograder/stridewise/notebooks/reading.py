@@ -1,0 +1,207 @@
+"""Reading a notebook however it was saved."""
+
+import json
+import re
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbformat import NotebookNode
+
+from stridewise.errors import StridewiseError
+from stridewise.files import decode_text
+from stridewise.notebooks.nodes import new_cell, new_notebook, to_node
+
+MAX_BYTES = 64 * 2**20
+MAX_NESTING = 64
+MAX_CELLS = 2000
+MAX_SOURCE_CHARACTERS = 16_000_000
+
+_SAVE_AGAIN = "Save it again from Jupyter as an .ipynb file."
+_OTHER_FORMATS = {
+    "%PDF": "a PDF",
+    "PK\x03\x04": "a zip archive",
+    "<": "a web page",
+    "{\\rtf": "an RTF document",
+}
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+class _Unreadable(Exception):
+    """What is wrong with the file, as the rest of a sentence that starts with its name."""
+
+
+def read_notebook(path: Path) -> NotebookNode:
+    """The notebook in the current format and valid, whatever its encoding, version or editor."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(min(path.stat().st_size, MAX_BYTES) + 1)
+    except OSError as error:
+        raise StridewiseError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    try:
+        if len(data) > MAX_BYTES:
+            raise _Unreadable(f"is larger than {MAX_BYTES >> 20} MiB. Clear its outputs and save.")
+        return _tidy(_parse(decode_text(data)))
+    except _Unreadable as problem:
+        raise StridewiseError(f"{path.name} {problem}") from None
+
+
+def _parse(text: str) -> Any:
+    text = text.strip("\ufeff\x00\x1a \t\r\n")
+    too_deep = _Unreadable(f"is nested more than {MAX_NESTING} levels deep. {_SAVE_AGAIN}")
+    try:
+        document = json.loads(text, strict=False)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise _Unreadable(_why_not_json(text, error)) from None
+    if _is_too_deep(document):
+        raise too_deep
+    if _SURROGATE_ESCAPE.search(text):
+        # Half of a surrogate pair is legal in JSON, but cannot be compiled or written as UTF-8.
+        return json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
+    return document
+
+
+def _why_not_json(text: str, error: ValueError) -> str:
+    if not text:
+        return f"is empty. {_SAVE_AGAIN}"
+    if re.search(r"^<{7} ", text, re.MULTILINE):
+        return "holds an unresolved Git merge conflict. Resolve it and save the notebook again."
+    for start, kind in _OTHER_FORMATS.items():
+        if text.startswith(start):
+            return f"is {kind}, not a notebook. {_SAVE_AGAIN}"
+    if not text.startswith("{"):
+        return f"is not a notebook: it does not hold JSON. {_SAVE_AGAIN}"
+    return f"is cut short or damaged ({error}). {_SAVE_AGAIN}"
+
+
+def _is_too_deep(document: Any) -> bool:
+    level = [document] if isinstance(document, (dict, list)) else []
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+    return bool(level)
+
+
+def _tidy(document: Any) -> NotebookNode:
+    if isinstance(document, dict) and "worksheets" in document and "cells" not in document:
+        document = _upgraded(document)
+    if not isinstance(document, dict) or not isinstance(document.get("cells"), list):
+        raise _Unreadable(f"holds JSON but no list of cells. {_SAVE_AGAIN}")
+    if len(document["cells"]) > MAX_CELLS:
+        raise _Unreadable(f"has more than {MAX_CELLS:,} cells. Delete those it does not need.")
+    cells = [_tidy_cell(cell, number) for number, cell in enumerate(document["cells"], 1)]
+    if sum(len(cell["source"]) for cell in cells) > MAX_SOURCE_CHARACTERS:
+        raise _Unreadable(
+            f"has more than {MAX_SOURCE_CHARACTERS:,} characters in its cells. Move data to a file."
+        )
+    return new_notebook(cells, _valid_metadata(document.get("metadata")))
+
+
+def _upgraded(document: dict[str, Any]) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            version = nbformat.versions[document.get("nbformat", 3)]
+            return nbformat.convert(version.to_notebook_json(document), 4)
+    except Exception:
+        # The converters assume a valid notebook, and fail in any way on another.
+        raise _Unreadable(f"is in an old notebook format and damaged. {_SAVE_AGAIN}") from None
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, list) and all(isinstance(line, str) for line in value):
+        return "".join(value)
+    return value if isinstance(value, str) else None
+
+
+def _tidy_cell(saved: Any, number: int) -> NotebookNode:
+    source = _text(saved.get("source") or "") if isinstance(saved, dict) else None
+    if source is None:
+        raise _Unreadable(f"is damaged: cell {number} does not hold text. {_SAVE_AGAIN}")
+    kind = saved.get("cell_type") or "code"
+    if kind not in ("code", "markdown"):
+        kind = "raw"
+    source = source.replace("\r\n", "\n").replace("\r", "\n")
+    cell = new_cell(kind, source, _valid_metadata(saved.get("metadata")))
+    cell["id"] = saved.get("id")
+    if kind == "code":
+        cell["execution_count"] = _count(saved)
+        if isinstance(saved.get("outputs"), list):
+            cell["outputs"] = to_node(list(filter(None, map(_tidy_output, saved["outputs"]))))
+    elif isinstance(saved.get("attachments"), dict):
+        files = saved["attachments"].items()
+        cell["attachments"] = to_node({name: _bundle(data) for name, data in files})
+    return cell
+
+
+def _count(saved: dict[str, Any]) -> int | None:
+    count = saved.get("execution_count")
+    return count if type(count) is int and count >= 0 else None
+
+
+def _bundle(data: Any) -> dict[str, Any]:
+    items = data.items() if isinstance(data, dict) else ()
+    tidy = {
+        mime: value if re.fullmatch(r"application/(.*\+)?json", mime) else _text(value)
+        for mime, value in items
+    }
+    return {mime: value for mime, value in tidy.items() if value is not None}
+
+
+def _tidy_output(saved: Any) -> dict[str, Any] | None:
+    kind = saved.get("output_type") if isinstance(saved, dict) else None
+    output: dict[str, Any] = {"output_type": kind}
+    if kind == "stream":
+        return output | {key: _text(saved.get(key)) or "" for key in ("name", "text")}
+    if kind == "error":
+        lines = saved.get("traceback")
+        output["traceback"] = list(map(str, lines)) if isinstance(lines, list) else []
+        return output | {key: _text(saved.get(key)) or "" for key in ("ename", "evalue")}
+    if kind == "execute_result":
+        output["execution_count"] = _count(saved)
+    elif kind != "display_data":
+        return None
+    metadata = saved["metadata"] if isinstance(saved.get("metadata"), dict) else {}
+    return output | {"data": _bundle(saved.get("data")), "metadata": metadata}
+
+
+def _has_texts(*keys: str) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, dict) and all(type(value.get(k)) is str for k in keys)
+
+
+def _are_tags(value: Any) -> bool:
+    return (
+        isinstance(value, list)
+        and all(isinstance(tag, str) and tag and "," not in tag for tag in value)
+        and len(set(value)) == len(value)
+    )
+
+
+# The metadata that the notebook format constrains. Any other key may hold anything.
+_VALID: dict[str, Callable[[Any], bool]] = {
+    "authors": lambda value: isinstance(value, list),
+    "collapsed": lambda value: isinstance(value, bool),
+    "execution": lambda value: isinstance(value, dict) and _has_texts(*value)(value),
+    "format": lambda value: isinstance(value, str),
+    "jupyter": _has_texts(),
+    "kernelspec": _has_texts("name", "display_name"),
+    "language_info": _has_texts("name"),
+    "name": lambda value: isinstance(value, str) and value.isprintable() and value != "",
+    "orig_nbformat": lambda value: False,
+    "orig_nbformat_minor": lambda value: False,
+    "scrolled": lambda value: isinstance(value, bool) or value == "auto",
+    "tags": _are_tags,
+    "title": lambda value: isinstance(value, str),
+}
+
+
+def _valid_metadata(metadata: Any) -> dict[str, Any]:
+    items = metadata.items() if isinstance(metadata, dict) else ()
+    return {key: value for key, value in items if key not in _VALID or _VALID[key](value)}

@@ -1,0 +1,135 @@
+"""The one repair: start from the template, and place the student's work in it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from nbformat import NotebookNode
+
+from stridewise.notebooks import cells
+from stridewise.notebooks.additions import lift_additions
+from stridewise.notebooks.answers import choose_answers, is_attempt, text_for
+from stridewise.notebooks.code import squeezed
+from stridewise.notebooks.helpers import bring_helpers_forward
+from stridewise.notebooks.matching import Piece, Slot, match
+from stridewise.notebooks.nodes import new_cell, new_notebook, to_node
+from stridewise.notebooks.notes import describe_repairs
+
+
+@dataclass(frozen=True)
+class Recovered:
+    notebook: NotebookNode
+    # A sentence for each kind of repair. None for a well-formed notebook.
+    notes: list[str]
+
+
+def rebuild(template: NotebookNode, work: NotebookNode) -> Recovered:
+    """The template's cells in its order, with the answers and the student's own cells from `work`.
+
+    The template is a released notebook or its source. Its locked cells come out as they are,
+    hidden tests included; its solutions never do. Neither argument is changed.
+    """
+    slots, pieces = _place(template, work)
+    notes = describe_repairs(slots, pieces)
+    own = _own_cells(slots, pieces)
+    rebuilt = own[0]
+    for slot in slots:
+        rebuilt += [_fill(slot), *own[slot.index + 1]]
+    notes += bring_helpers_forward(rebuilt)
+    return Recovered(new_notebook(rebuilt, template["metadata"]), notes)
+
+
+def answers_in(template: NotebookNode, work: NotebookNode) -> dict[str, str]:
+    """The text of each answer that was attempted, by grade id."""
+    slots, _ = _place(template, work)
+    return {
+        cells.grade_id(slot.cell) or slot.name: text_for(slot, slot.chosen)
+        for slot in slots
+        if cells.is_answer(slot.cell) and slot.chosen and is_attempt(slot, slot.chosen)
+    }
+
+
+def _place(template: NotebookNode, work: NotebookNode) -> tuple[list[Slot], list[Piece]]:
+    slots, pieces = match(template, work)
+    pieces = [piece for piece in pieces if not _is_retired(piece, slots)]
+    for slot in slots:
+        if slot.copies and not cells.is_answer(slot.cell):
+            slot.chosen = slot.copies[-1]
+        if cells.is_locked(slot.cell):
+            pieces += [added for copy in slot.copies for added in lift_additions(slot, copy)]
+    pieces.sort(key=lambda piece: piece.position)
+    choose_answers(slots, pieces)
+    return slots, pieces
+
+
+def _is_retired(piece: Piece, slots: list[Slot]) -> bool:
+    """A cell of an older release that this one lacks, with nothing of the student's in it."""
+    if piece.slot is not None or not cells.is_as_released(piece.cell):
+        return False
+    # A source notebook lacks the header and footer that its release is given, so those stay.
+    is_exercise = cells.is_answer(piece.cell) or cells.is_test(piece.cell)
+    return is_exercise or any(cells.is_as_released(slot.cell) for slot in slots)
+
+
+def _fill(slot: Slot) -> NotebookNode:
+    given, piece = slot.cell, slot.chosen
+    if cells.is_locked(given):
+        source = given["source"]
+    elif piece is None or (cells.is_as_released(given) and cells.is_as_released(piece.cell)):
+        source = slot.released
+    else:
+        source = text_for(slot, piece)
+    cell = new_cell(given["cell_type"], source, given["metadata"])
+    cell["id"] = given.get("id")
+    shown = piece.cell if piece and piece.source == source else given
+    if cell["cell_type"] != "code":
+        # Attachments of an answer cell in the template belong to the solution.
+        if "attachments" in shown and (shown is not given or not cells.is_answer(given)):
+            cell["attachments"] = to_node(shown["attachments"])
+    elif shown is not given and shown["cell_type"] == "code":
+        cell["outputs"] = to_node(shown["outputs"])
+        cell["execution_count"] = shown["execution_count"]
+    return cell
+
+
+def _own_cells(slots: list[Slot], pieces: list[Piece]) -> dict[int, list[NotebookNode]]:
+    """The student's other cells, by the index of the slot that they go above."""
+    in_slot = {slot.chosen: slot for slot in reversed(slots) if slot.chosen}
+    in_slot |= {s.chosen: s for s in slots if s.chosen and s.chosen.slot is s}
+    locked_at = {slot.chosen.position: slot for slot in slots if slot.chosen}
+    own: dict[int, list[NotebookNode]] = defaultdict(list)
+    place = _past_restored(slots, 0)
+    for piece in pieces:
+        if piece in in_slot:
+            place = _past_restored(slots, in_slot[piece].index + 1)
+        elif piece.slot is None:
+            # What was lifted out of the top of a locked cell moves with that cell.
+            host = locked_at.get(piece.position + 0.25)
+            own[host.index if host else place].append(_unlabelled(piece.cell))
+        elif _adds_to_answer(piece, piece.slot):
+            # Above the answer if it would otherwise replace it before the test.
+            is_above = place == piece.slot.index + 1 and piece.slot.chosen not in piece.slot.copies
+            own[piece.slot.index if is_above else place].append(_unlabelled(piece.cell))
+    return own
+
+
+def _past_restored(slots: list[Slot], index: int) -> int:
+    """Own cells go below restored imports and prose, and above a restored answer or test."""
+    for slot in slots[index:]:
+        if slot.chosen or cells.is_answer(slot.cell) or cells.is_test(slot.cell):
+            return slot.index
+    return len(slots)
+
+
+def _adds_to_answer(piece: Piece, slot: Slot) -> bool:
+    if cells.is_locked(slot.cell) or slot.is_unchanged_in(piece.cell):
+        return False
+    return squeezed(piece.source) not in ("", squeezed(slot.chosen.source) if slot.chosen else "")
+
+
+def _unlabelled(cell: NotebookNode) -> NotebookNode:
+    copy: NotebookNode = to_node(cell)
+    if copy["metadata"].pop("nbgrader", None) is not None:
+        copy.pop("id", None)
+        for lock in ("deletable", "editable"):
+            copy["metadata"].pop(lock, None)
+    return copy

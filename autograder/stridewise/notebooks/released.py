@@ -1,0 +1,43 @@
+"""What students were given of a template's cell, be the template a release or its source."""
+
+import re
+from functools import lru_cache
+
+from nbformat import NotebookNode
+
+from stridewise.notebooks import cells
+from stridewise.notebooks.code import squeezed
+
+CODE_STUB = "# YOUR CODE HERE\nraise NotImplementedError()"
+TEXT_STUB = "YOUR ANSWER HERE"
+
+
+def _region(name: str) -> re.Pattern[str]:
+    # A region that is never closed runs to the end, so that nothing of it gets out.
+    pattern = rf"^([ \t]*)[^\n]*BEGIN {name}.*?(?:END {name}[^\n]*|\Z)"
+    return re.compile(pattern, re.MULTILINE | re.DOTALL)
+
+
+_SOLUTION = _region("SOLUTION")
+_WITHHELD = _region("(?:HIDDEN TESTS|MARK SCHEME)")
+
+
+def released_text(cell: NotebookNode) -> str:
+    """The cell without its solution, hidden tests and mark scheme."""
+    source: str = cell["source"]
+    stub = CODE_STUB if cell["cell_type"] == "code" else TEXT_STUB
+    if "BEGIN " in source:
+        source = _without_regions(source, stub)
+    # As in nbgrader, an answer cell that marks no region is all solution.
+    if cells.is_answer(cell) and not _SOLUTION.search(cell["source"]):
+        is_stub = cells.is_as_released(cell) or squeezed(source).endswith(squeezed(stub))
+        return source if is_stub else stub
+    return source
+
+
+@lru_cache(maxsize=256)
+def _without_regions(source: str, stub: str) -> str:
+    def indented_stub(region: re.Match[str]) -> str:
+        return "\n".join(region[1] + line for line in stub.split("\n"))
+
+    return _WITHHELD.sub("", _SOLUTION.sub(indented_stub, source))
