@@ -26,7 +26,7 @@ def panels_of(named: Sequence[tuple[str, object]]) -> list[Panel]:
                 if (strip.storage, strip.dtype) == (grid.storage, grid.panel.dtype):
                     slots.update(strip.labels)
             inside = sorted(slot for slot in slots if slot < grid.panel.storage_size)
-            filled.append(replace(grid.panel, values=_read(tensor, inside)))
+            filled.append(replace(grid.panel, values=read_slots(tensor, inside)))
         return filled
 
 
@@ -71,7 +71,8 @@ def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a.device == b.device and mine != theirs and bool(common)
 
 
-def _read(tensor: torch.Tensor, slots: list[int]) -> dict[int, Scalar]:
+def read_slots(tensor: torch.Tensor, slots: Sequence[int]) -> dict[int, Scalar]:
+    """What the tensor's storage holds in `slots`, which ascend; nothing if it has no data."""
     if not slots or not _addresses(tensor):
         return {}
     # Gathering bytes serves every dtype, and bypasses autograd and the conjugate and negative bits.

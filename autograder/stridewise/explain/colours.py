@@ -48,6 +48,10 @@ class SlotColours:
         starts: list[set[int]] = [set() for _ in range(scene.storages)]
         for strip in scene.strips:
             starts[strip.storage].update(slot * strip.itemsize for slot in strip.labels)
+        for grid in scene.grids:
+            if grid.storage is not None:
+                inside = (cell.slot for cell in grid.cells() if cell.slot < grid.panel.storage_size)
+                starts[grid.storage].update(slot * grid.panel.itemsize for slot in inside)
         self._starts = [sorted(found) for found in starts]
 
     def of(self, storage: int, byte: int) -> Colour:

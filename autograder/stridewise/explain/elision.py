@@ -10,7 +10,8 @@ Positions = list[int | None]
 _MOST_ELEMENTS = 144
 _ELEMENTS_ONCE_ELIDED = 48
 _MOST_SLOTS = 144
-_SLOTS_ONCE_ELIDED = 72
+_SMALL_STORAGE = 72
+_SAMPLED_SLOTS = 12
 
 
 def drawn_positions(shape: Shape, focus: Index | None = None) -> list[Positions]:
@@ -30,13 +31,19 @@ def drawn_positions(shape: Shape, focus: Index | None = None) -> list[Positions]
     ]
 
 
+def sampled(slots: Iterable[int]) -> list[int]:
+    """The few slots that stand for an elided tensor in its storage."""
+    ordered = sorted(set(slots))
+    return [ordered[i] for i in _ends(len(ordered), _SAMPLED_SLOTS)]
+
+
 def drawn_slots(size: int, wanted: Collection[int]) -> Positions:
     """A small storage whole; of a large one, its ends and the `wanted` slots."""
     inside = sorted(slot for slot in set(wanted) if 0 <= slot < size)
-    if size <= _SLOTS_ONCE_ELIDED or size <= min(_MOST_SLOTS, 2 * len(inside)):
+    if size <= _SMALL_STORAGE or size <= min(_MOST_SLOTS, 2 * len(inside)):
         return list(range(size))
     kept = {inside[i] for i in _ends(len(inside), _MOST_SLOTS)} | {0, size - 1}
-    if len(kept) <= _SLOTS_ONCE_ELIDED // 6:
+    if len(kept) < _SAMPLED_SLOTS:
         # There is room to show what lies on either side.
         kept |= {near for slot in kept for near in (slot - 1, slot + 1) if 0 <= near < size}
     return _with_gaps(kept, size)

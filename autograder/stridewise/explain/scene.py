@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stridewise.explain.elision import Positions, drawn_positions, drawn_slots
+from stridewise.explain.elision import Positions, drawn_positions, drawn_slots, sampled
 from stridewise.explain.panel import Panel
 from stridewise.explain.wording import counted, in_bytes, shortened, value_label
 from stridewise.layout import Index, count_aliases
@@ -42,6 +42,10 @@ class Grid:
             for block in filter(None, blocks):
                 for row in filter(None, block.rows):
                     yield from filter(None, row)
+
+    def slots_to_show(self) -> list[int]:
+        slots = [cell.slot for cell in self.cells()]
+        return slots if len(slots) == self.panel.layout.numel else sampled(slots)
 
     @property
     def geometry(self) -> str:
@@ -106,10 +110,11 @@ class Scene:
         for grid in self.grids:
             if grid.storage is not None:
                 readers.setdefault((grid.storage, grid.panel.dtype), []).append(grid)
-        self.strips = [
-            _strip(self.storage_name(storage), storage, readers[storage, dtype])
-            for storage, dtype in sorted(readers, key=lambda key: key[0])
-        ]
+        self.strips: list[Strip] = []
+        for storage, dtype in sorted(readers, key=lambda key: key[0]):
+            again = self.strips and self.strips[-1].storage == storage
+            name = ("the same " if again else "") + self.storage_name(storage)
+            self.strips.append(_strip(name, storage, readers[storage, dtype]))
 
     def storage_name(self, storage: int) -> str:
         if self.storages == 1:
@@ -171,7 +176,7 @@ def _walk(axes: Sequence[Positions]) -> list[Index | None]:
 def _strip(name: str, storage: int, grids: list[Grid]) -> Strip:
     panels = [grid.panel for grid in grids]
     size = max(panel.storage_size for panel in panels)
-    slots = drawn_slots(size, [cell.slot for grid in grids for cell in grid.cells()])
+    slots = drawn_slots(size, [slot for grid in grids for slot in grid.slots_to_show()])
     drawn = [slot for slot in slots if slot is not None]
     labels = {}
     for slot in drawn:

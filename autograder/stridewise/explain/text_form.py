@@ -57,7 +57,7 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 
 
 def _strip(strip: Strip) -> list[str]:
-    heads = ["slot", "value", *(f"uses by {shortened(uses.name, 24)}" for uses in strip.uses)]
+    heads = ["slot", "value", *(f"used by {shortened(uses.name, 24)}" for uses in strip.uses)]
     columns = [
         [_GAP] + [""] * (len(heads) - 1)
         if slot is None

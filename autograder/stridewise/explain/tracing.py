@@ -26,6 +26,7 @@ _COPYING = frozenset(
         *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
     }
 )
+_PLURALS = {"view": "views", "copy": "copies"}
 _RESHAPING = ("reshape", "reshape_as", "flatten", "ravel")
 
 
@@ -87,7 +88,10 @@ class Trace(Recorder):
         inputs, output = list(tensors_in((args, kwargs))), next(tensors_in(result), None)
         if kind := self._kind(call, inputs, output):
             layout = layout_of(inputs if output is None and kind == "in place" else output)
-            self._add(call, kind, layout, self._remark(call, kind, inputs, layout))
+            remark = self._remark(call, kind, inputs, layout)
+            if (count := len(list(tensors_in(result)))) > 1:
+                remark = "; ".join(filter(None, [f"the first of {count} results", remark]))
+            self._add(call, kind, layout, remark)
         self._written = []
         return result
 
@@ -139,6 +143,9 @@ class Trace(Recorder):
 
     def _add(self, call: Call, kind: Kind, layout: Layout | None, remark: str) -> None:
         in_cell = call.file.startswith("<") or re.search(r"ipykernel_\d+", call.file)
+        # Torch wraps Python numbers in 0-dim tensors, as in `x[0] = 1`. Those are only noise.
+        gives_scalar = kind != "in place" and layout is not None and not layout.shape
+        allocated = call.allocated - (0 if gives_scalar else call.scalar_bytes)
         self.steps.append(
             Step(
                 # from_numpy is seen only by the operation that hands its result over.
@@ -148,8 +155,8 @@ class Trace(Recorder):
                 line=call.line,
                 source=linecache.getline(call.file, call.line).strip(),
                 layout=layout,
-                allocated=call.allocated,
-                copied=self._copied,
+                allocated=allocated,
+                copied=min(self._copied, allocated),
                 operations=tuple(call.operations),
                 remark=remark,
             )
@@ -171,7 +178,7 @@ class Trace(Recorder):
             for step, row in group:
                 lines += [f"    {row}"] + [f"      {step.remark}"] * bool(step.remark)
         kinds = collections.Counter(step.kind for step in self.steps)
-        tally = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+        tally = ", ".join(counted(n, kind, _PLURALS.get(kind, kind)) for kind, n in kinds.items())
         return "\n".join(
             [
                 *lines,
