@@ -9,6 +9,7 @@ from tests.notebooks import homework
 from tests.notebooks.homework import FULL_MARKS, blank, code, inserted, run, solved
 
 WRONG = "def double(x):\n    return x"
+SCRIPT = f"import math\r\n# In[2]:\r\n{homework.AREA}\n{homework.DOUBLE}\n{homework.TOTAL}"
 
 
 def other_notebook():
@@ -45,6 +46,9 @@ def test_a_well_formed_submission_has_no_notes(tmp_path):
         ({"hw.ipynb.txt": solved}, "hw.ipynb.txt"),
         ({"hw.json": solved}, "hw.json"),
         ({"hw": solved}, "hw"),
+        ({"hw.py": solved}, "hw.py"),
+        ({"hw.py": SCRIPT}, "hw.py"),
+        ({"hw.ipynb": blank, "my hw.py": SCRIPT}, "my hw.py"),
         ({"my work/hw.ipynb": solved}, "my work/hw.ipynb"),
         ({"x.ipynb": lambda: homework.stripped(solved())}, "x.ipynb"),
         ({"hw.ipynb": blank, "hw-Copy1.ipynb": solved}, "hw-Copy1.ipynb"),

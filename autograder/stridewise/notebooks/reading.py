@@ -12,6 +12,7 @@ from nbformat import NotebookNode
 
 from stridewise.errors import StridewiseError
 from stridewise.files import decode_text
+from stridewise.notebooks.code import statements
 from stridewise.notebooks.nodes import new_cell, new_notebook, to_node
 
 MAX_BYTES = 64 * 2**20
@@ -35,6 +36,15 @@ class _Unreadable(Exception):
 
 def read_notebook(path: Path) -> NotebookNode:
     """The notebook in the current format and valid, whatever its encoding, version or editor."""
+    return _read(path, _parse)
+
+
+def read_script(path: Path) -> NotebookNode:
+    """A Python file as a notebook, with a cell for each statement and the comments above it."""
+    return _read(path, _split)
+
+
+def _read(path: Path, parse: Callable[[str], Any]) -> NotebookNode:
     try:
         with path.open("rb") as stream:
             data = stream.read(min(path.stat().st_size, MAX_BYTES) + 1)
@@ -43,9 +53,18 @@ def read_notebook(path: Path) -> NotebookNode:
     try:
         if len(data) > MAX_BYTES:
             raise _Unreadable(f"is larger than {MAX_BYTES >> 20} MiB. Clear its outputs and save.")
-        return _tidy(_parse(decode_text(data)))
+        return _tidy(parse(decode_text(data)))
     except _Unreadable as problem:
         raise StridewiseError(f"{path.name} {problem}") from None
+
+
+def _split(text: str) -> Any:
+    sources = [""]
+    for statement in statements(text.replace("\r\n", "\n").replace("\r", "\n")):
+        sources[-1] += statement.text + "\n"
+        if statement.nodes:
+            sources.append("")
+    return {"cells": [{"source": source.strip("\n")} for source in sources if source.strip()]}
 
 
 def _parse(text: str) -> Any:

@@ -1,7 +1,7 @@
 """From a folder of submitted files to the one notebook that is graded."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,18 +13,22 @@ from stridewise.notebooks import cells, code
 from stridewise.notebooks.answers import wanted_functions
 from stridewise.notebooks.matching import match
 from stridewise.notebooks.portable import skip_local_statements
-from stridewise.notebooks.reading import read_notebook
+from stridewise.notebooks.reading import read_notebook, read_script
 from stridewise.notebooks.rebuild import Recovered, answers_in, rebuild
 
 MAX_NOTEBOOKS = 50
 # nbgrader's own records of a submission.
 _RECORDS = ("timestamp.txt", "submission_secret.txt")
+_SCRIPT_NOTE = (
+    "It is a Python file: any written answer is among its comments, to be marked by hand."
+)
 
 
 @dataclass(frozen=True)
 class _File:
     name: str
     notebook: NotebookNode
+    is_script: bool
 
 
 def recover(
@@ -37,8 +41,16 @@ def recover(
     """
     expected = _file_name(name)
     taken = {_file_name(other) for other in others} - {expected}
-    readable, problems = _read_all(submitted_folder, taken)
+    paths = [path for path in _files(submitted_folder) if path.name not in taken]
+    notebooks = list(filter(_looks_like_notebook, paths))
+    readable, problems = _read_all(submitted_folder, notebooks, read_notebook)
     fitting = [file for file in readable if _fits(file, template, expected)]
+    stem = expected.removesuffix(".ipynb").lower()
+    scripts = [p for p in paths if p.suffix == ".py" and stem in p.name.lower()]
+    scripts = [path for path in scripts if path not in notebooks]
+    if scripts and not any(answers_in(template, file.notebook) for file in fitting):
+        exported, _ = _read_all(submitted_folder, scripts, read_script)
+        fitting += [file for file in exported if answers_in(template, file.notebook)]
     if not fitting:
         raise StridewiseError(
             " ".join(problems.values()) or _nothing_fits(submitted_folder, readable, expected)
@@ -53,7 +65,9 @@ def recover(
         notes.append(f"Graded {chosen.name}, and not {', '.join(passed_over)}.")
     elif chosen.name != expected:
         notes.append(f"Graded {chosen.name} as {expected}.")
-    notes += rebuilt.notes + skip_local_statements(rebuilt.notebook, template)
+    # A script has no cells to repair.
+    notes += [_SCRIPT_NOTE] if chosen.is_script else rebuilt.notes
+    notes += skip_local_statements(rebuilt.notebook, template)
     return Recovered(rebuilt.notebook, notes)
 
 
@@ -80,8 +94,10 @@ def _looks_like_notebook(path: Path) -> bool:
     )
 
 
-def _read_all(folder: Path, taken: set[str]) -> tuple[list[_File], dict[str, str]]:
-    paths = [p for p in _files(folder) if p.name not in taken and _looks_like_notebook(p)]
+def _read_all(
+    folder: Path, paths: list[Path], read: Callable[[Path], NotebookNode]
+) -> tuple[list[_File], dict[str, str]]:
+    """The files that can be read, and what is wrong with each of the others."""
     if len(paths) > MAX_NOTEBOOKS:
         raise StridewiseError(
             f"The submission holds more than {MAX_NOTEBOOKS} notebooks. Remove those not to grade."
@@ -90,7 +106,7 @@ def _read_all(folder: Path, taken: set[str]) -> tuple[list[_File], dict[str, str
     for path in paths:
         name = path.relative_to(folder).as_posix().encode(errors="replace").decode()
         try:
-            readable.append(_File(name, read_notebook(path)))
+            readable.append(_File(name, read(path), read is read_script))
         except StridewiseError as error:
             problems[name] = str(error)
     return readable, problems
