@@ -6,7 +6,7 @@ from typing import Self
 
 from nbgrader.api import Gradebook
 from nbgrader.coursedir import CourseDirectory
-from traitlets.config import Config, PyFileConfigLoader
+from traitlets.config.loader import Config, PyFileConfigLoader
 
 from stridewise.errors import StridewiseError
 

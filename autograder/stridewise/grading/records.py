@@ -7,17 +7,16 @@ To grade one folder with no course and no gradebook, call `grading.single.grade_
 """
 
 import json
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
 
 from sqlalchemy import Column, Connection, MetaData, String, Table, Text, inspect, select
 
 from stridewise.errors import StridewiseError
+from stridewise.explain.panel import Panel
 from stridewise.grading.course import Course
-
-if TYPE_CHECKING:
-    from stridewise.explain.panel import Panel
+from stridewise.layout import Layout
 
 FORMAT = 1
 Status = Literal["graded", "repaired", "failed"]
@@ -51,7 +50,7 @@ class CellRecord:
     message: str
     mistake: str | None = None
     section: str | None = None
-    panels: list["Panel"] = field(default_factory=list)
+    panels: list[Panel] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class SubmissionRecord:
         return cls(student, "failed", None, None, [cause])
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)}, separators=(",", ":"))
+        return json.dumps({"format": FORMAT, **vars(self)}, default=_plain, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -83,8 +82,35 @@ class SubmissionRecord:
         return cls(**fields, cells=cells)
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, complex):
+        return {"real": value.real, "imag": value.imag}
+    if isinstance(value, Panel):
+        values = value.values
+        slots = {"slots": list(values.items())} if isinstance(values, Mapping) else values
+        return {**vars(value), "values": slots, "wrong": sorted(value.wrong)}
+    return vars(value) if isinstance(value, CellRecord) else list(value)
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_frozen, value))
+    return complex(**value) if isinstance(value, dict) else value
+
+
+def _panel_from(values: Any, layout: Any, wrong: Any, **fields: Any) -> Panel:
+    return Panel(
+        values=dict(_frozen(values["slots"]))
+        if isinstance(values, dict)
+        else list(_frozen(values)),
+        layout=Layout(*_frozen(layout)),
+        wrong=frozenset(_frozen(wrong)),
+        **{name: _frozen(value) for name, value in fields.items()},
+    )
+
+
 def _cell_from(panels: list[Any], **fields: Any) -> CellRecord:
-    return CellRecord(**fields, panels=panels)
+    return CellRecord(**fields, panels=[_panel_from(**panel) for panel in panels])
 
 
 def read_records(connection: Connection, assignment: str) -> Iterator[SubmissionRecord]:

@@ -1,0 +1,241 @@
+"""`stridewise grade`: every new or changed submission to an assignment, into the gradebook."""
+
+import contextlib
+import dataclasses
+import glob
+import hashlib
+import inspect
+import re
+import sys
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import filelock
+from nbgrader.converters import Autograde
+from sqlalchemy.engine import make_url
+from sqlalchemy.exc import DBAPIError
+
+from stridewise.errors import StridewiseError
+from stridewise.grading.assignment import Assignment
+from stridewise.grading.autograded import write_autograded
+from stridewise.grading.course import Course
+from stridewise.grading.grader import Grader, Outcome, Resources, Warn, limits_for
+from stridewise.grading.ledger import Ledger, Standing
+from stridewise.grading.records import SubmissionRecord
+from stridewise.grading.seed import course_seed, derive
+from stridewise.grading.settings import Settings
+from stridewise.grading.submission import read_files
+from stridewise.grading.version import code_digest, digest_files
+
+_STEPS = ("source", "release", "submitted", "autograded", "feedback")
+_EARLIER_GRADES = "The gradebook still holds the scores of an earlier run."
+
+
+def _ignore(*_: object) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Report:
+    # By student, without their cells.
+    records: list[SubmissionRecord] = field(default_factory=list)
+    # How many of them were up to date, and so were not run.
+    unchanged: int = 0
+
+
+def grade_assignment(
+    course: Course,
+    name: str,
+    resources: Resources = Resources(),  # noqa: B008
+    *,
+    student: str | None = None,
+    force: bool = False,
+    warn: Warn = _ignore,
+    progress: Callable[[int, int], None] = _ignore,
+) -> Report:
+    """`progress` is told how many submissions are done, and of how many."""
+    try:
+        with _only_grader(course), _importable(course.root), course.gradebook() as gradebook:
+            batch = _Batch(
+                course, Ledger(gradebook, Path(name).name, course.config), resources, warn
+            )
+            return batch.run(student, force, progress)
+    except DBAPIError as error:
+        raise StridewiseError(
+            f"The gradebook cannot be used: {error.orig}. Grades so far are saved. Check the free "
+            "disk space and that nothing else is writing to it, then run the command again."
+        ) from None
+
+
+@contextlib.contextmanager
+def _importable(folder: Path) -> Iterator[None]:
+    """As for nbgrader, a plugin or a hook may be a module in the course folder."""
+    sys.path.append(str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+
+
+@contextlib.contextmanager
+def _only_grader(course: Course) -> Iterator[None]:
+    course.state.mkdir(exist_ok=True)
+    try:
+        held = filelock.FileLock(course.state / "grade.lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise StridewiseError(
+            f"Another `stridewise grade` is running in {course.root}. Wait for it to finish."
+        ) from None
+    with held:
+        yield
+
+
+def _submitted(course: Course, assignment: str, only: str | None) -> dict[str, Path]:
+    before, _, after = str(course.folder("submitted", assignment, "\0")).partition("\0")
+    pattern = re.compile(f"{re.escape(before)}(.+){re.escape(after)}")
+    paths = glob.glob(f"{glob.escape(before)}*{glob.escape(after)}")  # noqa: PTH207
+    found = {
+        m[1]: Path(p) for p in sorted(paths) if (m := pattern.fullmatch(p)) and Path(p).is_dir()
+    }
+    excluded = course.directory.student_id_exclude.split(",")
+    chosen = {s: p for s, p in found.items() if s not in excluded and only in (None, s)}
+    if not chosen:
+        raise StridewiseError(
+            f"There is no submission in {course.folder('submitted', assignment, only or '*')}. "
+            + ("Check the student's id." if found else "Run `stridewise collect` first.")
+        )
+    return chosen
+
+
+def _private_paths(course: Course) -> list[Path]:
+    """The course, and those of its parts that its configuration puts elsewhere."""
+    steps = [course.root / getattr(course.directory, f"{step}_directory") for step in _STEPS]
+    database = make_url(course.directory.db_url).database
+    return [course.root, *steps, *([Path(database)] if database else [])]
+
+
+class _Batch:
+    def __init__(self, course: Course, ledger: Ledger, resources: Resources, warn: Warn) -> None:
+        self._course, self._ledger, self._resources, self._warn = course, ledger, resources, warn
+        self._settings = Settings.read(course.config)
+        self._stock = Autograde(coursedir=course.directory, config=course.config)
+        source = course.folder("source", ledger.name)
+        self._assignment = Assignment.load(source, course.config, ledger.stored_cells)
+        ledger.require_same_cells(self._assignment)
+        self._limits = limits_for(self._assignment, self._settings)
+        self._seed = derive(course_seed(course), ledger.name)
+        self._standings = ledger.standings()
+        self._conditions = self._describe_conditions()
+        for name in ("sanitize_preprocessors", "autograde_preprocessors"):
+            if name in course.config.Autograde:
+                warn(f"c.Autograde.{name} applies to `nbgrader autograde` only.")
+
+    def _describe_conditions(self) -> str:
+        """All that a grade depends on, apart from the submission itself."""
+        plugin, settings = self._ledger.late_plugin, self._settings
+        try:
+            policy = inspect.getsource(type(plugin))
+        except (OSError, TypeError):
+            policy = type(plugin).__qualname__
+        return repr([
+            self._assignment.digest(), code_digest(), derive(self._seed, "fingerprint"),
+            self._limits, self._resources.device_name, settings.readable, settings.environment,
+            self._course.config.IgnorePattern, self._course.config.LimitOutput,
+            self._ledger.due, policy, sorted(plugin.trait_values(config=True).items()),
+        ])  # fmt: skip
+
+    def _standing(self, student: str) -> Standing:
+        return self._standings.get(student, Standing())
+
+    def _fingerprint(self, student: str, files: dict[str, bytes]) -> str:
+        parts = (self._conditions, digest_files(files), self._standing(student).extension)
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def _destination(self, student: str) -> Path:
+        return self._course.folder("autograded", self._ledger.name, student)
+
+    def _is_up_to_date(self, student: str, folder: Path) -> bool:
+        standing, destination = self._standing(student), self._destination(student)
+        notebooks = (destination / f"{name}.ipynb" for name in self._assignment.templates)
+        if not (standing.fingerprint and standing.has_grades and all(map(Path.is_file, notebooks))):
+            return False
+        try:
+            files = read_files(folder, self._assignment, self._limits.disk_bytes)
+        except StridewiseError:
+            return False
+        return standing.fingerprint == self._fingerprint(student, files)
+
+    def run(self, only: str | None, force: bool, progress: Callable[[int, int], None]) -> Report:
+        folders = _submitted(self._course, self._ledger.name, only)
+        todo = {s: p for s, p in folders.items() if force or not self._is_up_to_date(s, p)}
+        records = {s: _summary(self._ledger.record_of(s)) for s in folders if s not in todo}
+        unchanged = len(records)
+        if todo:
+            progress(0, len(todo))
+            with contextlib.closing(self._grade(todo)) as outcomes:
+                for done, outcome in enumerate(outcomes, start=1):
+                    records[outcome.record.student] = _summary(self._save(outcome))
+                    progress(done, len(todo))
+        return Report([records[student] for student in sorted(records)], unchanged)
+
+    def _grade(self, folders: dict[str, Path]) -> Generator[Outcome, None, None]:
+        admitted = {}
+        for student, folder in folders.items():
+            if cause := self._why_not_admitted(student):
+                yield Outcome(
+                    SubmissionRecord.failure(student.encode(errors="replace").decode(), cause)
+                )
+            else:
+                admitted[student] = folder
+        private = _private_paths(self._course)
+        arguments = (self._assignment, self._settings, self._seed, self._resources)
+        with Grader(*arguments, private, self._warn) as grader:
+            yield from grader.grade(self._announced(admitted))
+
+    def _why_not_admitted(self, student: str) -> str | None:
+        if student.encode(errors="replace").decode() != student:
+            return "The name of the student's folder is not valid UTF-8. Rename it."
+        if student not in self._standings and not self._stock.create_student:
+            return f"The student is not in the gradebook. Run `nbgrader db student add {student}`."
+        return None
+
+    def _announced(self, folders: dict[str, Path]) -> Iterator[tuple[str, Path]]:
+        for student, folder in folders.items():
+            self._run_hook("pre_convert_hook", student)
+            yield student, folder
+
+    def _run_hook(self, name: str, student: str) -> None:
+        if hook := getattr(self._stock, name):
+            folder = self._course.folder("submitted", self._ledger.name, student)
+            notebooks = sorted(map(str, folder.glob("*.ipynb")))
+            try:
+                hook(assignment=self._ledger.name, student=student, notebooks=notebooks)
+            except Exception as error:
+                self._warn(f"c.Autograde.{name} failed for {student}: {error!r}")
+
+    def _save(self, outcome: Outcome) -> SubmissionRecord:
+        """The files go first: until the transaction commits, a rerun starts the student afresh."""
+        record, submission = outcome.record, outcome.submission
+        student, enrol = record.student, self._stock.create_student
+        if submission is None:
+            if self._standing(student).has_grades:
+                record = dataclasses.replace(record, notes=[*record.notes, _EARLIER_GRADES])
+            self._ledger.save(record, "", None, enrol=enrol)
+            return record
+        write_autograded(
+            self._destination(student),
+            submission,
+            self._assignment.files,
+            int(str(self._stock.permissions), 8),
+            group_shared=self._course.directory.groupshared,
+        )
+        self._ledger.save(
+            record, self._fingerprint(student, submission.files), submission, enrol=enrol
+        )
+        self._run_hook("post_convert_hook", student)
+        return record
+
+
+def _summary(record: SubmissionRecord) -> SubmissionRecord:
+    return dataclasses.replace(record, cells=[])

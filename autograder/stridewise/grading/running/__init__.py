@@ -1,0 +1,1 @@
+"""The trusted side of running notebooks: starting kernels, watching them, surviving them."""

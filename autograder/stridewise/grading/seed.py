@@ -1,0 +1,44 @@
+"""The course's secret seed, from which the graded cases are drawn."""
+
+import hmac
+import json
+import os
+import secrets
+
+from stridewise.errors import StridewiseError
+from stridewise.grading.course import Course
+
+_FORMAT = 1
+
+
+def new_seed() -> str:
+    return secrets.token_hex(32)
+
+
+def course_seed(course: Course) -> str:
+    """Made on first use, readable by its owner alone."""
+    path = course.state / "seed.json"
+    if not path.exists():
+        course.state.mkdir(exist_ok=True)
+        draft = path.with_suffix(".tmp")
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        with os.fdopen(descriptor, "w") as stream:
+            json.dump({"format": _FORMAT, "seed": new_seed()}, stream)
+            stream.flush()
+            os.fsync(descriptor)
+        draft.replace(path)
+    try:
+        stored = json.loads(path.read_bytes())
+        is_newer, seed = stored["format"] > _FORMAT, str(stored["seed"])
+    except (ValueError, KeyError, TypeError):
+        raise StridewiseError(
+            f"{path} is damaged. Restore it, or delete it to regrade everybody on new cases."
+        ) from None
+    if is_newer:
+        raise StridewiseError(f"A newer Stridewise wrote {path}. Upgrade Stridewise.")
+    return seed
+
+
+def derive(seed: str, purpose: str) -> str:
+    """A seed for one purpose. It tells nothing about the secret, or about any other purpose's."""
+    return hmac.new(seed.encode(), purpose.encode(), "sha256").hexdigest()

@@ -1,0 +1,67 @@
+"""What an instructor can set under `c.Stridewise` in `nbgrader_config.py`."""
+
+import difflib
+from typing import Self
+
+from traitlets import Bool, Dict, Enum, Float, Integer, List, TraitError, Unicode
+from traitlets.config import Config, Configurable
+
+from stridewise.errors import StridewiseError
+from stridewise.grading.kernel.protocol import MEGABYTE, Limits
+from stridewise.grading.sandbox import Isolation
+
+_SECTION = "Stridewise"
+_COURSE_SECONDS, _NBGRADER_SECONDS = 10, 30
+
+
+class Settings(Configurable):
+    """docs/grading.md describes each one."""
+
+    submission_timeout = Float(None, min=0.1, allow_none=True).tag(config=True)
+    memory_mb = Integer(2048, min=16).tag(config=True)
+    output_kb = Integer(2048, min=1).tag(config=True)
+    disk_mb = Integer(256, min=1).tag(config=True)
+    processes = Integer(64, min=1).tag(config=True)
+    jobs_per_gpu = Integer(4, min=1).tag(config=True)
+    isolation = Enum([each.value for each in Isolation], "namespaces").tag(config=True)
+    require_isolation = Bool(False).tag(config=True)
+    start_method = Enum(["fork", "spawn"], "fork").tag(config=True)
+    readable = List(Unicode()).tag(config=True)
+    environment = Dict(Unicode(), key_trait=Unicode()).tag(config=True)
+
+    @classmethod
+    def section_names(cls) -> list[str]:
+        return [_SECTION]
+
+    @classmethod
+    def read(cls, config: Config) -> Self:
+        known = cls.class_trait_names(config=True)
+        for name in set(config.get(_SECTION, {})).difference(known):
+            close = difflib.get_close_matches(name, known, n=1) or known
+            raise StridewiseError(f"c.{_SECTION}.{name} is no setting. Use {', '.join(close)}.")
+        try:
+            return cls(config=config)
+        except TraitError as error:
+            raise StridewiseError(f"c.{_SECTION} in nbgrader_config.py: {error}") from None
+
+    def limits(self, *, has_checks: bool, cells: int) -> Limits:
+        seconds = self._cell_seconds(_COURSE_SECONDS if has_checks else _NBGRADER_SECONDS)
+        # Long enough for every cell of the assignment to run out of time, twice.
+        in_all = self.submission_timeout or (seconds and 60 + 2 * (seconds + 1) * cells)
+        return Limits(
+            cell_seconds=seconds,
+            submission_seconds=in_all,
+            memory_bytes=self.memory_mb * MEGABYTE,
+            output_bytes=self.output_kb * 1024,
+            disk_bytes=self.disk_mb * MEGABYTE,
+            processes=self.processes,
+        )
+
+    def _cell_seconds(self, default: float) -> float | None:
+        """nbgrader's own setting, in which `None` and -1 mean no limit."""
+        seconds: object = default
+        for section in ("NotebookClient", "ExecutePreprocessor", "Execute"):
+            seconds = self.config.get(section, {}).get("timeout", seconds)
+        if not isinstance(seconds, int | float | None):
+            raise StridewiseError(f"c.Execute.timeout is {seconds!r}. Give a number of seconds.")
+        return seconds if seconds and seconds > 0 else None

@@ -1,0 +1,39 @@
+"""Grades one folder against an assignment's source folder, with no course and no gradebook."""
+
+import sys
+from pathlib import Path
+
+from traitlets.config import Config
+
+from stridewise.grading.assignment import Assignment
+from stridewise.grading.grader import Grader, Resources, Warn
+from stridewise.grading.records import SubmissionRecord
+from stridewise.grading.seed import new_seed
+from stridewise.grading.settings import Settings
+
+
+def _print_warning(text: str) -> None:
+    print(f"Warning: {text}", file=sys.stderr)
+
+
+def grade_folder(
+    submission: Path,
+    source: Path,
+    *,
+    student: str = "student",
+    seed: str | None = None,
+    config: Config | None = None,
+    device: str | None = None,
+    warn: Warn = _print_warning,
+) -> SubmissionRecord:
+    """Without a `seed`, the cases are new ones. `config` is what `nbgrader_config.py` would set.
+
+    A submission that cannot be graded gives a failed record; an unusable `source` raises.
+    """
+    config = config or Config()
+    assignment = Assignment.load(source, config)
+    resources = Resources(jobs=1, device=device)
+    seed = seed or new_seed()
+    with Grader(assignment, Settings.read(config), seed, resources, [submission], warn) as grader:
+        (outcome,) = grader.grade([(student, submission)])
+    return outcome.record
