@@ -1,5 +1,7 @@
 """An nbgrader course folder, as its `nbgrader_config.py` describes it."""
 
+import os
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -28,6 +30,7 @@ class Course:
                 f"{folder} has no {CONFIG_FILE}. Run this command in the course folder, "
                 "or make one with `stridewise course init DIR`."
             )
+        _put_scripts_on_path()
         try:
             config = PyFileConfigLoader(CONFIG_FILE, path=str(folder)).load_config()
             config.CourseDirectory.root = str(folder / config.CourseDirectory.get("root", "."))
@@ -53,3 +56,10 @@ class Course:
     def gradebook(self) -> Gradebook:
         """Open nbgrader's gradebook. Use it in a `with` block."""
         return Gradebook(self.directory.db_url, self.directory.course_id or "default_course")
+
+
+def _put_scripts_on_path() -> None:
+    """nbgrader runs `alembic` to create a gradebook, and the environment may not be activated."""
+    scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", "").split(os.pathsep)
+    if scripts not in path:
+        os.environ["PATH"] = os.pathsep.join([scripts, *path])

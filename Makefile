@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+NBVAL := $(BIN)/pytest -n auto --dist loadscope --nbval-current-env
+
+# Tests run side by side on tiny tensors, where more threads only compete.
+test lint pytest notebooks: export OMP_NUM_THREADS = 1
+
+.PHONY: start test lint pytest notebooks build
+
+start: .venv/installed
+	$(BIN)/stridewise start workspace
+
+test: lint pytest notebooks
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+pytest: .venv/installed-dev
+	$(BIN)/pytest -n auto --dist worksteal
+
+notebooks: .venv/installed-dev
+	$(BIN)/stridewise build --check
+	$(BIN)/stridewise verify
+	$(NBVAL) --nbval --nbval-sanitize-with nbval.cfg chapters/*.ipynb
+	$(NBVAL) --nbval-lax solutions/*/*.ipynb
+
+build: .venv/installed
+	$(BIN)/stridewise build
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -c constraints.txt -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -c constraints.txt -e '.[dev]'
+	touch $@ .venv/installed

@@ -1,0 +1,93 @@
+"""Makes every notebook from its text source, or finds those that are out of date."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from stridewise.authoring import chapters
+from stridewise.authoring.assignments import built_assignment
+from stridewise.authoring.project import Project
+from stridewise.authoring.release import generate_in, released_files
+from stridewise.authoring.sources import is_as_built
+from stridewise.errors import StridewiseError
+from stridewise.files import write_atomically
+from stridewise.notebooks.reading import read_notebook
+
+
+def stale(project: Project, wanted: Sequence[str] = ()) -> Iterator[Path]:
+    """The built files that do not match their source. Nothing is written or executed."""
+    for name in project.names(wanted):
+        source = project.chapters / f"{name}.py"
+        if source.is_file() and not chapters.is_current(source):
+            yield source.with_suffix(".ipynb")
+        files = _assignment_files(project, name)
+        yield from (path for path, content in files.items() if _differs(path, content))
+
+
+def build(project: Project, wanted: Sequence[str] = (), *, retime: bool = False) -> Iterator[Path]:
+    """Write the files that differ from what their sources give, and yield each."""
+    for name in project.names(wanted):
+        source = project.chapters / f"{name}.py"
+        if source.is_file():
+            content = chapters.built_chapter(source, retime=retime).encode()
+            yield from _write({source.with_suffix(".ipynb"): content})
+        files = _assignment_files(project, name)
+        changed = [path for path, content in files.items() if _differs(path, content)]
+        if changed and project.course:
+            _regenerate(project, name, files)
+        _write(files)
+        yield from changed
+
+
+def _assignment_files(project: Project, name: str) -> dict[Path, bytes | None]:
+    """What each built file of an assignment should hold; None if it should not exist."""
+    source, folder = project.solutions / f"{name}.py", project.solutions / name
+    if not source.is_file() and not folder.is_dir():
+        return {}
+    release = project.exercises / name
+    notebook = built_assignment(source) if source.is_file() else None
+    files: dict[Path, bytes | None] = dict.fromkeys(release.glob("*.ipynb"))
+    if notebook is not None:
+        files[folder / f"{name}.ipynb"] = notebook.encode()
+    released = released_files(folder, notebook, project.course)
+    return files | {release / path: content for path, content in released.items()}
+
+
+def _regenerate(project: Project, name: str, files: dict[Path, bytes | None]) -> None:
+    """In a course the gradebook has to agree, and an instructor's edits have to survive."""
+    assert project.course
+    target = project.solutions / name / f"{name}.ipynb"
+    previous = target.read_bytes() if target.is_file() else None
+    content = files.get(target)
+    if (
+        content
+        and previous
+        and _differs(target, content)
+        and not is_as_built(read_notebook(target))
+    ):
+        raise StridewiseError(
+            f"{target} was changed after it was built, and a build would overwrite that. To keep "
+            f"editing the notebook, delete {name}.py. To build from {name}.py, delete the notebook."
+        )
+    _write({target: content} if content else {})
+    try:
+        generate_in(project.course, name)
+    except StridewiseError:
+        _write({target: previous})
+        raise
+
+
+def _differs(path: Path, content: bytes | None) -> bool:
+    # Git and nbgrader both write CRLF on Windows.
+    found = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else None
+    return found != (content and content.replace(b"\r\n", b"\n"))
+
+
+def _write(files: dict[Path, bytes | None]) -> list[Path]:
+    changed = [path for path, content in files.items() if _differs(path, content)]
+    for path in changed:
+        content = files[path]
+        if content is None:
+            path.unlink()
+        else:
+            write_atomically(path, content)
+    return changed

@@ -1,0 +1,83 @@
+"""Has nbgrader make the students' version of an assignment."""
+
+import copy
+import logging
+import shutil
+import tempfile
+from pathlib import Path
+
+from nbgrader.converters import GenerateAssignment, NbGraderException
+from nbgrader.coursedir import CourseDirectory
+from traitlets.config import Config
+
+from stridewise.errors import StridewiseError
+from stridewise.grading.course import Course
+
+
+class _Errors(logging.Handler):
+    """nbgrader logs the cause of a failure, and raises something vaguer."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.ERROR)
+        self.causes: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.causes += record.getMessage().strip().splitlines()[-1:]
+
+
+def _generate(config: Config, name: str) -> None:
+    log, errors = logging.Logger("nbgrader"), _Errors()
+    log.addHandler(errors)
+    directory = CourseDirectory(config=config, assignment_id=name, log=log)
+    try:
+        GenerateAssignment(coursedir=directory, config=config, force=True, log=log).start()
+    except NbGraderException as error:
+        cause = " ".join(errors.causes[1:2] or errors.causes) or str(error)
+        remedy = "Mend its source and try again."
+        if "submissions" in cause:
+            remedy = "Its cells are now fixed, so give the changed version a new name."
+        raise StridewiseError(f"nbgrader cannot generate {name}: {cause}\n{remedy}") from None
+
+
+def released_files(folder: Path, notebook: str | None, course: Course | None) -> dict[Path, bytes]:
+    """The release of the source `folder`, made in a scratch course, by relative path.
+
+    `notebook` stands in for the folder's own.
+    """
+    name = folder.name
+    with tempfile.TemporaryDirectory() as scratch:
+        source, release = Path(scratch, "source", name), Path(scratch, "release", name)
+        if folder.is_dir():
+            shutil.copytree(folder, source)
+        source.mkdir(parents=True, exist_ok=True)
+        if notebook is not None:
+            (source / f"{name}.ipynb").write_text(notebook, encoding="utf-8")
+        config = copy.deepcopy(course.config) if course else Config()
+        for part in ("header", "footer"):
+            if course and config.IncludeHeaderFooter.get(part):
+                config.IncludeHeaderFooter[part] = str(
+                    course.root / config.IncludeHeaderFooter[part]
+                )
+        config.CourseDirectory.update(
+            root=scratch, source_directory="source", release_directory="release"
+        )
+        config.GenerateAssignment.no_database = True
+        config.SaveCells.enabled = False
+        _generate(config, name)
+        files = (path for path in sorted(release.rglob("*")) if path.is_file())
+        return {path.relative_to(release): path.read_bytes() for path in files}
+
+
+def generate_in(course: Course, name: str) -> None:
+    """`nbgrader generate_assignment --force`, except that a refusal leaves the old release."""
+    release = course.folder("release", name)
+    with tempfile.TemporaryDirectory() as backup:
+        had_release = release.is_dir()
+        if had_release:
+            shutil.copytree(release, backup, dirs_exist_ok=True)
+        try:
+            _generate(course.config, name)
+        except StridewiseError:
+            if had_release:
+                shutil.copytree(backup, release, dirs_exist_ok=True)
+            raise

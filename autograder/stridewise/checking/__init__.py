@@ -1,0 +1,49 @@
+"""The checker: exercise -> cases -> [the answer runs] -> observation -> judge -> verdict.
+
+This module exports what it takes to define an exercise. See docs/authoring.md.
+"""
+
+from stridewise.checking.cases import Input
+from stridewise.checking.draw import Draw
+from stridewise.checking.exercise import Arguments, Exercise, Guess, Mistake, Prediction
+from stridewise.checking.grid import ANY_INT, Grid
+from stridewise.checking.rules import (
+    Budget,
+    Compact,
+    Fresh,
+    Gradients,
+    InPlace,
+    Lazy,
+    LoopsAllowed,
+    Only,
+    Packed,
+    Pure,
+    Raises,
+    View,
+    Without,
+)
+
+__all__ = [
+    "ANY_INT",
+    "Arguments",
+    "Budget",
+    "Compact",
+    "Draw",
+    "Exercise",
+    "Fresh",
+    "Gradients",
+    "Grid",
+    "Guess",
+    "InPlace",
+    "Input",
+    "Lazy",
+    "LoopsAllowed",
+    "Mistake",
+    "Only",
+    "Packed",
+    "Prediction",
+    "Pure",
+    "Raises",
+    "View",
+    "Without",
+]

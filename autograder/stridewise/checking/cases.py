@@ -1,0 +1,138 @@
+"""One call of an answer, as plain data. The code that a learner can paste is what builds it."""
+
+import enum
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from stridewise.layout import Layout, Shape
+
+
+class Placeholder(enum.Enum):
+    DEVICE = 'torch.device("cpu")'
+
+
+@functools.lru_cache(maxsize=4096)
+def _evaluate(code: str, dtype: str) -> torch.Tensor:
+    with torch.inference_mode(False):
+        built: torch.Tensor = eval(code, {"torch": torch})
+        return built.to("cpu", getattr(torch, dtype))
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A storage: code for a 1-D tensor that fills it. Two buffers are two storages."""
+
+    code: str
+    dtype: str
+
+    @property
+    def template(self) -> torch.Tensor:
+        """Shared by every use, so clone it before an answer sees it."""
+        return _evaluate(self.code, self.dtype)
+
+
+@dataclass(frozen=True)
+class Input:
+    """A tensor argument: a buffer, and the view expression that follows its code."""
+
+    buffer: Buffer
+    expression: str
+    layout: Layout
+
+    @classmethod
+    def over(cls, buffer: Buffer, expression: str) -> "Input":
+        base = buffer.template
+        tensor = eval(f"base{expression}", {"base": base, "torch": torch})
+        if tensor.untyped_storage() is not base.untyped_storage() or tensor.dtype != base.dtype:
+            raise ValueError(f"`{expression}` is not a view of the same dtype")
+        return cls(buffer, expression, Layout.of(tensor))
+
+    def then(self, expression: str) -> "Input":
+        """Another view of the same storage, such as `x.then("[1:, ::2]")` or `x.then(".t()")`."""
+        return Input.over(self.buffer, self.expression + expression)
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+
+@dataclass(frozen=True)
+class Case:
+    """Arguments, and what to watch besides the result."""
+
+    args: tuple[Any, ...]
+    # A probe is a large input on which only the work is counted, to see whether it grows.
+    probe: bool = False
+    pure: bool = False
+    gradients: bool = False
+
+    @functools.cached_property
+    def inputs(self) -> list[Input]:
+        return list(_inputs_in(self.args))
+
+    @functools.cached_property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(tensor.buffer for tensor in self.inputs))
+
+    def arguments(self, build: Callable[[Input], Any], device: object) -> tuple[Any, ...]:
+        """The arguments, with `build(input)` for each tensor in the order of `inputs`."""
+
+        def substitute(value: Any) -> Any:
+            if isinstance(value, Input):
+                return build(value)
+            if type(value) in (tuple, list):
+                return type(value)(map(substitute, value))
+            return device if value is Placeholder.DEVICE else value
+
+        return tuple(map(substitute, self.args))
+
+    def input_names(self, parameters: Sequence[str]) -> list[str]:
+        """A variable name for each of `inputs`."""
+        names = []
+        for parameter, value in zip(parameters, self.args, strict=False):
+            if isinstance(value, Input):
+                names.append(parameter)
+            else:
+                names += [f"{parameter}_{n}" for n, _ in enumerate(_inputs_in(value))]
+        return names
+
+    def code(self, function: str, parameters: Sequence[str]) -> list[str]:
+        """Lines that build the arguments and make the call."""
+        lines, bases = [], {}
+        for buffer in self.buffers:
+            bases[buffer] = buffer.code
+            if sum(tensor.buffer is buffer for tensor in self.inputs) > 1:
+                bases[buffer] = f"base{len(lines) or ''}"
+                lines.append(f"{bases[buffer]} = {buffer.code}")
+        names = self.input_names(parameters)
+        for name, tensor in zip(names, self.inputs, strict=True):
+            tracked = ".requires_grad_()" if self.gradients and is_float(tensor) else ""
+            lines.append(f"{name} = {bases[tensor.buffer]}{tensor.expression}{tracked}")
+        unused = iter(names)
+        values = self.arguments(lambda _: _Code(next(unused)), _Code(Placeholder.DEVICE.value))
+        return [*lines, f"{function}({', '.join(map(repr, values))})"]
+
+
+class _Code(str):
+    __repr__ = str.__str__
+
+
+def _inputs_in(value: object) -> Iterator[Input]:
+    if isinstance(value, Input):
+        yield value
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from _inputs_in(item)
+
+
+def is_float(tensor: Input) -> bool:
+    return "float" in tensor.buffer.dtype
+
+
+def gradient_weights(count: int) -> list[float]:
+    """Gradients are those of `sum(weights * result)`. Uneven weights expose a scrambled one."""
+    return [(1 + 7 * n % 11) / 4 for n in range(count)]

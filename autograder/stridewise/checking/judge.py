@@ -1,0 +1,107 @@
+"""Turns observations into a verdict. No code of the learner's runs here."""
+
+import collections
+from collections.abc import Sequence
+
+from stridewise.checking import messages
+from stridewise.checking.comparison import compare
+from stridewise.checking.exercise import Exercise, Prediction, Task
+from stridewise.checking.observation import Line, Observation
+from stridewise.checking.observe import observe
+from stridewise.checking.panels import panels_for
+from stridewise.checking.plan import Plan, Seed, plan_for
+from stridewise.checking.predictions import judge_prediction
+from stridewise.checking.recognition import recognise
+from stridewise.checking.rules import InPlace
+from stridewise.checking.trial import Failure, Trial
+from stridewise.checking.verdict import KINDS, NOT_ATTEMPTED, PASSED, Verdict
+
+# A probe adds 32 to a size. A loop over windows 4 apart then runs 8 more times; doubling, 5.
+_LOOP_GROWTH = 7
+_PRIORITY = {kind: rank for rank, kind in enumerate(KINDS)}
+
+
+def evaluate(task: Task, answer: object, *, seed: Seed = 0, device: str = "cpu") -> Verdict:
+    """Observe and judge in one process."""
+    plan = plan_for(task, seed)
+    return judge(plan, observe(answer, plan.cases, device))
+
+
+def judge(plan: Plan, observations: Sequence[Observation]) -> Verdict:
+    task = plan.task
+    if isinstance(task, Prediction):
+        return judge_prediction(task, plan.expected[0].result, observations[0])
+    parameters = task.parameters
+    pairs = list(zip(plan.cases, observations, strict=True))
+    trials = [
+        Trial(parameters, case, expected, seen)
+        for (case, seen), expected in zip(pairs, plan.expected, strict=False)
+    ]
+    failures = {n: f for n, trial in enumerate(trials) if (f := judge_trial(task, trial))}
+    if failures:
+        return _failed(task, plan, trials, failures)
+    output = next((seen.output for seen in observations if seen.output), "")
+    if loop := _find_loop(observations[len(trials) :]):
+        # Loops all look alike from outside, so an exercise has at most one such mistake.
+        known = next((mistake for mistake in task.mistakes if mistake.kind == "loop"), None)
+        message = messages.looped(task, *loop, known)
+        return Verdict(task.id, "loop", message, known and known.name, task.section, (), output)
+    return Verdict(task.id, PASSED, messages.passed(task, trials), output=output)
+
+
+def judge_trial(exercise: Exercise, trial: Trial) -> Failure | None:
+    changed = _changed_argument(exercise, trial)
+    failure = compare(trial)
+    # A changed argument explains wrong values, not the other way round.
+    if changed and (failure is None or failure.kind in ("values", "shape")):
+        return changed
+    if failure or trial.expected.error:
+        return failure
+    broken = [failure for rule in exercise.contract if (failure := rule.judge(trial))]
+    return min(broken, key=lambda failure: _PRIORITY[failure.kind], default=None)
+
+
+def _changed_argument(exercise: Exercise, trial: Trial) -> Failure | None:
+    for number in trial.seen.reshaped:
+        name, layout = trial.names[number], trial.case.inputs[number].layout
+        headline = f"the answer changed the shape, strides or storage of `{name}` itself"
+        return Failure("untouched", headline, f"`{name}` still with {layout}", "another layout")
+    for buffer, _ in trial.seen.written:
+        if buffer > 0 or not exercise.rule(InPlace) or trial.expected.error:
+            return Failure("untouched", f"the answer wrote into `{trial.buffer_name(buffer)}`")
+    return None
+
+
+def _find_loop(probes: Sequence[Observation]) -> tuple[Line, int, int] | None:
+    """The line whose work grows most with the input: its count on the baseline, and after."""
+    if not probes:
+        return None
+    baseline = collections.Counter(dict(probes[0].repeats))
+    grown = [(line, baseline[line], count) for seen in probes[1:] for line, count in seen.repeats]
+    worst = max(grown, key=lambda row: row[2] - row[1], default=None)
+    return worst if worst and worst[2] - worst[1] >= _LOOP_GROWTH else None
+
+
+def _failed(
+    exercise: Exercise, plan: Plan, trials: list[Trial], failures: dict[int, Failure]
+) -> Verdict:
+    # An answer that is a stub in one branch only has been attempted.
+    stubs = [n for n, failure in failures.items() if failure.kind == NOT_ATTEMPTED]
+    if len(stubs) == len(failures) and len(stubs) >= sum(not t.expected.error for t in trials):
+        return Verdict(exercise.id, NOT_ATTEMPTED, messages.not_attempted(exercise))
+    for number in stubs:
+        failures[number] = Failure("error", "this input reaches a `raise NotImplementedError`")
+    first = min(failures, key=lambda number: (_PRIORITY[failures[number].kind], number))
+    trial, failure = trials[first], failures[first]
+    alike = [number for number in failures if failures[number].kind == failure.kind]
+    mistake = recognise(exercise, plan, {number: trials[number] for number in alike}, failure.kind)
+    pattern = messages.pattern(trials, failures)
+    return Verdict(
+        exercise.id,
+        failure.kind,
+        messages.failed(exercise, trial, failure, mistake, pattern),
+        mistake.name if mistake else None,
+        exercise.section,
+        panels_for(exercise, trial, failure),
+        trial.seen.output,
+    )

@@ -1,0 +1,40 @@
+"""Judges a prediction without giving the right one away."""
+
+from typing import Any
+
+from stridewise.checking import messages
+from stridewise.checking.comparison import is_stub
+from stridewise.checking.exercise import Prediction
+from stridewise.checking.observation import Observation
+from stridewise.checking.phrases import described
+from stridewise.checking.verdict import NOT_ATTEMPTED, PASSED, Verdict
+
+
+def _same(truth: Any, guess: Any) -> bool:
+    """Lists count as tuples, `(4)` as the tuple `(4,)`, and words in any case."""
+    if isinstance(truth, tuple | list):
+        if not isinstance(guess, tuple | list):
+            return isinstance(truth, tuple) and len(truth) == 1 and _same(truth[0], guess)
+        return len(truth) == len(guess) and all(map(_same, truth, guess))
+    return bool(truth == (guess.strip().lower() if isinstance(guess, str) else guess))
+
+
+def judge_prediction(prediction: Prediction, truth: Any, seen: Observation) -> Verdict:
+    name = prediction.id
+    if is_stub(seen.error) or (seen.error is None and seen.result is None):
+        return Verdict(name, NOT_ATTEMPTED, messages.not_attempted(prediction))
+    guess = next((g for g in prediction.mistakes if _same(g.answer, seen.result)), None)
+    if seen.impure:
+        kind, guess = "pure", None
+        text = "write your prediction as a literal, without running torch."
+    elif seen.error:
+        kind = "error"
+        text = f"{seen.error.types[0]}: {seen.error.message}. Return a literal; words need quotes."
+    elif _same(truth, seen.result):
+        return Verdict(name, PASSED, f"✓ {name}: that is what torch does.", output=seen.output)
+    else:
+        kind = "prediction"
+        advice = guess.explanation if guess else "Check each part, and the form that is asked for."
+        text = f"{described(seen.result)} is not what torch does.\n{advice}"
+    message = f"✗ {name}: {text}"
+    return Verdict(name, kind, message, guess and guess.name, prediction.section, (), seen.output)

@@ -1,0 +1,16 @@
+"""Props for the chapters: a sample image, expected errors, timings and their plots."""
+
+from stridewise.props.expecting import expect_error, expect_warning
+from stridewise.props.images import sample_image, show_images
+from stridewise.props.measuring import best_device, best_time, plot_bars, plot_lines
+
+__all__ = [
+    "best_device",
+    "best_time",
+    "expect_error",
+    "expect_warning",
+    "plot_bars",
+    "plot_lines",
+    "sample_image",
+    "show_images",
+]

@@ -1,0 +1,496 @@
+# %% [markdown]
+# # 2. Views
+#
+# An image library hands you pixels as (height, width, colour). Your model wants (colour, height,
+# width). Here are two ways to get that shape. Both run, and neither copies a byte.
+
+# %%
+import torch
+
+from stridewise import explain_view, explore, show, trace
+from stridewise.props import expect_error, sample_image, show_images
+
+# Stored pixel by pixel, as an image file is.
+photo = sample_image().permute(1, 2, 0).contiguous()
+
+regrouped = photo.view(3, 96, 128)
+moved = photo.permute(2, 0, 1)
+show_images({"photo.view(3, 96, 128)": regrouped, "photo.permute(2, 0, 1)": moved})
+
+# %% [markdown]
+# Same shape, same storage, and one of them is rubbish. A model would train on either without a
+# complaint.
+#
+# By the end of this chapter you will be able to work out the shape, strides and offset of any chain
+# of slices, transposes and splits in your head, say which memory a write lands in, and spot this
+# bug when it hides in an attention layer. It takes about 40 minutes.
+#
+# ## Three numbers and a storage
+#
+# Chapter 1 ended with one formula. The element at index $(i_0, i_1, \dots)$ lives in the slot
+#
+# $$\text{offset} + i_0 \cdot \text{stride}_0 + i_1 \cdot \text{stride}_1 + \dots$$
+#
+# A **view** is a new tensor on the *same storage*, with its own shape, strides and offset. So
+# there is only one question to ask of each operation in this chapter: what does it do to those
+# three? This helper prints them.
+
+
+# %%
+def layout(t):
+    print(f"shape {tuple(t.shape)}, strides {t.stride()}, offset {t.storage_offset()}")
+
+
+x = torch.arange(24).view(4, 6)
+layout(x)
+
+# %% [markdown]
+# We fill tensors with `arange` throughout, so every value is the number of its own slot. Whatever
+# we do to `x`, its values tell us where they live.
+#
+# ## Slices move the offset and stretch the stride
+#
+# Take the slice `start:stop:step` of one axis. Position $j$ of the result is position
+# $\text{start} + j \cdot \text{step}$ of the original, so that axis's term in the formula becomes
+#
+# $$(\text{start} + j \cdot \text{step}) \cdot \text{stride} =
+# \underbrace{\text{start} \cdot \text{stride}}_{\text{joins the offset}} +
+# j \cdot \underbrace{\text{step} \cdot \text{stride}}_{\text{the new stride}}$$
+#
+# It is still the address formula, with other numbers in it. That is why a slice needs no copy.
+# The `stop` only decides the size.
+#
+# **Predict** the shape, strides and offset of `x[1:3, 1::2]`. Then run the cell.
+
+# %%
+y = x[1:3, 1::2]
+show(x, y)
+
+# %% [markdown]
+# The offset is $1 \cdot 6 + 1 \cdot 1 = 7$. The step doubled the column stride. The row stride is
+# still 6, although a row of `y` has three elements: it still has to step over a whole row of `x`.
+#
+# An **integer** index is a slice that forgets its axis. It moves the offset in the same way, and
+# then the size and the stride are dropped.
+
+# %%
+layout(x[:, 4:5])
+layout(x[:, 4])
+layout(x[2, 4])
+
+# %% [markdown]
+# Even `x[2, 4]` is a view: one with no axes left, and nothing but an offset.
+#
+# Brackets are awkward when the axis is a variable. `narrow(axis, start, length)` is a slice, and
+# `select(axis, index)` is an integer index. In brackets, `...` stands for as many whole axes as
+# are needed.
+
+# %%
+layout(x.narrow(1, 2, 3))
+layout(x[..., 2:5])
+layout(x.select(1, 4))
+
+# %% [markdown]
+# They differ in one way. A slice that runs past the end is quietly cut short, as in Python, while
+# `narrow` refuses. When a short result would be a bug, that makes `narrow` the safer choice.
+
+# %%
+layout(x[:, 4:9])
+with expect_error():
+    x.narrow(1, 4, 5)
+
+# %% [markdown]
+# A step of -1 would need a negative stride, and torch has none. `flip` does that job by copying.
+
+# %%
+with expect_error(ValueError):
+    x[:, ::-1]
+
+# %% [markdown]
+# Cropping and subsampling an image are slices, so they cost the same for any size of image: a few
+# integers. `trace` lists what each line allocates.
+
+# %%
+image = sample_image()
+
+with trace() as steps:
+    house = image[:, 16:86, 34:98]
+    thumbnail = image[:, ::6, ::6]
+    mirrored = image.flip(2)
+
+show_images({"house": house, "thumbnail": thumbnail, "mirrored": mirrored})
+steps
+
+# %% [markdown]
+# ## Moving axes reorders the strides
+#
+# The formula is a sum, and a sum does not care about the order of its terms. So we may list the
+# axes in any order, provided that **each size takes its stride along**. Every element stays at its
+# address, and gets a new index.
+
+# %%
+m = torch.arange(6).view(2, 3)
+show(m, m.t())
+
+# %% [markdown]
+# There are several spellings of this one idea:
+#
+# | Call | New order of the axes |
+# |---|---|
+# | `m.t()`, `m.T` | the two axes of a matrix, swapped |
+# | `t.transpose(a, b)` | axes `a` and `b` swapped |
+# | `t.mT` | the last two swapped |
+# | `t.movedim(a, b)` | axis `a` taken out and put back as axis `b` |
+# | `t.permute(p0, p1, ...)` | new axis 0 is old axis `p0`, new axis 1 is old axis `p1`, and so on |
+#
+# A tensor of shape (2, 3, 4) has the (size, stride) pairs (2, 12), (3, 4) and (4, 1).
+# **Predict** which two of these three lines agree.
+
+# %%
+t = torch.arange(24).view(2, 3, 4)
+layout(t.permute(2, 0, 1))
+layout(t.transpose(0, 2))
+layout(t.movedim(2, 0))
+
+# %% [markdown]
+# Swapping two axes is not the same as moving one. On the photo, the swap brings the colour to the
+# front, but sends the height to the back.
+
+# %%
+show_images({"movedim(2, 0)": photo.movedim(2, 0), "transpose(0, 2)": photo.transpose(0, 2)})
+
+# %% [markdown]
+# ## `view` regroups, `permute` moves
+#
+# Read a tensor's elements with the last index moving fastest, as you read a page. Call that its
+# **reading order**. `view` keeps the reading order, and only changes where the rows break.
+# `permute` and its kin change the reading order.
+#
+# Both tensors below have shape (3, 2). **Predict** the first row of each.
+
+# %%
+show(m.view(3, 2), m.t())
+
+# %% [markdown]
+# Now the opening puzzle solves itself. In reading order the photo is red, green, blue, red, green,
+# blue. Here is a photo of two by two pixels, in which red is 1, green is 2 and blue is 3. Channel 0
+# should be all ones.
+
+# %%
+tiny = torch.tensor([[[1, 2, 3], [1, 2, 3]], [[1, 2, 3], [1, 2, 3]]])
+print("view:   ", tiny.view(3, 2, 2)[0].tolist())
+print("permute:", tiny.permute(2, 0, 1)[0].tolist())
+
+# %% [markdown]
+# `view` called the first third of the numbers "red". For the photo that is the top third of the
+# picture with its colours side by side, which is what you saw.
+#
+# > If an axis has to end up on the other side of another axis, `view` cannot do it, whatever shape
+# > you ask for. The same goes for `reshape`.
+#
+# ## Axes of size 1
+#
+# On an axis of size 1 the only index is 0, so its term is $0 \cdot \text{stride} = 0$. Adding or
+# removing such an axis changes no address. `unsqueeze` adds one, as does `None` in brackets, and
+# `squeeze` removes one.
+
+# %%
+layout(m.unsqueeze(1))
+layout(m[:, None])
+layout(m[:, None].squeeze(1))
+
+# %% [markdown]
+# **True or false?** Two tensors with the same elements at the same addresses have the same strides.
+
+# %%
+layout(x[:, 1:2])
+layout(x[:, 1].view(4, 1))
+
+# %% [markdown]
+# False. A stride that is only ever multiplied by 0 can be anything, and torch's operations choose
+# differently. Never let your code, or your tests, depend on the stride of a size-1 axis. This
+# course's checker does not.
+#
+# **Find the bug.** This turns a batch of one-channel images, (B, 1, H, W), into (B, H, W).
+
+
+# %%
+def drop_channel(images):
+    return images.squeeze()
+
+
+print(drop_channel(torch.zeros(32, 1, 28, 28)).shape)
+print(drop_channel(torch.zeros(1, 1, 28, 28)).shape)
+
+# %% [markdown]
+# Without an argument, `squeeze` removes *every* size-1 axis. When the last batch of an epoch holds
+# one image, the batch axis goes too. Always name the axis.
+#
+# ## Cutting one axis into two
+#
+# An axis of size 6 can be read as 2 groups of 3. Position $i$ is then member $b$ of group $a$, with
+# $i = 3a + b$, and its term in the formula becomes
+#
+# $$i \cdot \text{stride} = a \cdot (3 \cdot \text{stride}) + b \cdot \text{stride}$$
+#
+# Once more we have the address formula, now with one more axis. Nothing here depends on what the
+# stride was, so **cutting an axis always gives a view**. The call is `unflatten(axis, sizes)`, and
+# one of the sizes may be -1, for "whatever is left".
+#
+# **Predict** the strides when the axis that we cut already has stride 2.
+
+# %%
+evens = torch.arange(12)[::2]
+show(evens, evens.unflatten(0, (2, 3)))
+
+# %% [markdown]
+# The order of the two sizes matters. The *last* one counts neighbours; the first counts groups.
+# So there are two ways to share six things between two players:
+
+# %%
+cards = torch.arange(6)
+print("in runs: ", cards.unflatten(0, (2, 3)).tolist())
+print("in turns:", cards.unflatten(0, (3, 2)).t().tolist())
+
+# %% [markdown]
+# `view` can cut axes too. It can also try the reverse, merging two axes into one, and that does not
+# always work. `explain_view` shows the arithmetic.
+
+# %%
+explain_view(m.t(), (6,))
+
+# %% [markdown]
+# The reading order of `m.t()` visits slots 0, 3, 1, 4, 2, 5, and no single stride does that.
+# Chapter 3 is about exactly when merging works, and what to do when it does not.
+#
+# ## A diagonal adds two strides
+#
+# On a diagonal both indices are the same number, so two terms collapse into one:
+#
+# $$i \cdot \text{stride}_0 + i \cdot \text{stride}_1 =
+# i \cdot (\text{stride}_0 + \text{stride}_1)$$
+#
+# `diagonal(k)` starts `k` columns to the right, or `-k` rows down if `k` is negative. That only
+# moves the offset. **Predict** the layout of `x.diagonal(-1)`, where `x` has strides (6, 1).
+
+# %%
+show(x, x.diagonal(-1))
+
+# %% [markdown]
+# With more axes, `dim1` and `dim2` choose the pair, and they default to the *first* two. Both are
+# removed, and the diagonal becomes the *last* axis. For a batch of matrices you have to say so.
+
+# %%
+batch = torch.zeros(5, 3, 3)
+layout(batch.diagonal())
+layout(batch.diagonal(dim1=1, dim2=2))
+
+# %% [markdown]
+# ## Several views at once
+#
+# `split`, `chunk` and `unbind` return a tuple of slices. The pieces have the same strides, and
+# differ in their offset.
+
+# %%
+left, right = x.split([2, 4], dim=1)
+show(left, right)
+
+# %% [markdown]
+# `split` takes the size of a piece, or a list of sizes. `unbind` gives every integer index along an
+# axis. `chunk` takes the number of pieces.
+#
+# **True or false?** `chunk(4)` returns four pieces.
+
+# %%
+print("chunk(4):       ", [piece.tolist() for piece in cards.chunk(4)])
+print("tensor_split(4):", [piece.tolist() for piece in cards.tensor_split(4)])
+print("split(4):       ", [piece.tolist() for piece in cards.split(4)])
+
+# %% [markdown]
+# False: at most four. `chunk` rounds 6 / 4 up to a size of 2, and runs out of elements after three
+# pieces. When you need the exact number, use `tensor_split`.
+#
+# The way back is not free. `cat` and `stack` always copy, even when their pieces lie side by side
+# in one storage.
+
+# %%
+with trace() as steps:
+    pieces = x.split(2)
+    joined = torch.cat(pieces)
+steps
+
+# %% [markdown]
+# ## Writing through a view
+#
+# A view has no elements of its own. Write to it, and you write to every tensor that includes those
+# slots. That is how you change part of a tensor without a loop.
+
+# %%
+board = torch.zeros(4, 4, dtype=torch.int64)
+board.diagonal().fill_(1)
+corner = board[:2, 2:]
+corner += 7
+board.t()[0, 1:] = 5
+board
+
+# %% [markdown]
+# What writes, and what does not, is a matter of Python syntax:
+#
+# | Line | Effect |
+# |---|---|
+# | `v[...] = 0`, `v += 1`, `v.add_(1)`, `v.copy_(w)` | writes into the storage |
+# | `v = v + 1` | computes a new tensor, and points the name `v` at it |
+# | `v = 0` | points the name `v` at the number 0 |
+#
+# **Find the bug.** This should return a darkened crop for data augmentation. We call it three
+# times, as three epochs would.
+
+
+# %%
+def dark_crop(image):
+    crop = image[:, 16:86, 34:98]
+    crop *= 0.7
+    return crop
+
+
+dataset_image = sample_image()
+for _epoch in range(3):
+    dark_crop(dataset_image)
+show_images({"the data set, before": sample_image(), "and after three epochs": dataset_image})
+
+# %% [markdown]
+# The crop is a view, so `*=` darkened the data set itself, a little more in each epoch. Writing
+# `crop = crop * 0.7` leaves it alone.
+#
+# **True or false?** If `a is not b`, a write to `a` cannot change `b`.
+
+# %%
+a = torch.zeros(3)
+b = a[:]
+a[0] = 9
+print(a is b, b)
+
+# %% [markdown]
+# False. Each view is a Python object of its own, so identity says nothing about memory.
+#
+# ## The same bytes as another dtype
+#
+# `view` has a second meaning. Given a dtype, it keeps the bytes and reads them as that type, where
+# `to` keeps the numbers and computes new bytes.
+
+# %%
+floats = torch.tensor([1.0, -2.0])
+print("to:  ", floats.to(torch.int32).tolist())
+print("view:", [f"{bits & 0xFFFFFFFF:#010x}" for bits in floats.view(torch.int32).tolist()])
+
+# %% [markdown]
+# Those are the bit patterns of 1.0 and -2.0. Strides and offsets count elements, so when the element
+# size changes they are all rescaled. Each float32 below becomes four bytes along the last axis.
+
+# %%
+rows = torch.zeros(3, 2)[1:]
+layout(rows)
+layout(rows.view(torch.uint8))
+
+# %% [markdown]
+# The bytes of one float are neighbours. They can only continue along the last axis if its elements
+# are neighbours too, so that axis must have stride 1.
+
+# %%
+with expect_error():
+    rows.t().view(torch.uint8)
+
+# %% [markdown]
+# ## Attention heads are views
+#
+# A transformer holds its activations as (B, T, D): a batch of `T` tokens with `D` features each.
+# Multi-head attention gives each head a run of `d = D / heads` features *of every token*, and wants
+# them as (B, heads, T, d).
+#
+# Take one sample with three tokens and two heads. The value 21 is feature 1 of token 2.
+
+# %%
+tokens = torch.tensor([[10, 11, 12, 13], [20, 21, 22, 23], [30, 31, 32, 33]])
+
+# %% [markdown]
+# **Find the bug.** This line has been published in real models. The shape is right.
+
+# %%
+heads = tokens.view(2, 3, 2)
+show(heads)
+
+# %% [markdown]
+# Head 0 should hold features 0 and 1 of all three tokens. It got the whole of token 1 and half of
+# token 2, and will treat those as three tokens. It is the photo bug again: the head axis has to
+# cross the token axis, and `view` moves nothing.
+#
+# It takes two steps. *Cut* the features into (head, feature), then *move* the heads.
+# **Predict** the strides after each step.
+
+# %%
+cut = tokens.unflatten(1, (2, 2))
+heads = cut.transpose(0, 1)
+layout(cut)
+show(heads)
+
+# %% [markdown]
+# Why does such a bug survive testing? Moving an axis of size 1 does not change the reading order.
+# With one head, or one token, the wrong code is right.
+
+# %%
+for n_tokens, n_heads in [(3, 1), (1, 2), (3, 2)]:
+    sample = torch.arange(n_tokens * 4).view(n_tokens, 4)
+    wrong = sample.view(n_heads, n_tokens, -1)
+    right = sample.unflatten(1, (n_heads, -1)).transpose(0, 1)
+    print(f"T = {n_tokens}, heads = {n_heads}: the bug is hidden? {torch.equal(wrong, right)}")
+
+# %% [markdown]
+# > Test layout code on `arange` values, with sizes that are all above 1 and all different.
+#
+# Real layers go one step further. They compute queries, keys and values with a single matrix
+# product, as (B, T, 3·D), and take the three apart afterwards. That is a split, a cut and a move.
+
+# %%
+fused = torch.zeros(2, 128, 3 * 512)
+
+with trace() as steps:
+    q, k, v = fused.chunk(3, dim=-1)
+    k = k.unflatten(-1, (8, 64))
+    k = k.transpose(1, 2)
+steps
+
+# %% [markdown]
+# Nothing was allocated, and you can read every number in the last layout. The next sample is
+# 128 · 1536 slots on, the next head 64, the next token 1536 and the next feature 1. The keys begin
+# 512 slots in, after the first token's query.
+#
+# ## Try it yourself
+#
+# In JupyterLab the picture below is live. Press the buttons or type your own strides, and point at
+# an element to see its slot. Can you get the main diagonal? Every second column of the transpose?
+
+# %%
+explore(x)
+
+# %% [markdown]
+# ## Recap
+#
+# Here $s$ is the stride of the axis concerned. Every row gives a view, for any input layout.
+#
+# | Operation | Shape | Strides | Offset |
+# |---|---|---|---|
+# | `start:stop:step`, `narrow` | the axis shrinks | $s \cdot \text{step}$ | $+\ \text{start} \cdot s$ |
+# | integer `i`, `select` | the axis goes | $s$ goes | $+\ i \cdot s$ |
+# | `transpose`, `permute`, `movedim` | reordered | reordered alike | same |
+# | `unsqueeze`, `squeeze` | a 1 comes or goes | its stride does not matter | same |
+# | `unflatten` into $(a, b)$ | one axis becomes two | $(b \cdot s,\ s)$ | same |
+# | `diagonal(k)` | two axes become one, last | $s_0 + s_1$ | $+\ k \cdot s_1$, or $-\ k \cdot s_0$ if $k < 0$ |
+# | `split`, `chunk`, `unbind` | as slices or integers | as slices or integers | one for each piece |
+#
+# - `view` regroups and `permute` moves. The right shape proves nothing.
+# - A write to a view is a write to the original.
+# - `flip`, `cat` and `stack` copy.
+#
+# Now do [the exercises](../exercises/02_views/02_views.ipynb). Then
+# [chapter 3, contiguity](03_contiguity.ipynb) takes up the one thing that strides cannot always do:
+# merge two axes.
