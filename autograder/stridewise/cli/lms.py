@@ -1,5 +1,175 @@
 """The commands that talk to an LMS."""
 
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from stridewise.cli.output import EXIT_FAILED, JsonOption, console, print_json
+from stridewise.errors import StridewiseError
+
+if TYPE_CHECKING:
+    from stridewise.lms.collect import Collection
+    from stridewise.lms.export import Export
+
 app = typer.Typer()
+
+OutputOption = Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")]
+
+
+@app.command()
+def collect(
+    assignment: str,
+    source: Annotated[Path, typer.Argument(metavar="ZIP_OR_DIR")],
+    sheet: Annotated[
+        Path | None,
+        typer.Option(help="The LMS's grade sheet, for logins, full names and Moodle's times."),
+    ] = None,
+    timezone: Annotated[
+        str | None, typer.Option(help="The zone of the LMS's times, such as Europe/Berlin.")
+    ] = None,
+    system: Annotated[
+        str | None,
+        typer.Option(
+            "--format", help="canvas, moodle, blackboard, exchange or folder. Default: recognised."
+        ),
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Put a download of submissions into the course."""
+    from stridewise.grading.course import Course
+    from stridewise.lms.collect import collect
+
+    course = Course.open(Path.cwd())
+    result = collect(course, assignment, source, system=system, sheet=sheet, timezone=timezone)
+    if json:
+        print_json(asdict(result))
+    else:
+        _print(_collection_lines(result, assignment))
+    if result.unplaced:
+        raise typer.Exit(EXIT_FAILED)
+
+
+@app.command()
+def export(
+    assignment: Annotated[
+        str | None, typer.Argument(help="Default: every assignment that has submissions.")
+    ] = None,
+    sheet: Annotated[
+        Path | None, typer.Option(help="Fill in this Canvas, Moodle or Blackboard grade sheet.")
+    ] = None,
+    column: Annotated[
+        str | None, typer.Option(help="The sheet's column, if not named like the assignment.")
+    ] = None,
+    scale: Annotated[
+        bool | None,
+        typer.Option("--scale/--no-scale", help="Convert scores to the sheet's maximum, or not."),
+    ] = None,
+    partial: Annotated[
+        bool,
+        typer.Option("--partial", help="Fill in scores whose written answers await grading, too."),
+    ] = False,
+    output: OutputOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Write the scores as CSV, or into an LMS's grade sheet."""
+    from stridewise.grading.course import Course
+    from stridewise.lms.export import assignments_with_work, export_csv, export_sheet
+
+    course = Course.open(Path.cwd())
+    names = [assignment] if assignment else assignments_with_work(course)
+    if len(names) > 1 and (sheet or output):
+        raise StridewiseError(f"Name the assignment to export: {', '.join(names)}.")
+    if sheet:
+        results = [
+            export_sheet(
+                course, names[0], sheet, output, column=column, scale=scale, partial=partial
+            )
+        ]
+    elif column or scale is not None:
+        raise StridewiseError("--column and --scale are for an LMS's sheet. Give it with --sheet.")
+    else:
+        results = [export_csv(course, name, output) for name in names]
+    if json:
+        print_json({"exports": [_export_document(result) for result in results]})
+    else:
+        _print([line for result in results for line in _export_lines(result, partial)])
+    if any(result.filling and result.filling.unmatched for result in results):
+        raise typer.Exit(EXIT_FAILED)
+
+
+def _print(lines: list[str]) -> None:
+    # Students choose these names, so no control character reaches the terminal.
+    console().print("\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in lines))
+
+
+def _section(title: str, items: list[str]) -> list[str]:
+    return [f"{title} ({len(items)}):", *(f"  {item}" for item in items)] if items else []
+
+
+def _tally(values: Iterable[str]) -> str:
+    return ", ".join(f"{count} {value}" for value, count in Counter(values).most_common()) or "none"
+
+
+def _collection_lines(result: "Collection", assignment: str) -> list[str]:
+    students = result.students
+    lines = [f"Collected {assignment} ({result.system}): {_tally(s.outcome for s in students)}."]
+    if earlier := sum(student.attempts - 1 for student in students):
+        lines.append(f"Other attempts, kept in .stridewise/attempts: {earlier}.")
+    if result.ignored:
+        lines.append(f"Ignored as clutter or other assignments' files: {len(result.ignored)}.")
+    return [
+        *lines,
+        *_section("Marked late", [student.student for student in students if student.late]),
+        *_section("Notes", [f"{s.student}: {note}" for s in students for note in s.notes]),
+        *_section("NOT PLACED", [f"{each.file}: {each.reason}" for each in result.unplaced]),
+        *result.warnings,
+        f"Next: stridewise grade {assignment}",
+    ]
+
+
+def _export_lines(result: "Export", partial: bool) -> list[str]:
+    standings, filling = result.scores.standings, result.filling
+    lines = [f"Wrote {_shown(result.path)}: {_tally(each.status for each in standings)}."]
+    if filling:
+        lines.append(f"Scores put in the column {filling.column!r}: {len(filling.filled)}.")
+        lines += _section("Rows left as they were", filling.left)
+        lines += _section("Check these rows", filling.warnings)
+        lines += _section("NOT IN THE SHEET, though they submitted", filling.unmatched)
+    warnings = [f"{s.student} ({s.status}): {text}" for s in standings for text in s.warnings]
+    lines += _section("Needs attention", warnings)
+    untimed = [each.student for each in standings if each.late and not each.timestamp]
+    lines += _section("Late in Canvas, with no penalty applied here", untimed)
+    if awaiting := sum(each.status == "partial" for each in standings):
+        effect = "Their scores leave those points out."
+        if filling and not partial:
+            effect = "Grade them in Formgrader, or give --partial to fill in the scores so far."
+        lines.append(f"Submissions whose written answers await grading: {awaiting}. {effect}")
+    return lines
+
+
+def _shown(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def _export_document(result: "Export") -> dict[str, object]:
+    return {
+        "assignment": result.scores.assignment,
+        "file": str(result.path),
+        "students": [
+            {
+                "student": each.student,
+                "status": each.status,
+                "score": each.score,
+                "max_score": result.scores.max_score,
+                "late": each.late,
+                "notes": each.warnings + each.notes,
+            }
+            for each in result.scores.standings
+        ],
+        "sheet": asdict(result.filling) if result.filling else None,
+    }

@@ -1,0 +1,94 @@
+"""Giving each person in a download one student id in nbgrader's gradebook."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from itertools import chain, count
+
+from nbgrader.api import Assignment, Gradebook, MissingEntry, Student
+
+from stridewise.errors import StridewiseError
+from stridewise.lms.people import Person, are_namesakes, match_people, words
+
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f<>:"/\\|?*\[\]{},#%]')
+_MAX_ID_LENGTH = 60
+
+
+def find_assignment(gradebook: Gradebook, name: str) -> Assignment:
+    try:
+        return gradebook.find_assignment(name)
+    except MissingEntry:
+        known = ", ".join(assignment.name for assignment in gradebook.assignments) or "none"
+        raise StridewiseError(
+            f"The course has no assignment {name!r} (it has: {known}). "
+            "Check the name, or run `nbgrader generate_assignment` first."
+        ) from None
+
+
+def person_of(student: Student) -> Person:
+    lms_id = student.lms_user_id or ""
+    return Person(
+        first_name=student.first_name or "",
+        last_name=student.last_name or "",
+        lms_id=lms_id,
+        logins=tuple(filter(None, (student.id, lms_id))),
+        email=student.email or "",
+    )
+
+
+def enrol(
+    gradebook: Gradebook, people: dict[str, Person], known: dict[str, str]
+) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """The student id for each key of `people`, and notes by key. `known` keys keep their ids."""
+    roster = {student.id: student for student in gradebook.students}
+    pinned = set(known.values())
+    free = {name: person_of(student) for name, student in roster.items() if name not in pinned}
+    # A roster of bare ids may be a list of the LMS's own.
+    free |= {
+        name: replace(person, lms_id=name)
+        for name, person in free.items()
+        if not (person.name or person.lms_id)
+    }
+    matches = match_people({k: p for k, p in people.items() if k not in known}, free)
+    ids = known | {key: match.partner for key, match in matches.items()}
+    taken = {name.casefold() for name in (*roster, *pinned)}
+    notes = defaultdict(list)
+    for key, person in people.items():
+        if key not in ids:
+            ids[key] = _new_id(key, person, taken)
+            taken.add(ids[key].casefold())
+            if namesakes := [name for name, other in free.items() if are_namesakes(person, other)]:
+                notes[key].append(
+                    f"Added as a new student: the name alone does not show whether this is "
+                    f"{' or '.join(namesakes)}."
+                )
+        elif key in matches and matches[key].by_name and _new_id(key, person, set()) != ids[key]:
+            notes[key].append(f"Matched to the roster by name alone ({person.name}).")
+        if ids[key] not in roster:
+            roster[ids[key]] = Student(id=ids[key])
+            gradebook.db.add(roster[ids[key]])
+        _fill_blanks(roster[ids[key]], person)
+    gradebook.db.commit()
+    return ids, notes
+
+
+def _new_id(key: str, person: Person, taken: set[str]) -> str:
+    if person.logins:
+        base = person.logins[0]
+    elif person.name:
+        base = "_".join([*words(person.name[:40]), person.lms_id]).strip("_")
+    else:
+        base = f"participant_{key}" if key.isdecimal() else key
+    base = _UNSAFE.sub("_", base)[:_MAX_ID_LENGTH].strip(". ").lstrip("-") or "student"
+    first_choices = [base, f"{base}_{key}"] if key.isdecimal() else [base]
+    choices = chain(first_choices, (f"{base}_{number}" for number in count(2)))
+    return next(choice for choice in choices if choice.casefold() not in taken)
+
+
+def _fill_blanks(student: Student, person: Person) -> None:
+    """What the instructor entered stays. Canvas's run-together name yields to the real one."""
+    run_together = "".join(words(f"{person.last_name} {person.first_name}"))
+    if not student.first_name and "".join(words(student.last_name or "")) in ("", run_together):
+        student.first_name, student.last_name = person.first_name or None, person.last_name or None
+    student.email = student.email or person.email or None
+    student.lms_user_id = student.lms_user_id or person.lms_id or None

@@ -1,0 +1,41 @@
+import json
+
+from typer.testing import CliRunner
+
+from stridewise.cli.lms import app
+from tests.lms.samples import CANVAS_SHEET, DOWNLOADS, give, graded_class, save, zipped
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_collect_lists_what_it_could_not_place_and_exits_1(course):
+    download = save(course, "all.zip", zipped([*DOWNLOADS["canvas"], "[red]\x1b[2Jstray.txt"]))
+    result = run("collect", "hw_1", download)
+    assert result.exit_code == 1
+    assert "Collected hw_1 (canvas): 2 new." in result.stdout
+    assert "NOT PLACED (1):\n  [red] [2Jstray.txt" in result.stdout
+
+
+def test_collect_as_json(course):
+    download = save(course, "all.zip", zipped(DOWNLOADS["canvas"]))
+    result = run("collect", "hw_1", download, "--json")
+    students = json.loads(result.stdout)["students"]
+    assert (result.exit_code, [each["late"] for each in students]) == (0, [False, True])
+
+
+def test_export_without_arguments_says_what_awaits_grading(course):
+    give(course, graded_class(course, "canvas")[0], why=None)
+    result = run("export")
+    assert result.exit_code == 0
+    assert "written answers await grading: 1." in result.stdout
+    assert [path.name for path in (course.root / "grades").iterdir()] == ["hw_1.csv"]
+
+
+def test_export_exits_1_when_a_submission_has_no_row(course):
+    graded_class(course, "canvas")
+    sheet = save(course, "sheet.csv", CANVAS_SHEET.replace("1102", "2202"))
+    result = run("export", "--sheet", sheet, "--json")
+    (export,) = json.loads(result.stdout)["exports"]
+    assert (result.exit_code, export["sheet"]["unmatched"]) == (1, ["samplebo_1102"])
