@@ -36,10 +36,11 @@ def _is_from_another_release(slot: Slot) -> bool:
         saved, given = (set(text.split()) for text in (copy.source, slot.released))
         if saved == given or not cells.is_as_released(copy.cell):
             continue
-        # A source's text also differs from its release by custom stubs and markers, and by the
-        # tests that nbgrader generates.
-        is_literal = cells.is_locked(slot.cell) and "AUTOTEST" not in slot.released
-        if cells.is_as_released(slot.cell) or (is_literal and saved - given):
+        # A template's text also differs from what was given by custom stubs and markers, and by
+        # the tests that nbgrader generates.
+        if cells.is_as_released(slot.cell) and not cells.is_test(slot.cell):
+            return True
+        if cells.is_locked(slot.cell) and saved - given and "AUTOTEST" not in slot.released:
             return True
     return False
 

@@ -1,0 +1,1 @@
+"""The pages about a graded assignment: feedback for each student, and the class report."""

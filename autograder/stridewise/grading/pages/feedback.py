@@ -1,0 +1,91 @@
+"""A page for each student, where `nbgrader release_feedback` looks for it."""
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from stridewise.errors import StridewiseError
+from stridewise.files import write_atomically
+from stridewise.grading.course import Course
+from stridewise.grading.pages.outcomes import Outcome, load_outcomes
+from stridewise.grading.pages.outline import Question, load_outline
+from stridewise.grading.pages.rendering import render
+from stridewise.grading.pages.results import Result, Results, load_results
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """What was written for one student: a page for each notebook."""
+
+    result: Result
+    pages: list[Path]
+
+
+def write_feedback(
+    course: Course, assignment: str, student: str | None = None
+) -> Iterator[Feedback]:
+    """Write afresh for everybody who was graded or whose grading failed, or for one student."""
+    results = load_results(course, assignment)
+    outline = load_outline(course, results)
+    seen = [result for result in results.students if result.is_graded or result.failed]
+    chosen = [result for result in seen if student in (None, result.student)]
+    if not chosen:
+        raise StridewiseError(
+            f"{student!r} has no graded submission of {assignment}. "
+            f"Check the id, or run `stridewise grade {assignment}` first."
+        )
+    for result in chosen:
+        folder = course.folder("feedback", assignment, result.student)
+        _write_exchange_files(course, assignment, result, folder)
+        pages = {folder / f"{notebook}.html": notebook for notebook in outline}
+        for page, notebook in pages.items():
+            write_atomically(page, _page(course, results, result, notebook, outline[notebook]))
+        yield Feedback(result, list(pages))
+
+
+def _page(
+    course: Course, results: Results, result: Result, notebook: str, questions: list[Question]
+) -> bytes:
+    is_graded = result.is_graded and notebook in result.penalties
+    outcomes = load_outcomes(course, results.assignment, result, questions) if is_graded else []
+    penalty = result.penalties.get(notebook, 0.0)
+    marks = [mark for outcome in outcomes for mark in outcome.marks]
+    return render(
+        "feedback.html",
+        results=results,
+        result=result,
+        notebook=notebook,
+        is_graded=is_graded,
+        outcomes=outcomes,
+        earned=sum(mark.score for mark in marks),
+        penalty=penalty,
+        max_score=sum(results.notebooks[notebook].values()),
+        pending=sum(mark.max_score for mark in marks if mark.is_pending),
+        sections=_sections_to_reread(outcomes),
+    )
+
+
+def _sections_to_reread(outcomes: list[Outcome]) -> dict[str, list[str]]:
+    sections: dict[str, list[str]] = {}
+    for outcome in outcomes:
+        for section in {fault.section for fault in outcome.faults}:
+            if section and outcome.state != "right":
+                sections.setdefault(section, []).append(outcome.question.title)
+    return dict(sorted(sections.items(), key=lambda entry: -len(entry[1])))
+
+
+def _write_exchange_files(course: Course, assignment: str, result: Result, folder: Path) -> None:
+    """`release_feedback` stops without these two files, which only `nbgrader submit` makes."""
+    # The graded copy first: the student may have submitted again since.
+    steps = ["submitted"] if result.failed else ["autograded", "submitted"]
+    origins = [course.folder(step, assignment, result.student) for step in steps]
+    made_up = {
+        "timestamp.txt": f"{result.timestamp} UTC" if result.timestamp else "",
+        "submission_secret.txt": secrets.token_hex(64),
+    }
+    # A made-up secret is kept, so that releasing again replaces the page in the exchange.
+    for name, places in zip(made_up, (origins, [*origins, folder]), strict=True):
+        paths = (place / name for place in places)
+        found = next((path for path in paths if path.is_file() and not path.is_symlink()), None)
+        write_atomically(folder / name, found.read_bytes() if found else made_up[name])

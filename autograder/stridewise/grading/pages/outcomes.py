@@ -1,0 +1,130 @@
+"""How one student did on one exercise. Only what is safe to show that student gets in."""
+
+import builtins
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from nbformat import NotebookNode
+
+from stridewise.checking.verdict import NOT_ATTEMPTED
+from stridewise.errors import StridewiseError
+from stridewise.grading.course import Course
+from stridewise.grading.pages.outline import Question
+from stridewise.grading.pages.results import Mark, Result
+from stridewise.grading.records import CellRecord
+from stridewise.notebooks import cells
+from stridewise.notebooks.reading import read_notebook
+
+State = Literal["right", "partial", "wrong", "blank", "pending", "ungraded"]
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    question: Question
+    marks: list[Mark]
+    # One for each test, passed or not.
+    findings: list[CellRecord]
+    comments: list[str]
+    # The student's own cells. Their outputs are never shown.
+    answers: list[NotebookNode]
+
+    @property
+    def score(self) -> float:
+        return sum(mark.score for mark in self.marks)
+
+    @property
+    def max_score(self) -> float:
+        return sum(mark.max_score for mark in self.marks)
+
+    @property
+    def extra_credit(self) -> float:
+        return sum(mark.extra_credit or 0 for mark in self.marks if not mark.is_pending)
+
+    @property
+    def is_overridden(self) -> bool:
+        return not self.question.is_marked_by_hand and any(
+            mark.manual_score not in (None, mark.auto_score) for mark in self.marks
+        )
+
+    @property
+    def faults(self) -> list[CellRecord]:
+        return [finding for finding in self.findings if not finding.passed]
+
+    @property
+    def state(self) -> State:
+        if not self.marks:
+            return "ungraded"
+        if any(mark.is_pending for mark in self.marks):
+            return "pending"
+        earned = self.score - self.extra_credit
+        if earned >= self.max_score - 1e-9 and (self.max_score or not self.faults):
+            return "right"
+        if earned > 0:
+            return "partial"
+        is_untouched = self.answers and all(map(cells.is_as_released, self.answers))
+        is_stub = self.faults and all(fault.kind == NOT_ATTEMPTED for fault in self.faults)
+        return "blank" if is_untouched or is_stub else "wrong"
+
+
+def load_outcomes(
+    course: Course, assignment: str, result: Result, questions: list[Question]
+) -> list[Outcome]:
+    """The outcomes of one notebook's questions."""
+    if not questions:
+        return []
+    notebook = questions[0].notebook
+    path = course.folder("autograded", assignment, result.student) / f"{notebook}.ipynb"
+    try:
+        saved = {cells.grade_id(cell): cell for cell in read_notebook(path).cells}
+    except StridewiseError:
+        # The scores stand without it; the page only lacks the student's code.
+        saved = {}
+    visible = {name: text for each in questions for name, text in each.visible_tests.items()}
+    # An answer can put any test that has run into an error's text, not only its own.
+    is_open = all(visible.get(n) == c["source"] for n, c in saved.items() if n and cells.is_test(c))
+    return [_outcome(question, result, saved, is_open) for question in questions]
+
+
+def _outcome(
+    question: Question, result: Result, saved: dict[str | None, NotebookNode], is_open: bool
+) -> Outcome:
+    keys = [(question.notebook, name) for name in question.graded]
+    marks = {key: result.marks[key] for key in keys if key in result.marks}
+    findings = [
+        result.diagnosis(key) or _from_outputs(key, mark, saved[key[1]], is_open)
+        for key, mark in marks.items()
+        if result.diagnosis(key) or (key[1] in saved and cells.is_test(saved[key[1]]))
+    ]
+    commented = dict.fromkeys((question.notebook, n) for n in question.answers + question.graded)
+    return Outcome(
+        question,
+        list(marks.values()),
+        findings,
+        [result.comments[key] for key in commented if key in result.comments],
+        [saved[name] for name in question.answers if name in saved],
+    )
+
+
+def _from_outputs(
+    key: tuple[str, str], mark: Mark, test: NotebookNode, is_open: bool
+) -> CellRecord:
+    """What can be said of a test that stock nbgrader ran. Its traceback would quote the test."""
+    score = mark.auto_score or 0.0
+    error = next((out for out in test.get("outputs", ()) if out["output_type"] == "error"), None)
+    passed = error is None and score >= mark.max_score
+    finding = CellRecord(*key, None, score, mark.max_score, passed, "passed", "")
+    if passed:
+        return finding
+    if error is None:
+        return replace(finding, kind="partial", message="The test did not give full marks.")
+    if error["ename"] == "NotImplementedError":
+        return replace(finding, kind=NOT_ATTEMPTED, message="Not attempted.")
+    if is_open:
+        text = _COLOUR_CODE.sub("", error["evalue"])
+        message = text if error["ename"] == "CheckFailed" else f"{error['ename']}: {text}"
+    else:
+        name = error["ename"] if hasattr(builtins, error["ename"]) else "an error"
+        message = f"The test stopped with {name}."
+    return replace(finding, kind="error", message=message.removesuffix(": "))

@@ -1,0 +1,90 @@
+"""Filling the templates. Every value is escaped, and the pages forbid scripts besides."""
+
+import base64
+import functools
+import re
+from collections.abc import Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from stridewise.explain.panel import Panel
+from stridewise.explain.picture import Picture
+
+MAX_SHOWN_CHARACTERS = 20_000
+_KEPT_PICTURES = 512
+_LEXER = PythonLexer()
+_FORMATTER = HtmlFormatter(nowrap=True)
+# A class repeats its mistakes on the same inputs, and drawing is most of a page's cost.
+_pictures: dict[str, Markup] = {}
+
+
+def render(template: str, **values: object) -> bytes:
+    return _environment().get_template(template).render(values).encode(errors="replace")
+
+
+@functools.cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("stridewise.grading.pages"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters = (number, clipped, prose, python, picture, lead_and_details, chapter_title)
+    environment.filters |= {each.__name__: each for each in filters}
+    return environment
+
+
+def number(value: float) -> str:
+    return f"{round(value, 2):g}"
+
+
+def chapter_title(assignment: str) -> str:
+    """`02_views` as `Chapter 2`."""
+    digits = re.match(r"\d+(?=_)", assignment)
+    return f"Chapter {int(digits[0])}" if digits else assignment
+
+
+def clipped(text: str) -> str:
+    left_out = len(text) - MAX_SHOWN_CHARACTERS
+    if left_out <= 0:
+        return text
+    return f"{text[:MAX_SHOWN_CHARACTERS]}\n… and {left_out:,} more characters"
+
+
+def prose(text: str) -> Markup:
+    """Text as it was typed, with `code` set as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(clipped(text))))
+
+
+def python(source: str) -> Markup:
+    return Markup(highlight(clipped(source), _LEXER, _FORMATTER))
+
+
+def lead_and_details(message: str) -> tuple[str, str]:
+    """A verdict's opening sentences, to flow with the page, and the part that keeps its layout."""
+    verdict = re.match(r"[✓✗○] [\w-]+: ", message)
+    if verdict is None:
+        return ("", message) if "\n" in message else (message, "")
+    lead, _, details = message[verdict.end() :].partition("\n\n")
+    lead = lead.replace("\n  ", " ")
+    # Only a word is capitalised, never a name from the code.
+    is_word = re.match(r"[a-z]+ ", lead)
+    return (lead[0].upper() + lead[1:] if is_word else lead), details
+
+
+def picture(panels: Sequence[Panel]) -> Markup:
+    key = repr(panels)
+    if key not in _pictures:
+        if len(_pictures) >= _KEPT_PICTURES:
+            del _pictures[next(iter(_pictures))]
+        drawn = Picture(panels)
+        _pictures[key] = Markup('<img src="data:image/png;base64,{}" width="{}" alt="{}">').format(
+            base64.b64encode(drawn.png).decode(), drawn.size[0], drawn.text
+        )
+    return _pictures[key]

@@ -1,0 +1,139 @@
+"""One page on the whole class, from which the instructor sees what to teach again."""
+
+import math
+import statistics
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stridewise.checking.verdict import KINDS, NOT_ATTEMPTED
+from stridewise.files import write_atomically
+from stridewise.grading.course import Course
+from stridewise.grading.pages.outcomes import Outcome, State, load_outcomes
+from stridewise.grading.pages.outline import Question, load_outline
+from stridewise.grading.pages.rendering import render
+from stridewise.grading.pages.results import Result, Results, load_results
+from stridewise.grading.records import CellRecord
+
+_BANDS = 10
+_KINDS = KINDS | {
+    "partial": "partial credit",
+    "timeout": "ran out of time",
+    "crash": "crashed Python",
+    "memory": "ran out of memory",
+    "output": "too much output",
+}
+
+
+@dataclass
+class Mistake:
+    """The students who went wrong on one exercise in one way, with the first as an example."""
+
+    name: str
+    example: Outcome
+    finding: CellRecord
+    students: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Tally:
+    """How the class did on one exercise."""
+
+    question: Question
+    states: Counter[State] = field(default_factory=Counter)
+    scores: list[float] = field(default_factory=list)
+    max_score: float = 0.0
+    mistakes: dict[str, Mistake] = field(default_factory=dict)
+
+    def add(self, student: str, outcome: Outcome) -> None:
+        self.states[outcome.state] += 1
+        self.max_score = outcome.max_score
+        if outcome.state != "pending":
+            self.scores.append(outcome.score)
+        if outcome.state in ("right", "blank"):
+            return
+        faults = (fault for fault in outcome.faults if fault.kind != NOT_ATTEMPTED)
+        for name, fault in {_name_of(fault): fault for fault in faults}.items():
+            self.mistakes.setdefault(name, Mistake(name, outcome, fault)).students.append(student)
+
+    @property
+    def pass_rate(self) -> float | None:
+        """The share with full marks, of those who have their marks."""
+        return self.states["right"] / len(self.scores) if self.scores else None
+
+
+@dataclass(frozen=True)
+class Report:
+    results: Results
+    graded: list[Result]
+    # Those with a submission that no grader has seen, and those with none.
+    waiting: list[Result]
+    missing: list[Result]
+    tallies: list[Tally]
+
+    @property
+    def failed(self) -> list[Result]:
+        return [result for result in self.results.students if result.failed]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(result.score for result in self.graded)
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(result.score for result in self.graded)
+
+    @property
+    def distribution(self) -> list[int]:
+        """How many scored in each tenth of the range. Full marks and more count in the top one."""
+        shares = (result.score / (self.results.max_score or 1) for result in self.graded)
+        bands = Counter(min(math.floor(share * _BANDS + 1e-9), _BANDS - 1) for share in shares)
+        return [bands[band] for band in range(_BANDS)]
+
+    @property
+    def mistakes(self) -> list[Mistake]:
+        found = (mistake for tally in self.tallies for mistake in tally.mistakes.values())
+        return sorted(found, key=lambda mistake: -len(mistake.students))
+
+    @property
+    def sections(self) -> list[tuple[str, int, list[str]]]:
+        """Each section that mistakes point to, with how many students and which exercises."""
+        about: dict[str, list[Mistake]] = {}
+        for mistake in self.mistakes:
+            if mistake.finding.section:
+                about.setdefault(mistake.finding.section, []).append(mistake)
+        rows = [
+            (
+                section,
+                len({student for mistake in mistakes for student in mistake.students}),
+                list(dict.fromkeys(mistake.example.question.title for mistake in mistakes)),
+            )
+            for section, mistakes in about.items()
+        ]
+        return sorted(rows, key=lambda row: -row[1])
+
+
+def _name_of(fault: CellRecord) -> str:
+    return fault.mistake or _KINDS.get(fault.kind, fault.kind)
+
+
+def make_report(course: Course, assignment: str) -> Report:
+    results = load_results(course, assignment)
+    graded = [result for result in results.students if result.is_graded]
+    tallies = []
+    for questions in load_outline(course, results).values():
+        counted = [Tally(question) for question in questions]
+        for result in graded:
+            outcomes = load_outcomes(course, assignment, result, questions)
+            for tally, outcome in zip(counted, outcomes, strict=True):
+                if outcome.marks:
+                    tally.add(result.student, outcome)
+        tallies += [tally for tally in counted if tally.states]
+    others = [result for result in results.students if not (result.is_graded or result.failed)]
+    waiting = [result for result in others if result.has_submitted]
+    missing = [result for result in others if not result.has_submitted]
+    return Report(results, graded, waiting, missing, tallies)
+
+
+def write_report(report: Report, path: Path) -> None:
+    write_atomically(path, render("report.html", report=report))

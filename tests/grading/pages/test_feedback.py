@@ -1,0 +1,133 @@
+import shutil
+
+import pytest
+from nbgrader.utils import notebook_hash
+
+from stridewise.errors import StridewiseError
+from stridewise.grading.pages.feedback import write_feedback
+from stridewise.grading.pages.rendering import lead_and_details
+from stridewise.grading.pages.report import make_report, write_report
+from tests.grading.pages.pages import SCRIPT, feedback, nbgrader, words
+
+LEAKS = ("SECRET", "HIDDEN", "-14")
+
+
+@pytest.mark.parametrize(
+    ("student", "expected"),
+    [
+        ("right", ["4 / 7", "yet to mark work worth 3 points", "2030-01-31 12:00", "x + x"]),
+        ("blank", ["0 / 7", "why Not attempted 0 / 3", "area Not attempted 0 / 2"]),
+        ("wrong", ["1 / 7", "area Not yet right 0 / 2", "AssertionError", "assert double(2) == 4"]),
+        ("repaired", ["3 / 7", "Found more than one copy of 'area'."]),
+        ("failed", ["could not be graded", "cut short", "not the same as a score of 0"]),
+    ],
+)
+def test_a_page_tells_what_happened(course, student, expected):
+    page = feedback(course, student)
+    assert [text for text in expected if text not in page] == []
+    assert ("/ 7" in page) == (student != "failed")
+
+
+def test_the_instructors_marks_and_comments_show(course):
+    feedback(course, "wrong")
+    with course.gradebook() as gradebook:
+        where = ("hw", "hw", "wrong")
+        gradebook.find_grade("why", *where).manual_score = 2.5
+        gradebook.find_grade("area-check", *where).manual_score = 1
+        gradebook.find_grade("total-check", *where).extra_credit = 0.25
+        gradebook.find_comment("why", *where).manual_comment = "Is a*b*c < d, too?"
+        gradebook.find_submission_notebook(*where).late_submission_penalty = 2
+        gradebook.db.commit()
+    page = feedback(course, "wrong")
+    for text in (
+        "2.75 / 7",
+        "You earned 4.75 points, less a late penalty of 2.",
+        "why Partly right 2.5 / 3",
+        "Is a*b*c < d, too?",
+        "replaces the one that the check gave",
+        "0.25 points of extra credit",
+    ):
+        assert text in page
+    assert "yet to mark" not in page
+
+
+@pytest.mark.parametrize("has_release", [True, False])
+def test_no_page_holds_a_solution_or_a_hidden_test(course, has_release):
+    if not has_release:
+        shutil.rmtree(course.root / "release")
+    pages = [page for written in write_feedback(course, "hw") for page in written.pages]
+    assert len(pages) == 6
+    everything = "".join(words(page) + page.read_text("utf-8") for page in pages)
+    assert [leak for leak in LEAKS if leak in everything] == []
+
+
+def test_work_that_stock_nbgrader_graded_gets_a_page_without_its_tracebacks(course):
+    shutil.copytree(course.root / "submitted/wrong", course.root / "submitted/stock")
+    nbgrader(course.root, "autograde", "hw", "--student", "stock")
+    assert "-14" in (course.root / "autograded/stock/hw/hw.ipynb").read_text("utf-8")
+    page = feedback(course, "stock")
+    assert "1 / 7" in page
+    assert "The test stopped with ValueError." in page
+    assert [leak for leak in LEAKS if leak in page] == []
+    assert make_report(course, "hw").tallies[0].states["wrong"] == 3
+
+
+def test_stock_nbgrader_releases_every_page_under_its_students_secret(course):
+    (course.root / "autograded/right/hw/submission_secret.txt").write_text("from submit")
+    list(write_feedback(course, "hw"))
+    secret = course.root / "feedback/wrong/hw/submission_secret.txt"
+    made_up = secret.read_text()
+    list(write_feedback(course, "hw"))
+    assert secret.read_text() == made_up
+    nbgrader(course.root, "release_feedback", "hw")
+    released = course.root / "exchange/sample/feedback"
+    assert len(list(released.iterdir())) == 6
+    fetched_by = notebook_hash(secret="from submit", notebook_id="hw")
+    assert "4 / 7" in words(released / f"{fetched_by}.html")
+
+
+def test_a_page_survives_the_loss_of_the_autograded_notebook(course):
+    shutil.rmtree(course.root / "autograded")
+    assert "area Not yet right 0 / 2" in feedback(course, "wrong")
+
+
+@pytest.mark.parametrize(
+    ("assignment", "student", "message"),
+    [("hw1", None, "Did you mean hw"), ("hw", "absent", "no graded"), ("new", None, "grade new")],
+)
+def test_what_is_not_there_is_an_error(course, assignment, student, message):
+    with course.gradebook() as gradebook:
+        gradebook.add_assignment("new")
+    with pytest.raises(StridewiseError, match=message):
+        list(write_feedback(course, assignment, student))
+
+
+@pytest.mark.parametrize(
+    ("message", "parts"),
+    [
+        ("✗ f: the shape\n  differs.\n\nInput:\n  x", ("The shape differs.", "Input:\n  x")),
+        ("✗ f: `x` changed.", ("`x` changed.", "")),
+        ("ValueError: a\n  b", ("", "ValueError: a\n  b")),
+    ],
+)
+def test_a_diagnosis_flows_and_its_details_keep_their_layout(message, parts):
+    assert lead_and_details(message) == parts
+
+
+@pytest.mark.browser
+def test_what_a_student_wrote_stays_text(course, browser):
+    with course.gradebook() as gradebook:
+        gradebook.find_comment("why", "hw", "hw", "markup").manual_comment = f"`{SCRIPT}`"
+        gradebook.db.commit()
+    pages = {each.result.student: each.pages[0] for each in write_feedback(course, "hw")}
+    write_report(make_report(course, "hw"), course.root / "report.html")
+    tab = browser.new_page()
+    requested = []
+    tab.on("request", lambda request: requested.append(request.url))
+    opened = [pages["markup"], pages["failed"], course.root / "report.html"]
+    for path in opened:
+        tab.goto(path.as_uri())
+        assert "<img src=x onerror=alert(1)>" in tab.locator("main").text_content()
+        assert tab.locator("script, img, iframe, [onerror]").count() == 0
+        assert tab.title() != "ran"
+    assert requested == [path.as_uri() for path in opened]
