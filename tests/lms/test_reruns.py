@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from filelock import FileLock
 
 from stridewise.errors import StridewiseError
 from stridewise.lms import shelf
@@ -114,3 +115,10 @@ def test_the_course_is_not_collected_into_itself(course):
     collect_zip(course, ["a/hw_1.ipynb"])
     with pytest.raises(StridewiseError, match="own submissions"):
         collect(course, "hw_1", course.root / "submitted")
+
+
+def test_nothing_moves_while_the_class_is_being_graded(course):
+    collect_zip(course, {"a/hw_1.ipynb": "try 1"})
+    with FileLock(course.state / "grade.lock"), pytest.raises(StridewiseError, match="is running"):
+        collect_zip(course, {"a/hw_1.ipynb": "try 2"})
+    assert notebooks(submitted(course)) == ["try 1"]

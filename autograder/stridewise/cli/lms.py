@@ -102,6 +102,16 @@ def export(
         raise typer.Exit(EXIT_FAILED)
 
 
+@app.command()
+def gradescope(assignment: str, output: OutputOption = None) -> None:
+    """Build an assignment's autograder zip for Gradescope."""
+    from stridewise.grading.course import Course
+    from stridewise.lms.gradescope import build_autograder
+
+    path = build_autograder(Course.open(Path.cwd()), assignment, output)
+    _print([f"Wrote {_shown(path)}. It holds the solutions: upload it, and do not share it."])
+
+
 def _print(lines: list[str]) -> None:
     # Students choose these names, so no control character reaches the terminal.
     console().print("\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in lines))

@@ -99,9 +99,12 @@ def _refuse_own_folders(course: Course, assignment: str, source: Path) -> None:
 def _lock(course: Course) -> AbstractContextManager[object]:
     course.state.mkdir(exist_ok=True)
     try:
-        return FileLock(course.state / "collect.lock").acquire(timeout=0)
+        # The grader's lock, so that no folder moves while it is being graded.
+        return FileLock(course.state / "grade.lock").acquire(blocking=False)
     except Timeout:
-        raise StridewiseError("Another `collect` is running in this course. Wait for it.") from None
+        raise StridewiseError(
+            f"`stridewise grade` or `collect` is running in {course.root}. Wait for it to finish."
+        ) from None
 
 
 def _read(

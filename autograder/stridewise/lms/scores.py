@@ -6,7 +6,6 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,13 +16,11 @@ from nbgrader.api import (
     SubmittedAssignment,
     SubmittedNotebook,
 )
-from nbgrader.preprocessors import AssignLatePenalties
-from traitlets import TraitError
 
-from stridewise.errors import StridewiseError
-from stridewise.grading.course import CONFIG_FILE, Course
+from stridewise.grading.course import Course
 from stridewise.grading.records import SubmissionRecord, load_records
 from stridewise.lms import canvas
+from stridewise.lms.late import LatePolicy
 from stridewise.lms.ledger import Entry, Ledger
 from stridewise.lms.people import Person
 from stridewise.lms.roster import find_assignment, person_of
@@ -121,6 +118,7 @@ class _Reader:
     def __init__(self, course: Course, gradebook: Gradebook, assignment: Assignment) -> None:
         self._course, self._assignment = course, assignment
         self.exercises = _exercises(assignment)
+        self._policy = LatePolicy.chosen_in(course.config)
         self._submissions = {each.student_id: each for each in assignment.submissions}
         self._grades: dict[str, dict[str, Any]] = defaultdict(dict)
         columns = (Grade.cell_id, Grade.auto_score, Grade.manual_score, Grade.extra_credit)
@@ -204,30 +202,19 @@ class _Reader:
         """nbgrader fixes a penalty at autograding: before manual points, or a new due date."""
         notebooks = submission.notebooks
         standing.late_penalty = sum(each.late_submission_penalty or 0 for each in notebooks)
-        owed = 0.0
         if standing.late and not standing.timestamp:
             standing.notes.append("Late in Canvas, which gives no time: no penalty is applied.")
-        elif standing.late and self._assignment.duedate:
-            penalty_for = self._policy.late_submission_penalty
-            for each in notebooks:
-                penalty = penalty_for(standing.student, each.score, submission.total_seconds_late)
-                owed += min(max(penalty or 0, 0), each.score)
+        if self._policy is None:
+            return
+        seconds = submission.total_seconds_late if standing.late and submission.timestamp else 0
+        owed = self._policy.late_submission_penalty(
+            standing.student, standing.raw_score or 0, seconds
+        )
         if abs(owed - standing.late_penalty) > 0.005:
             standing.warnings.append(
                 f"The late penalty is {format_number(standing.late_penalty)}, but the policy now "
                 f"gives {format_number(owed)}. Grade again with --force to apply it."
             )
-
-    @cached_property
-    def _policy(self) -> Any:
-        try:
-            assigner = AssignLatePenalties(config=self._course.config)
-            assigner.init_plugin()
-        except (TraitError, ImportError) as error:
-            raise StridewiseError(
-                f"The late policy cannot be loaded: {error} Mend {CONFIG_FILE}."
-            ) from None
-        return assigner.plugin_inst
 
     def _absent_notebooks(self, student: str) -> list[str]:
         folder = self._folder("submitted", student)

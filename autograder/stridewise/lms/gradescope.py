@@ -1,0 +1,113 @@
+"""Gradescope: the autograder zip. `gradescope_run` is what it runs there."""
+
+import io
+import json
+import sys
+import zipfile
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from traitlets.config import Config
+
+import stridewise
+from stridewise.errors import StridewiseError
+from stridewise.files import write_atomically
+from stridewise.grading.assignment import Assignment
+from stridewise.grading.course import Course
+from stridewise.grading.seed import course_seed, derive
+from stridewise.grading.settings import Settings
+from stridewise.lms.roster import find_assignment
+
+SETTINGS_FILE = "settings.json"
+_PACKAGE = Path(stridewise.__file__).resolve().parent
+# The parts of nbgrader_config.py that decide a score. The rest may hold passwords.
+_SECTIONS = (
+    *("Stridewise", "Execute", "ExecutePreprocessor", "NotebookClient"),
+    *("ClearSolutions", "LockCells", "IgnorePattern", "LimitOutput"),
+)
+
+_SETUP = """\
+#!/usr/bin/env bash
+set -euo pipefail
+# The base image's Python may be too old, so uv fetches the instructor's version.
+apt-get update
+apt-get install -y python3-venv
+python3 -m venv /opt/uv
+/opt/uv/bin/pip install uv
+export UV_PYTHON_INSTALL_DIR=/opt/python UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
+/opt/uv/bin/uv venv --python {python} /opt/stridewise
+export VIRTUAL_ENV=/opt/stridewise
+/opt/uv/bin/uv pip install --index-url https://download.pytorch.org/whl/cpu torch=={torch}
+/opt/uv/bin/uv pip install -r /autograder/source/requirements.txt
+"""
+_RUN = """\
+#!/usr/bin/env bash
+# Gradescope starts this in /autograder.
+export PATH="/opt/stridewise/bin:$PATH" PYTHONPATH="$PWD/source/package"
+exec python3 -P -m stridewise.lms.gradescope_run "$PWD"
+"""
+
+
+def build_autograder(course: Course, name: str, output: Path | None = None) -> Path:
+    path = output or course.root / "gradescope" / f"{name}.zip"
+    if path.suffix.lower() != ".zip":
+        raise StridewiseError(f"{path} is no name for a zip. Choose another --output.")
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for entry, content in _contents(course, name):
+            info = zipfile.ZipInfo(entry)
+            info.create_system = 3  # Unix, so that the mode counts when built on Windows.
+            info.external_attr = (0o100755 if content.startswith(b"#!") else 0o100644) << 16
+            archive.writestr(info, content, zipfile.ZIP_DEFLATED)
+    write_atomically(path, stream.getvalue())
+    return path
+
+
+def _contents(course: Course, name: str) -> Iterator[tuple[str, bytes]]:
+    with course.gradebook() as gradebook:
+        find_assignment(gradebook, name)
+    config = _portable_config(course)
+    # What would fail there for every student fails here.
+    assignment = Assignment.load(course.folder("source", name), config)
+    Settings.read(config)
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    torch = metadata.version("torch").partition("+")[0]
+    yield "setup.sh", _SETUP.format(python=python, torch=torch).encode()
+    yield "run_autograder", _RUN.encode()
+    yield "requirements.txt", "".join(f"{line}\n" for line in _requirements()).encode()
+    # The same cases as `stridewise grade`, without the seed of the whole course.
+    settings = {"assignment": name, "seed": derive(course_seed(course), name), "config": config}
+    yield SETTINGS_FILE, json.dumps(settings, indent=1).encode()
+    for notebook in assignment.templates:
+        file = assignment.folder / f"{notebook}.ipynb"
+        yield f"assignment/{name}/{file.name}", file.read_bytes()
+    for relative, content in sorted(assignment.files.items()):
+        yield f"assignment/{name}/{relative}", content
+    for file in sorted(_PACKAGE.rglob("*")):
+        inside = file.relative_to(_PACKAGE)
+        if file.is_file() and {"bundled", "__pycache__"}.isdisjoint(inside.parts):
+            yield f"package/stridewise/{inside.as_posix()}", file.read_bytes()
+
+
+def _portable_config(course: Course) -> Config:
+    if any(course.config.IncludeHeaderFooter.get(part) for part in ("header", "footer")):
+        raise StridewiseError(
+            "The zip cannot carry c.IncludeHeaderFooter. Put those cells in the source notebook."
+        )
+    sections = {name: course.config[name] for name in _SECTIONS if name in course.config}
+    sections["CourseDirectory"] = {"ignore": course.directory.ignore}
+    try:
+        return Config(json.loads(json.dumps(sections)))
+    except TypeError as error:
+        raise StridewiseError(
+            f"A setting cannot go into the zip: {error}. Assign it a plain value."
+        ) from None
+
+
+def _requirements() -> list[str]:
+    try:
+        requirements = metadata.requires("stridewise") or []
+    except metadata.PackageNotFoundError:
+        raise StridewiseError("Install Stridewise with pip, which records what it needs.") from None
+    return [line for line in requirements if "extra ==" not in line]

@@ -1,0 +1,52 @@
+"""What `run_autograder` runs: from `submission/` to `results/results.json`."""
+
+import json
+import sys
+from pathlib import Path
+
+from traitlets.config import Config
+
+from stridewise.files import read_text, write_atomically
+from stridewise.grading.records import SubmissionRecord
+from stridewise.grading.single import grade_folder
+from stridewise.lms.gradescope import SETTINGS_FILE
+
+
+def results_of(record: SubmissionRecord) -> dict[str, object]:
+    notes = list(record.notes)
+    if record.status == "failed":
+        # Gradescope insists on a score, and the student sees this at once.
+        notes.insert(0, "NOT GRADED: the 0 stands for no score. Mend this and submit again.")
+    tests = [
+        {
+            "name": cell.exercise or cell.grade_id,
+            "score": cell.score,
+            "max_score": cell.max_score,
+            "output": cell.message + (f"\n\nReread: {cell.section}" if cell.section else ""),
+        }
+        for cell in record.cells
+    ]
+    return {
+        "score": record.score or 0,
+        "output": "\n".join(notes),
+        "output_format": "text",
+        "test_output_format": "text",
+        "tests": tests,
+        "extra_data": {"status": record.status},
+    }
+
+
+def main(root: Path) -> None:
+    """A fault of the grader's leaves no results, which Gradescope reports as such, not as 0."""
+    settings = json.loads(read_text(root / "source" / SETTINGS_FILE))
+    record = grade_folder(
+        root / "submission",
+        root / "source" / "assignment" / settings["assignment"],
+        seed=settings["seed"],
+        config=Config(settings["config"]),
+    )
+    write_atomically(root / "results" / "results.json", json.dumps(results_of(record), indent=1))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
