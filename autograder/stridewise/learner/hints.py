@@ -1,0 +1,28 @@
+"""Hints, one more each time."""
+
+from pathlib import Path
+
+from stridewise import catalog
+from stridewise.errors import StridewiseError
+from stridewise.learner.journal import Journal
+
+
+def next_hints(exercise_id: str, folder: Path, journal: Journal, reveal: str) -> str:
+    """The hints taken so far and one more, as Markdown. `reveal` is how to get the solution."""
+    if not isinstance(exercise_id, str):
+        raise StridewiseError('Give the exercise id in quotes: hint("column").')
+    task = catalog.find(exercise_id, folder)
+    if not task.hints:
+        return f"`{task.id}` has no hints."
+    total = len(task.hints)
+    taken = journal.next_hint(task.id, total)
+    parts = [f"Hint {n} of {total}: {text}" for n, text in enumerate(task.hints[:taken], 1)]
+    chapter = catalog.assignment_of(task.id)
+    if taken < total:
+        parts.append("Ask again for one more step.")
+    elif chapter:
+        parts.append(
+            f'That was the last hint. Reread "{task.section}" in chapter {chapter}, or see the '
+            f"solution with `{reveal}`."
+        )
+    return "\n\n".join(parts)

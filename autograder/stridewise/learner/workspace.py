@@ -1,0 +1,109 @@
+"""Where a learner's files are, and the small records that Stridewise keeps beside them."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any, Self
+
+from stridewise.errors import StridewiseError
+from stridewise.files import decode_text, write_atomically
+
+FORMAT = 1
+DEFAULT_FOLDER = "workspace"
+WELCOME = "Welcome.ipynb"
+_LOCK_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def around(cls, folder: Path) -> Self | None:
+        """The workspace that `folder` is in."""
+        folder = folder.resolve()
+        candidates = (cls(each) for each in (folder, *folder.parents))
+        return next((each for each in candidates if each.manifest.is_file()), None)
+
+    @classmethod
+    def near(cls, folder: Path) -> Self | None:
+        """The workspace that `folder` is in, or the one that `stridewise start` made in it."""
+        found = cls.around(folder / DEFAULT_FOLDER)
+        if found:
+            read_record(found.manifest)
+        return found
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        if not folder.is_dir():
+            raise StridewiseError(f"There is no folder {folder}. Name the folder of a workspace.")
+        if found := cls.near(folder):
+            return found
+        raise StridewiseError(
+            f"{folder.resolve()} is not in a workspace. Go to yours, or make one with "
+            "`stridewise start`. To check a single notebook, use `stridewise check FILE`."
+        )
+
+    @property
+    def state(self) -> Path:
+        return self.root / ".stridewise"
+
+    @property
+    def manifest(self) -> Path:
+        return self.state / "workspace.json"
+
+    @property
+    def backups(self) -> Path:
+        return self.root / "backups"
+
+    def notebook(self, assignment: str) -> Path:
+        return self.root / "exercises" / assignment / f"{assignment}.ipynb"
+
+    def script(self, assignment: str) -> Path:
+        return self.notebook(assignment).with_suffix(".py")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A missing or damaged record reads as empty: none of them holds the learner's work."""
+    try:
+        record = json.loads(decode_text(path.read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return {}
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        return {}
+    if record["format"] > FORMAT:
+        raise StridewiseError(
+            f"{path} has format {record['format']}, and this Stridewise reads up to {FORMAT}. "
+            "Upgrade Stridewise. Nothing was changed."
+        )
+    return {key: value for key, value in record.items() if isinstance(value, dict)}
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT, **record}, indent=1) + "\n")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Several notebooks and a terminal may share one workspace."""
+    from filelock import FileLock, Timeout
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(path.with_suffix(".lock"), timeout=_LOCK_SECONDS):
+            yield
+    except Timeout:
+        raise StridewiseError(f"Another Stridewise is writing {path}. Try again.") from None
+
+
+def back_up(path: Path, folder: Path) -> Path:
+    """Copy the file into `folder` under a dated name, never over an earlier backup."""
+    stem = f"{path.stem}.{time.strftime('%Y-%m-%d-%H%M%S')}"
+    names = (f"{stem}{f'-{n}' if n > 1 else ''}{path.suffix}" for n in count(1))
+    backup = next(folder / name for name in names if not (folder / name).exists())
+    write_atomically(backup, path.read_bytes())
+    return backup
