@@ -86,8 +86,7 @@ class Classroom:
 
     def _new_gradebook(self):
         # nbgrader starts alembic for an empty database, which takes seconds.
-        with closing(sqlite3.connect(self.root / "gradebook.db")) as db:
-            db.execute("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL)")
+        self.query("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL)")
 
     @property
     def course(self):
@@ -149,7 +148,7 @@ class Classroom:
         )
 
     def query(self, statement):
-        with closing(sqlite3.connect(self.root / "gradebook.db")) as db:
+        with closing(sqlite3.connect(self.root / "gradebook.db")) as db, db:
             return db.execute(statement).fetchall()
 
     def gradebook_rows(self):

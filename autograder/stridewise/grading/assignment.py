@@ -1,6 +1,8 @@
 """An assignment as the grader needs it: its templates, its tests and its supporting files."""
 
+import fnmatch
 import json
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -60,7 +62,7 @@ class Assignment:
     @classmethod
     def load(cls, folder: Path, config: Config, stored: StoredCells | None = None) -> Self:
         ignored = CourseDirectory(config=config).ignore
-        paths = [p for p in sorted(folder.glob("*.ipynb")) if not utils.is_ignored(str(p), ignored)]
+        paths = [p for p in sorted(folder.glob("*.ipynb")) if not _matches(p.name, ignored)]
         if not paths:
             raise StridewiseError(f"{folder} holds no notebook. Check the assignment's name.")
         templates = {path.stem: _template(path, config, stored or {}) for path in paths}
@@ -105,6 +107,21 @@ class Assignment:
         return digest_files({**self.files, "": json.dumps(cells, sort_keys=True).encode()})
 
 
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
+
+
+def files_under(folder: Path, ignored: list[str]) -> Iterator[Path]:
+    """nbgrader's own `find_all_files` ignores nothing if the folder's path has brackets in it."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not _matches(name, ignored)]
+        yield from (Path(parent, name) for name in names if not _matches(name, ignored))
+
+
 def _code(templates: dict[str, NotebookNode]) -> Iterator[str]:
     for template in templates.values():
         yield from (cell.source for cell in template.cells if cell.cell_type == "code")
@@ -137,6 +154,6 @@ def _generated_test(stored: StoredCells, notebook: str, name: str) -> str:
 
 
 def _supporting_files(folder: Path, ignored: list[str], editable: Collection[str]) -> Files:
-    paths = map(Path, utils.find_all_files(str(folder), [*ignored, "*.ipynb"]))
+    paths = filter(Path.is_file, files_under(folder, [*ignored, "*.ipynb"]))
     named = {path.relative_to(folder).as_posix(): path for path in paths}
     return {name: path.read_bytes() for name, path in named.items() if name not in editable}

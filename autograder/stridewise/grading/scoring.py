@@ -36,6 +36,7 @@ _WITHOUT_DETAIL = {
     "crash": "This code crashed Python.",
     "output": "This code produced too much output.",
 }
+_ABSENT = Reply([error_output("NotSubmitted", "This notebook was not submitted.")])
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _diagnose(error: Output, *, hidden: bool) -> _Diagnosis:
     if name in _KINDS:
         kind = _KINDS[name]
         return _Diagnosis(kind, value if value and not hidden else _WITHOUT_DETAIL[kind])
-    if hidden:
+    if hidden and error not in _ABSENT.outputs:
         # An exception's text, and even its name, could carry a hidden test back to the student.
         named = name if name.endswith("Error") and hasattr(builtins, name) else "an exception"
         return _Diagnosis("error", f"The code stopped with {named}.")
@@ -85,13 +86,11 @@ class Scorer:
 
     def score(self, submission: Submission, replies: list[list[Reply]]) -> SubmissionRecord:
         """Also fills the submission's notebooks with their outputs."""
-        cells = [
-            record
-            for (name, notebook), answered in zip(
-                submission.notebooks.items(), replies, strict=True
-            )
-            for record in self._score_notebook(name, notebook, iter(answered))
-        ]
+        cells: list[CellRecord] = []
+        runs = iter(replies)
+        for name, notebook in submission.notebooks.items():
+            answered = itertools.repeat(_ABSENT) if name in submission.absent else iter(next(runs))
+            cells += self._score_notebook(name, notebook, answered)
         return SubmissionRecord(
             submission.student,
             "repaired" if submission.notes else "graded",

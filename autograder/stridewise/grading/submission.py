@@ -1,10 +1,6 @@
 """A student's folder, read and turned into a job."""
 
-import fnmatch
-import os
-import re
 import stat
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path, PurePosixPath
@@ -14,7 +10,7 @@ from nbgrader.utils import parse_utc
 
 from stridewise.errors import StridewiseError
 from stridewise.files import decode_text
-from stridewise.grading.assignment import Assignment, grade_id, is_test
+from stridewise.grading.assignment import Assignment, files_under, grade_id, is_test
 from stridewise.grading.kernel.protocol import MEGABYTE, Files, Step
 from stridewise.grading.running.supervisor import Job
 from stridewise.notebooks.rebuild import rebuild
@@ -32,11 +28,14 @@ class Submission:
     # Rebuilt on the assignment's templates.
     notebooks: dict[str, NotebookNode]
     notes: list[str]
+    # Those that were not submitted. As in nbgrader, they are not run, and score 0.
+    absent: frozenset[str]
 
     def job(self, assignment: Assignment) -> Job:
         steps = [
             [step for cell in notebook.cells for step in steps_of(cell, name, assignment)]
             for name, notebook in self.notebooks.items()
+            if name not in self.absent
         ]
         return Job(steps, self.files)
 
@@ -47,27 +46,16 @@ def steps_of(cell: NotebookNode, notebook: str, assignment: Assignment) -> list[
     return [Step(cell.source)] if cell.cell_type == "code" and cell.source.strip() else []
 
 
-def _plain_files(folder: Path, ignored: list[str]) -> Iterator[tuple[Path, int]]:
-    """With their sizes. A link could lead to the solutions, so none is followed."""
-    is_ignored = re.compile("|".join(map(fnmatch.translate, ignored)) or "$^").match
-
-    def refuse(error: OSError) -> None:
-        raise error
-
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not is_ignored(name)]
-        for name in names:
-            status = Path(parent, name).lstat()
-            if stat.S_ISREG(status.st_mode) and not is_ignored(name):
-                yield Path(parent, name), status.st_size
-
-
 def read_files(folder: Path, assignment: Assignment, most_bytes: int) -> Files:
     files: Files = {}
     total = 0
     try:
-        for path, size in _plain_files(folder, assignment.ignored):
-            total += size
+        for path in files_under(folder, assignment.ignored):
+            status = path.lstat()
+            # A link could lead to the solutions, so none is followed.
+            if not stat.S_ISREG(status.st_mode):
+                continue
+            total += status.st_size
             if total > most_bytes or len(files) >= _MOST_FILES:
                 raise StridewiseError(
                     f"The submission holds more than {most_bytes // MEGABYTE} MB or {_MOST_FILES} "
@@ -116,7 +104,7 @@ def _is_absent(notebook: str, files: Files, assignment: Assignment) -> bool:
 
 def load_submission(student: str, folder: Path, files: Files, assignment: Assignment) -> Submission:
     """Raises `StridewiseError`, with the cause, if it cannot be graded."""
-    notebooks, notes, absent = {}, [], []
+    notebooks, notes, absent = {}, [], {}
     several = len(assignment.templates) > 1
     for name, template in assignment.templates.items():
         try:
@@ -124,13 +112,12 @@ def load_submission(student: str, folder: Path, files: Files, assignment: Assign
         except StridewiseError as error:
             if not _is_absent(name, files, assignment):
                 raise
-            # As in nbgrader, one missing notebook of several scores what a blank one does.
-            absent.append(error)
+            absent[name] = error
             notebooks[name] = rebuild(template, NotebookNode(cells=[], metadata={})).notebook
-            notes.append(f"{name}.ipynb was not submitted, and counts as blank.")
+            notes.append(f"{name}.ipynb was not submitted, and scores 0.")
         else:
             notebooks[name] = recovered.notebook
             notes += [f"{name}: {note}" if several else note for note in recovered.notes]
     if len(absent) == len(notebooks):
-        raise absent[0]
-    return Submission(student, files, _timestamp(files), notebooks, notes)
+        raise next(iter(absent.values()))
+    return Submission(student, files, _timestamp(files), notebooks, notes, frozenset(absent))

@@ -143,11 +143,15 @@ class Launcher:
     def _start_server(self) -> _Server:
         return _Server("fork" if self._forks else "spawn", self._launch, self._environment)
 
+    @property
+    def isolation(self) -> Isolation:
+        return self._launch.isolation
+
     def missing_protection(self) -> str | None:
         """What student code is not kept from on this machine, and why."""
-        if self._launch.isolation is Isolation.NAMESPACES:
+        if self.isolation is Isolation.NAMESPACES:
             return None
-        if self._launch.isolation is Isolation.NONE:
+        if self.isolation is Isolation.NONE:
             missing = "read or change your files, use the network and leave processes running"
         elif landlock.version() < landlock.SCOPED_VERSION:
             missing = "signal your other processes and fill the temporary folder's disk"

@@ -1,0 +1,157 @@
+"""How fast `stridewise grade` is, against stock `nbgrader autograde` in the same run.
+
+    python benchmarks/grading.py                   # 200 submissions on one core and on two
+    python benchmarks/grading.py --scaling 2000    # also: is time linear, and memory flat?
+
+Every figure is for a whole command, start-up included, with isolation required. Stock's marginal
+time is the difference between a larger and a smaller class, which leaves its start-up out.
+Linux only, because it pins the commands to cores.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import platform
+import random
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+ASSIGNMENT = "02_views"
+STRIDEWISE = [sys.executable, "-m", "stridewise"]
+# It goes wrong in the commonest way: it copies. A prediction comes out backwards.
+MISTAKE = """
+_{name}_{number} = {name}
+def {name}(*args):
+    result = _{name}_{number}(*args)
+    return result.clone() if isinstance(result, torch.Tensor) else result[::-1]  # {number}
+"""
+
+
+@dataclass(frozen=True)
+class Cost:
+    wall: float
+    cpu: float
+    # Of the grader's own process, which is the only one that outlives a submission.
+    peak_mb: float
+
+
+def source_of(cell: dict) -> str:
+    return "".join(cell["source"])
+
+
+def label_of(cell: dict) -> dict:
+    return cell["metadata"].get("nbgrader", {})
+
+
+def answer_for(solution: str, name: str, number: int, luck: float) -> str | None:
+    """70% right, 20% wrong and 10% blank. No line of code is the same for two students."""
+    if luck < 0.1:
+        return None
+    lines = (line for line in solution.splitlines() if line.strip() and "#" not in line)
+    right = "\n".join(f"{line}  # {number}" for line in lines)
+    return right + MISTAKE.format(name=name, number=number) if luck < 0.3 else right
+
+
+def write_class(course: Path, size: int) -> None:
+    shutil.rmtree(course / "submitted", ignore_errors=True)
+    file = Path(ASSIGNMENT, f"{ASSIGNMENT}.ipynb")
+    solved = json.loads((course / "solutions" / file).read_text())["cells"]
+    solutions = {label_of(cell).get("grade_id"): source_of(cell) for cell in solved}
+    for number in range(size):
+        chance = random.Random(number)
+        notebook = json.loads((course / "exercises" / file).read_text())
+        for cell in notebook["cells"]:
+            if label_of(cell).get("solution") and cell["cell_type"] == "code":
+                name = label_of(cell)["grade_id"]
+                answer = answer_for(solutions[name], name, number, chance.random())
+                cell["source"] = answer or cell["source"]
+        path = course / "submitted" / f"sample_{number:04}" / file
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(notebook, indent=1))
+
+
+def measure(command: list[str], blank: Path, size: int, cores: int) -> Cost:
+    """Run `command` on a new class in a copy of the blank course."""
+    course = blank.with_name("course")
+    shutil.rmtree(course, ignore_errors=True)
+    shutil.copytree(blank, course)
+    write_class(course, size)
+    pinned = sorted(os.sched_getaffinity(0))[:cores]
+    before, peak = resource.getrusage(resource.RUSAGE_CHILDREN), 0
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = psutil.Popen(
+            command,
+            cwd=course,
+            stdout=log,
+            stderr=log,
+            preexec_fn=lambda: os.sched_setaffinity(0, pinned),
+        )
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.05)
+        wall = time.perf_counter() - start
+        graded = len(list(course.glob(f"autograded/*/{ASSIGNMENT}/*.ipynb")))
+        if process.returncode or graded != size:
+            log.seek(0)
+            sys.exit(f"{' '.join(command)} graded {graded} of {size}:\n{log.read()[-2000:]}")
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return Cost(wall, cpu, peak / 2**20)
+
+
+def stock_marginal(blank: Path, size: int) -> float:
+    command = [sys.executable, "-m", "nbgrader", "autograde", ASSIGNMENT]
+    one, more = (measure(command, blank, count, cores=1) for count in (1, 1 + size))
+    wall, cpu = (more.wall - one.wall) / size, (more.cpu - one.cpu) / size
+    print(f"stock, one core, marginal over {size}: {wall:.2f} s a submission ({cpu:.2f} s of CPU)")
+    return wall
+
+
+def grade(blank: Path, size: int, cores: int) -> float:
+    cost = measure([*STRIDEWISE, "grade", ASSIGNMENT], blank, size, cores)
+    print(
+        f"grade, {cores} core(s), {size} submissions: {cost.wall:.1f} s, "
+        f"{1000 * cost.wall / size:.0f} ms each ({1000 * cost.cpu / size:.0f} ms of CPU), "
+        f"peak {cost.peak_mb:.0f} MB"
+    )
+    return cost.wall / size
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--submissions", type=int, default=200)
+    parser.add_argument("--stock", type=int, default=10, help="how many stock grades; 0 for none")
+    parser.add_argument("--scaling", type=int, default=0, help="a large class, on two cores")
+    options = parser.parse_args()
+    cores = len(os.sched_getaffinity(0))
+    print(f"{platform.machine()}, {cores} cores, Python {platform.python_version()}")
+    with tempfile.TemporaryDirectory() as folder:
+        blank = Path(folder, "blank")
+        init = [*STRIDEWISE, "course", "init", str(blank), "--chapter", ASSIGNMENT]
+        subprocess.run(init, check=True, stdout=subprocess.DEVNULL)
+        with (blank / "nbgrader_config.py").open("a") as config:
+            config.write("\nc.Stridewise.require_isolation = True\n")
+        stock = stock_marginal(blank, options.stock) if options.stock else None
+        alone = grade(blank, options.submissions, cores=1)
+        if stock:
+            print(f"  {stock / alone:.1f} times stock's speed (target: 25)")
+        if cores > 1:
+            paired = grade(blank, options.submissions, cores=2)
+            print(f"  {alone / paired:.2f} times one core's speed (target: 1.7)")
+        if options.scaling:
+            grade(blank, options.scaling, cores=min(cores, 2))
+
+
+if __name__ == "__main__":
+    main()
