@@ -25,10 +25,11 @@ def drawn_positions(shape: Shape, focus: Index | None = None) -> list[Positions]
         counts = [min(size, limit) for size, limit in zip(shape, limits, strict=True)]
         while math.prod(counts) > _ELEMENTS_ONCE_ELIDED:
             counts[_axis_to_shorten(counts)] -= 1
-    return [
-        _with_gaps({*_ends(size, count), *(focus[axis : axis + 1] if focus else ())}, size)
-        for axis, (size, count) in enumerate(zip(shape, counts, strict=True))
-    ]
+    kept = [set(_ends(size, count)) for size, count in zip(shape, counts, strict=True)]
+    for axis, position in enumerate(focus or ()):
+        # Where one position is all that fits, the focus takes its place.
+        kept[axis] = {position} if counts[axis] == 1 else kept[axis] | {position}
+    return [_with_gaps(positions, size) for positions, size in zip(kept, shape, strict=True)]
 
 
 def sampled(slots: Iterable[int]) -> list[int]:

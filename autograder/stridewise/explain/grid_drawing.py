@@ -92,9 +92,7 @@ def _elements(grid: Grid, colours: SlotColours, room: float) -> Box:
         corner = 0 if grid.storage is None else text_width(str(cell.slot), CORNER)
         width = max(width, text_width(cell.label, VALUE) + 10, corner + (18 if cell.wrong else 8))
 
-    def draw_row(row: list[Cell | None] | None, across: float) -> Box:
-        if row is None:
-            return ellipsis("⋮", across, GAP)
+    def draw_row(row: list[Cell | None]) -> Box:
         cells = (_cell(c, grid, width, colours) if c else ellipsis("⋯", GAP, _CELL) for c in row)
         # Only a vector may wrap, and only when it must: wrapped, it looks like a matrix.
         return wrapped(cells, WIDTH if len(grid.panel.layout.shape) == 1 else math.inf, SEAM, 8)
@@ -102,8 +100,9 @@ def _elements(grid: Grid, colours: SlotColours, room: float) -> Box:
     def draw_block(block: Block | None) -> Box:
         if block is None:
             return ellipsis("⋯", GAP, 2 * _CELL)
-        first = draw_row(block.rows[0], 0)
-        rows = stacked([first, *(draw_row(row, first.width) for row in block.rows[1:])], SEAM)
+        drawn = [draw_row(row) if row else None for row in block.rows]
+        gap = ellipsis("⋮", max(row.width for row in drawn if row), GAP)
+        rows = stacked((row or gap for row in drawn), SEAM)
         return stacked([label(block.title, SMALL, MUTED), rows], 2) if block.title else rows
 
     lines = (
@@ -115,7 +114,7 @@ def _elements(grid: Grid, colours: SlotColours, room: float) -> Box:
 
 def _cell(cell: Cell, grid: Grid, width: int, colours: SlotColours) -> Box:
     if grid.storage is None:
-        fill, drop = ALERT_GROUND if cell.wrong else PLAIN, 0
+        fill, drop = (ALERT_GROUND, 3) if cell.wrong else (PLAIN, 0)
     else:
         fill, drop = colours.of(grid.storage, cell.slot * grid.panel.itemsize), 4
     ground = Tile(width, _CELL, fill, ALERT if cell.wrong else None, 2)

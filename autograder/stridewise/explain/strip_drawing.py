@@ -30,7 +30,7 @@ from stridewise.explain.wording import shortened
 
 _SLOT = 28
 _NUMBERS = 14
-_TRACK = 13
+_TRACK = 14
 _LONGEST_NAME = 22
 
 

@@ -30,7 +30,7 @@ def _elements(grid: Grid) -> list[str]:
     titles: list[str] = []
     rows: list[list[Cell | None] | None] = []
     for block in (block for blocks in grid.blocks for block in blocks or [None]):
-        if block is None and titles[-1] == _GAP:
+        if block is None and titles[-1:] == [_GAP]:
             continue
         block = block or Block(_GAP, [[]])
         titles += [block.title] + [""] * (len(block.rows) - 1)

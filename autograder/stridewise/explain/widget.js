@@ -12,6 +12,17 @@ const box = (className, ...children) => make("div", { className }, ...children);
 const button = (text, onclick) => make("button", { type: "button", onclick }, text);
 const gap = (mark) => box("sw-gap", mark);
 
+// JupyterLab would otherwise take keys such as Enter for its own shortcuts.
+function input(properties) {
+  const node = make("input", properties);
+  node.dataset.lmSuppressShortcuts = "true";
+  return node;
+}
+
+function onEnter(node, action) {
+  node.addEventListener("keydown", (event) => event.key === "Enter" && action());
+}
+
 function tile(kind, cell) {
   const node = box(`sw-tile ${kind}`, make("small", {}, cell.slot), cell.label);
   node.tabIndex = 0;
@@ -51,13 +62,16 @@ function layoutControls(send) {
     });
 
   function field(ariaLabel) {
-    const input = make("input", { type: "number", min: 0, ariaLabel });
-    input.oninput = () => (input.typing = true);
-    input.onchange = () => {
-      input.typing = false;
-      submit();
+    const node = input({ type: "number", min: 0, ariaLabel });
+    const commit = () => {
+      if (node.typing) submit();
+      node.typing = false;
     };
-    return input;
+    node.oninput = () => (node.typing = true);
+    node.onchange = node.onblur = commit;
+    // Inside a notebook, Enter fires no change event.
+    onEnter(node, commit);
+    return node;
   }
 
   const offset = field("offset");
@@ -75,21 +89,22 @@ function layoutControls(send) {
     }
     fewer.disabled = !sizes.length;
     const numbers = [...page.shape, ...page.strides, page.offset];
-    [...sizes, ...strides, offset].forEach((input, i) => {
-      if (!input.typing) input.value = numbers[i];
+    [...sizes, ...strides, offset].forEach((node, i) => {
+      if (!node.typing) node.value = numbers[i];
     });
   }
 
-  return { node: box("sw-fields", shapeRow, stridesRow, box("sw-line", name("offset"), offset)), update };
+  const offsetRow = box("sw-line", name("offset"), offset);
+  return { node: box("sw-fields", shapeRow, stridesRow, offsetRow), update };
 }
 
 function operationControls(send, names) {
   let labels = {};
   const axis = make("select", { ariaLabel: "axis", onchange: relabel });
   const buttons = names.map((name) => button("", () => send(name, { axis: axis.selectedIndex })));
-  const shape = make("input", { type: "text", value: "-1", ariaLabel: "new shape" });
+  const shape = input({ type: "text", value: "-1", ariaLabel: "new shape" });
   const view = () => send("view", { shape: shape.value });
-  shape.onkeydown = (event) => event.key === "Enter" && view();
+  onEnter(shape, view);
 
   function relabel() {
     names.forEach((name, i) => (buttons[i].textContent = labels[name][axis.selectedIndex]));

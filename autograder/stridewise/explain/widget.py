@@ -1,5 +1,6 @@
 """The explorer's widget. Python works out everything; the page draws it and reports clicks."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,11 @@ def _typed_layout(shape: list[str], strides: list[str], offset: str) -> Layout:
         raise StridewiseError("Sizes, strides and the offset are whole numbers.") from None
 
 
+def _mapped(convert: Callable[[Any], object], rows: Sequence[Sequence[object] | None]) -> object:
+    """`convert` applied to each item of each row, leaving the gaps as they are."""
+    return [[item and convert(item) for item in row] if row else None for row in rows]
+
+
 def _page(state: Exploration) -> dict[str, Any]:
     scene = Scene([state.panel])
     (grid,), (strip,) = scene.grids, scene.strips
@@ -92,8 +98,7 @@ def _page(state: Exploration) -> dict[str, Any]:
         }
 
     def block(drawn: Block) -> dict[str, Any]:
-        rows = [row and [cell and element(cell) for cell in row] for row in drawn.rows]
-        return {"title": drawn.title, "rows": rows}
+        return {"title": drawn.title, "rows": _mapped(element, drawn.rows)}
 
     def slot(number: int) -> dict[str, Any]:
         count = strip.uses[0].counts[number]
@@ -109,7 +114,7 @@ def _page(state: Exploration) -> dict[str, Any]:
     return {
         **state.layout._asdict(),
         "caption": ", ".join([grid.geometry, *([] if state.problem else grid.facts)]),
-        "blocks": [row and [drawn and block(drawn) for drawn in row] for row in grid.blocks],
+        "blocks": _mapped(block, grid.blocks),
         "summary": strip.summary,
         "slots": [None if number is None else slot(number) for number in strip.slots],
         # A button's label for each choice of axis.

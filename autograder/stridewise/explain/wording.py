@@ -25,7 +25,7 @@ def value_label(value: Scalar | None) -> str:
         imaginary = value_label(value.imag)
         return f"{value_label(value.real)}{'' if imaginary[0] == '-' else '+'}{imaginary}j"
     if isinstance(value, int):
-        return str(value) if abs(value) < 2**64 else "huge"
+        return str(value)
     if 1000 <= abs(value) < 10**7:
         return f"{value:.0f}" if value.is_integer() else f"{value:.1f}"
     return f"{value:.4g}" if 1 <= abs(value) < 1000 else f"{value:.3g}"

@@ -47,8 +47,9 @@ def view_strides(layout: Layout, shape: Shape) -> Strides | Unmergeable:
     """
     if layout.numel == 0:
         return layout.strides if shape == layout.shape else row_major_strides(shape)
-    runs = _runs(layout) or [_Run(1, layout.strides[-1] if layout.strides else 1, 0, 0)]
-    run, used = runs.pop(), 1
+    runs = _runs(layout)
+    # Torch gives trailing size-1 axes the last old stride, even if that axis had size 1 too.
+    run, used = _Run(1, layout.strides[-1] if layout.strides else 1, 0, 0), 1
     strides: list[int] = []
     for size in reversed(shape):
         if size > 1 and used == run.size:

@@ -1,0 +1,14 @@
+import doctest
+import re
+from pathlib import Path
+
+MANUAL = Path(__file__).parents[2] / "docs" / "seeing-memory.md"
+
+
+def test_the_examples_print_what_the_manual_says():
+    examples = "\n".join(re.findall(r"```pycon\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL))
+    # Doctest would end an output at its first blank line.
+    examples = re.sub(r"\n\n(?!>>>)", "\n<BLANKLINE>\n", examples)
+    test = doctest.DocTestParser().get_doctest(examples, {}, MANUAL.name, None, 0)
+    result = doctest.DocTestRunner().run(test)
+    assert result.attempted and not result.failed
