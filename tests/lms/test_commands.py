@@ -1,9 +1,13 @@
 import json
+import os
+import subprocess
+import sys
 
+import pytest
 from typer.testing import CliRunner
 
 from stridewise.cli.lms import app
-from tests.lms.samples import CANVAS_SHEET, DOWNLOADS, give, graded_class, save, zipped
+from tests.lms.samples import CANVAS_SHEET, DOWNLOADS, collect_zip, give, graded_class, save, zipped
 
 
 def run(*arguments):
@@ -15,7 +19,7 @@ def test_collect_lists_what_it_could_not_place_and_exits_1(course):
     result = run("collect", "hw_1", download)
     assert result.exit_code == 1
     assert "Collected hw_1 (canvas): 2 new." in result.stdout
-    assert "NOT PLACED (1):\n  [red] [2Jstray.txt" in result.stdout
+    assert "NOT PLACED:\n  [red] [2Jstray.txt" in result.stdout
 
 
 def test_collect_as_json(course):
@@ -39,3 +43,20 @@ def test_export_exits_1_when_a_submission_has_no_row(course):
     result = run("export", "--sheet", sheet, "--json")
     (export,) = json.loads(result.stdout)["exports"]
     assert (result.exit_code, export["sheet"]["unmatched"]) == (1, ["samplebo_1102"])
+
+
+def test_a_class_in_one_state_takes_one_line(course):
+    collect_zip(course, [f"s{number:02}/hw_1.ipynb" for number in range(30)])
+    assert run("export").stdout.splitlines()[-1].endswith("s09 and 20 more: Not graded yet.")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, file names are always Unicode")
+def test_a_locale_that_cannot_write_a_name_is_a_clear_error(course):
+    download = save(course, "all.zip", zipped(["样本_11_21_hw_1.ipynb"]))
+    result = subprocess.run(
+        [sys.executable, "-m", "stridewise", "collect", "hw_1", download],
+        env=os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"},
+        capture_output=True,
+        text=True,
+    )
+    assert (result.returncode, "Set PYTHONUTF8=1" in result.stderr) == (2, True)

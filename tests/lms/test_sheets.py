@@ -96,6 +96,18 @@ def test_blackboard_gets_its_own_form_back(course):
     assert (row["Username"], row[BLACKBOARD_COLUMN]) == ("001101", "7,5")
 
 
+def test_a_students_text_does_not_pass_for_a_header(course):
+    graded_class(course, "moodle")
+    result = fill(course, MOODLE_SHEET.replace("Yes,-,-,", "Yes,-,-,mask |1"))
+    assert grades(result, "Grade") == ["7.5", "0", ""]
+
+
+def test_full_width_brackets_in_a_canvas_title(course):
+    graded_class(course, "canvas")
+    result = fill(course, CANVAS_SHEET.replace("(", "（").replace(")", "）"))
+    assert grades(result, "HW 1: Views （501）") == ["7.5", "0", ""]
+
+
 def test_canvas_with_separate_name_columns(course):
     graded_class(course, "canvas")
     text = "LastName,FirstName,ID,SIS Login ID,Section,hw_1 (5)\nSample,Ána,1101,ana,S,\n"
@@ -152,13 +164,15 @@ def test_extra_credit_is_capped_where_moodle_would_drop_the_grade(course):
     assert "capped" in result.filling.warnings[0]
 
 
-def test_a_moodle_team_is_matched_by_its_group_and_not_by_the_groups_id(course):
+@pytest.mark.parametrize(("case", "title"), [("moodle", "Group"), ("german moodle", "Gruppe")])
+def test_a_moodle_team_is_matched_by_its_group_and_not_by_the_groups_id(course, case, title):
+    _, text, column = SHEETS[case]
     collect_zip(course, ["Team 1_1103_assignsubmission_file/hw_1.ipynb"])
     give(course, "team_1")
-    rows = cells(MOODLE_SHEET)
-    for row, group in zip(rows, ["Group", "Team 1", "Team 1", "Team 2"], strict=True):
+    rows = cells(text)
+    for row, group in zip(rows, [title, "Team 1", "Team 1", "Team 2"], strict=True):
         row.insert(4, group)
-    assert grades(fill(course, render(rows)), "Grade") == ["10", "10", ""]
+    assert grades(fill(course, render(rows)), column) == ["10", "10", ""]
 
 
 def test_names_are_defused_and_comments_are_left_alone(course):
@@ -181,6 +195,8 @@ def test_a_column_is_chosen_by_part_of_its_title_or_by_its_id(course, column):
         ("canvas", CANVAS_SHEET, {"column": "HW"}, "Several columns"),
         ("canvas", CANVAS_SHEET.replace('"Sample, Cy"', "Sample, Cy"), {}, "more cells"),
         ("canvas", "name,score\na,1\n", {}, "is not a Canvas"),
+        ("canvas", CANVAS_SHEET.splitlines()[0], {}, "lists no students"),
+        ("canvas", CANVAS_SHEET.replace("(50", "(x"), {}, "no assignment's column"),
         ("canvas", "", {}, "is not a Canvas"),
         ("canvas", b"PK\x03\x04", {}, "Save the sheet as CSV"),
         ("moodle", MOODLE_SHEET.replace(" 110", " 220"), {}, "this very assignment"),

@@ -1,7 +1,7 @@
 """The commands that talk to an LMS."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_MOST_NAMES = 10
 OutputOption = Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")]
 
 
@@ -114,11 +115,26 @@ def gradescope(assignment: str, output: OutputOption = None) -> None:
 
 def _print(lines: list[str]) -> None:
     # Students choose these names, so no control character reaches the terminal.
-    console().print("\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in lines))
+    text = "\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in lines)
+    out = console()
+    out.print(text.encode(out.encoding, "backslashreplace").decode(out.encoding))
+
+
+def _by_message(remarks: Iterable[tuple[str, str]]) -> list[str]:
+    """A line per message, not per student, so that a whole class in one state is one line."""
+    students = defaultdict(list)
+    for student, message in remarks:
+        students[message].append(student)
+    return [f"{_names(names)}: {message}" for message, names in students.items()]
+
+
+def _names(students: list[str]) -> str:
+    rest = len(students) - _MOST_NAMES
+    return ", ".join(students[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def _section(title: str, items: list[str]) -> list[str]:
-    return [f"{title} ({len(items)}):", *(f"  {item}" for item in items)] if items else []
+    return [f"{title}:", *(f"  {item}" for item in items)] if items else []
 
 
 def _tally(values: Iterable[str]) -> str:
@@ -135,7 +151,7 @@ def _collection_lines(result: "Collection", assignment: str) -> list[str]:
     return [
         *lines,
         *_section("Marked late", [student.student for student in students if student.late]),
-        *_section("Notes", [f"{s.student}: {note}" for s in students for note in s.notes]),
+        *_section("Notes", _by_message((s.student, note) for s in students for note in s.notes)),
         *_section("NOT PLACED", [f"{each.file}: {each.reason}" for each in result.unplaced]),
         *result.warnings,
         f"Next: stridewise grade {assignment}",
@@ -150,7 +166,7 @@ def _export_lines(result: "Export", partial: bool) -> list[str]:
         lines += _section("Rows left as they were", filling.left)
         lines += _section("Check these rows", filling.warnings)
         lines += _section("NOT IN THE SHEET, though they submitted", filling.unmatched)
-    warnings = [f"{s.student} ({s.status}): {text}" for s in standings for text in s.warnings]
+    warnings = _by_message((each.student, text) for each in standings for text in each.warnings)
     lines += _section("Needs attention", warnings)
     untimed = [each.student for each in standings if each.late and not each.timestamp]
     lines += _section("Late in Canvas, with no penalty applied here", untimed)

@@ -121,8 +121,12 @@ def _own_name(file: _File, receipt: list[str]) -> PurePosixPath:
 
 def read_sheet(table: Table) -> GradeSheet | None:
     for start, header in enumerate(table.rows):
-        if len(header) > 3 and any(_COLUMN.fullmatch(title.strip()) for title in header):
+        filled = [title.strip() for title in header if title.strip()]
+        if len(filled) > 3 and any(map(_COLUMN.fullmatch, filled)):
             return _sheet(from_header(table, start), tabs=table.delimiter == "\t")
+        if len(filled) > 4:
+            # This is some other header, and what follows may be students' own text.
+            break
     return None
 
 

@@ -29,7 +29,7 @@ _NAMED_FILE = re.compile(
     r"(?P<name>[^\s.]*?(?:_\d{1,2}(?=_[1-9]\d{2,}_[1-9]\d{2,}_))?)"
     rf"(?P<late>_LATE)?_(?P<key>[1-9]\d*)_{_FILE}"
 )
-_ASSIGNMENT_TITLE = re.compile(r"(?P<title>.*?)\s*\(\d+\)", re.DOTALL)
+_ASSIGNMENT_TITLE = re.compile(r"(?P<title>.*?)\s*[(（]\d+[)）]", re.DOTALL)
 
 
 def read_download(members: list[Member], expected: Expected) -> list[Upload]:
@@ -83,11 +83,15 @@ def _seats(rows: list[list[str]], key: int, name: int) -> list[Seat]:
     return seats
 
 
+def _is_editable(points: str) -> bool:
+    """A total such as "Current Score (2026)" says "(read only)" there, in some language."""
+    return not points.strip() or parse_number(points) is not None
+
+
 def _columns(rows: list[list[str]], name: int) -> list[Column]:
     points = next((row for row in rows if _is_points_row(row, name)), [""] * len(rows[0]))
     return [
         Column(index, found["title"], parse_number(points[index]))
         for index, title in enumerate(rows[0])
-        # A total for a grading period, such as "Current Score (2026)", is read-only.
-        if (found := _ASSIGNMENT_TITLE.fullmatch(title.strip())) and "(" not in points[index]
+        if (found := _ASSIGNMENT_TITLE.fullmatch(title.strip())) and _is_editable(points[index])
     ]

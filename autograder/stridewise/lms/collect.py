@@ -211,5 +211,10 @@ def _file_away(
                         ids[key], outcome, entry.timestamp, entry.late, len(attempts), remarks
                     )
                 )
+    except UnicodeEncodeError:
+        raise StridewiseError(
+            "This locale cannot write the names in the download. "
+            "Set PYTHONUTF8=1 and collect again."
+        ) from None
     finally:
         ledger.save()

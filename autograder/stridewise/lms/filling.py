@@ -76,6 +76,8 @@ def _tokens(title: str) -> str:
 
 def _choose_column(sheet: GradeSheet, assignment: str, title: str | None) -> Column:
     columns, header = sheet.columns, sheet.rows[0]
+    if not columns:
+        raise StridewiseError("The sheet has no assignment's column. Create one in the LMS first.")
     wanted = _tokens(title or assignment)
     found = (
         (columns if sheet.system == moodle.NAME else [])
@@ -87,7 +89,7 @@ def _choose_column(sheet: GradeSheet, assignment: str, title: str | None) -> Col
         raise StridewiseError(
             f"{'Several columns' if found else 'No column'} of the sheet "
             f"{'match' if found else 'matches'} {title or assignment!r}. Choose with --column:"
-            + (listed or " but it has none, so first create the assignment in the LMS.")
+            + listed
         )
     if found[0].obstacle:
         raise StridewiseError(
@@ -147,8 +149,8 @@ def _groups(sheet: GradeSheet) -> dict[str, list[Seat]]:
     """Moodle names a team's work by the group's id, which may be a stranger's participant id."""
     groups = defaultdict(list)
     for seat in sheet.seats:
-        if seat.group:
-            groups[_tokens(" ".join(split_name(seat.group)))].append(seat)
+        for group in filter(words, seat.groups):
+            groups[_tokens(" ".join(split_name(group)))].append(seat)
     return groups
 
 

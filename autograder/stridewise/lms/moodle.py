@@ -65,19 +65,18 @@ def read_sheet(table: Table) -> GradeSheet | None:
     if name is None and column.index > 2:
         name = 1
     time = find_column(rows[0], "Last modified (submission)")
-    group = find_column(rows[0], "Group")
-    if group is None and find_column(rows[0], "Identifier") is None and column.index > 3:
-        # The group, where there is one, stands before the grade. Otherwise this is the status,
-        # which is nobody's name.
-        group = column.index - 1
+    groups = [find_column(rows[0], "Group")]
+    if find_column(rows[0], "Identifier") is None:
+        # Under a translated header, any column between the name and the grade may be the group.
+        groups = list(range(2, column.index))
     seats = []
     for number, row in enumerate(rows[1:], start=1):
         if participant := _PARTICIPANT.fullmatch(row[key].strip()):
             cells = (text_at(row, index) for index in range(column.index))
             email = next(filter(_EMAIL.fullmatch, cells), "")
             person = Person(*split_name(text_at(row, name)), email=email)
-            submitted = _time(text_at(row, time))
-            seats.append(Seat(number, participant[1], person, submitted, text_at(row, group)))
+            teams = tuple(text_at(row, index) for index in groups)
+            seats.append(Seat(number, participant[1], person, _time(text_at(row, time)), teams))
     return GradeSheet(NAME, rows, key, seats, [column])
 
 

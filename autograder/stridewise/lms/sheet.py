@@ -45,7 +45,7 @@ class Seat:
     key: str
     person: Person
     submitted: datetime | None = None
-    group: str = ""
+    groups: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:

@@ -34,6 +34,8 @@ def read_sheet(path: Path) -> GradeSheet:
     for read in (canvas.read_sheet, blackboard.read_sheet, moodle.read_sheet):
         for table in tables:
             if sheet := read(table):
+                if not sheet.seats:
+                    raise StridewiseError(f"{path} lists no students. Download it again.")
                 return sheet
     raise StridewiseError(
         f"{path} is not a Canvas gradebook CSV, a Moodle grading worksheet (graded in points) or "
