@@ -1,5 +1,201 @@
 """The learner's commands."""
 
+import hashlib
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from stridewise.cli.output import EXIT_FAILED, DeviceOption, JsonOption, print_json
+from stridewise.cli.verdicts import check_files, say, watch_files
+from stridewise.errors import StridewiseError
+
 app = typer.Typer()
+
+ExerciseId = Annotated[str, typer.Argument(metavar="ID", help="As `stridewise list` shows it.")]
+TimeoutOption = Annotated[
+    float | None, typer.Option(min=0.5, help="Processor seconds for one exercise. Default: 10.")
+]
+
+
+@app.command()
+def start(
+    directory: Annotated[
+        Path | None, typer.Argument(help="Default: the workspace you are in, or ./workspace.")
+    ] = None,
+    no_launch: Annotated[bool, typer.Option("--no-launch", help="Only write the files.")] = False,
+    no_browser: Annotated[
+        bool, typer.Option("--no-browser", help="Print JupyterLab's address instead.")
+    ] = False,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="JupyterLab's port.")] = None,
+) -> None:
+    """Make or update a workspace, and open it in JupyterLab."""
+    from stridewise.learner.installing import install
+    from stridewise.learner.lab import launch
+    from stridewise.learner.workspace import DEFAULT_FOLDER, Workspace
+
+    if directory is None:
+        found = Workspace.near(Path.cwd())
+        directory = found.root if found else Path(DEFAULT_FOLDER)
+    workspace, notes = install(directory)
+    say("\n".join([*notes, f"Your workspace is {workspace.root}"]))
+    if not no_launch:
+        say("Starting JupyterLab. Leave this terminal open; Ctrl+C twice stops it.")
+        launch(workspace, browser=not no_browser, port=port)
+
+
+@app.command("list")
+def list_exercises(as_json: JsonOption = False) -> None:
+    """List every exercise."""
+    from stridewise import catalog
+
+    if as_json:
+        rows = [
+            {"id": task.id, "assignment": name, "type": task.type, "points": task.points}
+            for name, tasks in catalog.bundled().items()
+            for task in tasks
+        ]
+        print_json({"exercises": rows})
+        return
+    width = max(len(task.id) for tasks in catalog.bundled().values() for task in tasks)
+    for name, tasks in catalog.bundled().items():
+        say(name)
+        for task in tasks:
+            say(f"  {task.id:{width}}  {task.type:10}  {task.points:2} pt  {task.difficulty}")
+
+
+@app.command()
+def check(
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="Notebooks, or .py files whose functions are named after exercises."),
+    ],
+    device: DeviceOption = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Check again on every save.")] = False,
+    timeout: TimeoutOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the answers in some files."""
+    from stridewise.learner.runner import Runner
+
+    if watch and as_json:
+        raise StridewiseError("--watch never ends, so it has no --json. Use one or the other.")
+    with Runner(device, timeout) as runner:
+        if watch:
+            watch_files(files, runner)
+        elif not check_files(files, runner, as_json=as_json):
+            raise typer.Exit(EXIT_FAILED)
+
+
+@app.command()
+def progress(
+    directory: Annotated[Path, typer.Argument(help="The workspace.")] = Path(),
+    device: DeviceOption = None,
+    timeout: TimeoutOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show how far you have got, and what is next."""
+    from stridewise.learner.overview import as_text
+    from stridewise.learner.runner import Runner
+    from stridewise.learner.survey import survey
+    from stridewise.learner.workspace import Workspace
+
+    workspace = Workspace.open(directory)
+    with Runner(device, timeout) as runner:
+        if device:
+            runner.start().wait_until_ready()
+        found = survey(workspace, runner)
+    if as_json:
+        results = [outcome.as_row() for outcome in found.outcomes]
+        totals = {"points": found.points, "max_points": found.max_points}
+        next_id = found.next[1].id if found.next else None
+        print_json({"results": results, **totals, "next": next_id, "problems": found.problems})
+    else:
+        say(as_text(found, workspace, Path.cwd()))
+    if found.problems:
+        raise typer.Exit(EXIT_FAILED)
+
+
+@app.command()
+def hint(exercise_id: ExerciseId) -> None:
+    """Take one more hint."""
+    from stridewise.learner.hints import next_hints
+    from stridewise.learner.journal import Journal
+    from stridewise.learner.workspace import Workspace
+
+    here = Path.cwd()
+    if workspace := Workspace.near(here):
+        journal = Journal.of(workspace)
+    else:
+        # Each command is a new process, so the count has to be kept somewhere.
+        name = hashlib.sha256(bytes(here)).hexdigest()[:16]
+        journal = Journal(Path(typer.get_app_dir("stridewise"), "hints", f"{name}.json"))
+    reveal = f"stridewise solution {exercise_id} --reveal"
+    say(next_hints(exercise_id, here, journal, reveal), wrap=True)
+
+
+@app.command()
+def solution(
+    exercise_id: ExerciseId,
+    reveal: Annotated[bool, typer.Option("--reveal", help="Even if you have not passed.")] = False,
+) -> None:
+    """Show the solution to an exercise that you have passed."""
+    from stridewise.learner.solutions import is_earned, solution_of, withheld
+    from stridewise.learner.workspace import Workspace
+
+    found = solution_of(exercise_id)
+    if not reveal and not is_earned(exercise_id, Workspace.near(Path.cwd())):
+        say(withheld(exercise_id, f"stridewise solution {exercise_id} --reveal"), wrap=True)
+        raise typer.Exit(EXIT_FAILED)
+    if found.code:
+        say(f"{found.code}\n")
+    say(found.explanation, wrap=True)
+
+
+@app.command()
+def reset(exercise_id: ExerciseId) -> None:
+    """Put one exercise back as it was, and keep a backup."""
+    from stridewise.learner.resetting import reset_exercise
+
+    backups = reset_exercise(exercise_id, Path.cwd())
+    for path, backup in backups.items():
+        say(f"Reset {exercise_id} in {path}\nYour version is in {backup}")
+        if path.suffix == ".ipynb":
+            say("If the notebook is open, choose File > Reload Notebook from Disk.")
+    if not backups:
+        say(f"As saved, {exercise_id} is not attempted, so there is nothing to reset.")
+
+
+@app.command()
+def stubs(
+    assignment: Annotated[str, typer.Argument(help="Such as 02_views or 2.")],
+    output: Annotated[
+        Path | None, typer.Option(help="Default: beside the workspace's notebook, or here.")
+    ] = None,
+) -> None:
+    """Write an assignment as a .py file, to solve in an editor."""
+    from stridewise.learner import syllabus
+    from stridewise.learner.stubs import write_stubs
+    from stridewise.learner.workspace import Workspace
+
+    chosen = syllabus.named(assignment)
+    if output is None:
+        workspace = Workspace.near(Path.cwd())
+        output = workspace.script(chosen.name) if workspace else Path(f"{chosen.name}.py")
+    write_stubs(chosen, output)
+    say(f'Wrote {output}\nOpen it in your editor, and run: stridewise check --watch "{output}"')
+
+
+@app.command()
+def doctor() -> None:
+    """Check the installation, and say how to mend each problem."""
+    from stridewise.learner.doctor import examine
+
+    failed = False
+    for finding in examine(Path.cwd()):
+        say(f"{'✗' if finding.remedy else '✓'} {finding.topic:11} {finding.found}")
+        if finding.remedy:
+            say(f"  {finding.remedy}")
+            failed = True
+    if failed:
+        raise typer.Exit(EXIT_FAILED)

@@ -8,9 +8,12 @@ from pathlib import Path
 from stridewise import catalog
 from stridewise.checking.devices import resolve_device
 from stridewise.checking.judge import evaluate
-from stridewise.checking.verdict import Verdict
+from stridewise.checking.verdict import KINDS, NOT_ATTEMPTED, Verdict
 from stridewise.explain.picture import Picture
 from stridewise.explain.show import display
+from stridewise.learner.journal import Journal
+from stridewise.learner.outcome import Outcome
+from stridewise.learner.workspace import Workspace
 
 _WIDTH = 96
 
@@ -33,6 +36,7 @@ def check(exercise_id: str, answer: object, *, device: str | None = None, seed: 
     task = catalog.find(exercise_id, Path.cwd())
     verdict = evaluate(task, answer, seed=seed, device=resolve_device(device))
     _print(report(verdict))
+    Journal.of(Workspace.around(Path.cwd())).record(outcome_of(verdict))
     if verdict.passed:
         return
     if verdict.panels:
@@ -40,16 +44,24 @@ def check(exercise_id: str, answer: object, *, device: str | None = None, seed: 
     raise CheckFailed(verdict)
 
 
-def report(verdict: Verdict) -> str:
+def outcome_of(verdict: Verdict, text: str = "") -> Outcome:
+    mistake = "" if verdict.kind == NOT_ATTEMPTED else KINDS.get(verdict.kind, "")
+    return Outcome(verdict.exercise, verdict.kind, verdict.message, text, mistake, verdict.section)
+
+
+def report(verdict: Verdict, picture: str = "", get_hint: str = "") -> str:
     """The message, what the answer printed, and where to turn next."""
     parts = ["\n".join(map(_wrapped, verdict.message.splitlines()))]
+    if picture:
+        parts.append(picture)
     if verdict.output:
         which = "one of the inputs" if verdict.passed else "this input"
         parts.append(f"On {which} your code printed:\n{verdict.output}")
     if verdict.section:
         chapter = catalog.assignment_of(verdict.exercise)
         reread = f'Reread "{verdict.section}"' + (f" in chapter {chapter}" if chapter else "")
-        parts.append(f'{reread}, or take a hint("{verdict.exercise}").')
+        get_hint = get_hint or f'take a hint("{verdict.exercise}")'
+        parts.append(f"{reread}, or {get_hint}.")
     return "\n\n".join(parts)
 
 

@@ -28,3 +28,48 @@ def hint(exercise_id: str) -> None:
     journal = Journal.of(Workspace.around(Path.cwd()))
     reveal = f'from stridewise import solution; solution("{exercise_id}", reveal=True)'
     display(_Page(next_hints(exercise_id, Path.cwd(), journal, reveal)))
+
+
+# The rest import what they need when called: `hint` has to work with torch alone.
+
+
+def solution(exercise_id: str, *, reveal: bool = False) -> None:
+    """Show the solution and why it works, once the exercise is passed or with `reveal=True`."""
+    from stridewise.learner.solutions import is_earned, solution_of, withheld
+
+    found = solution_of(exercise_id)
+    if reveal or is_earned(exercise_id, Workspace.around(Path.cwd())):
+        code = f"```python\n{found.code}\n```\n\n" if found.code else ""
+        display(_Page(code + found.explanation, f"{found.code}\n\n{found.explanation}".strip()))
+    else:
+        display(_Page(withheld(exercise_id, f'solution("{exercise_id}", reveal=True)')))
+
+
+def reset(exercise_id: str) -> None:
+    """Put the exercise back as it was handed out, in the saved notebook, and keep a backup."""
+    from stridewise.learner.resetting import reset_exercise
+
+    backups = reset_exercise(exercise_id, Path.cwd())
+    if not backups:
+        display(_Page(f"As saved, `{exercise_id}` is not attempted. Save, then run this again."))
+        return
+    kept = " and ".join(f"`{backup.parent.name}/{backup.name}`" for backup in backups.values())
+    display(
+        _Page(
+            f"`{exercise_id}` is reset on disk, and your version is in {kept}. To see it, choose "
+            "**File > Reload Notebook from Disk**.\n\nThat drops what you have typed since the "
+            "last save. To keep that, save now, choose Overwrite, and run this again."
+        )
+    )
+
+
+def progress(folder: str | Path = ".") -> None:
+    """Show how far the saved notebooks have got, what is next, and which mistakes recur."""
+    from stridewise.learner.overview import as_markdown, as_text
+    from stridewise.learner.runner import Runner
+    from stridewise.learner.survey import survey
+
+    workspace, here = Workspace.open(Path(folder)), Path.cwd()
+    with Runner() as runner:
+        found = survey(workspace, runner)
+    display(_Page(as_markdown(found, workspace, here), as_text(found, workspace, here)))

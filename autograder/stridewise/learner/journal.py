@@ -3,21 +3,15 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from stridewise.errors import StridewiseError
+from stridewise.learner.outcome import Outcome, Slip
 from stridewise.learner.workspace import Workspace, locked, read_record, write_record
 
 # Older mistakes are forgotten, so that what recurs is what recurs lately.
 _MISTAKES_KEPT = 30
 _THIS_PROCESS: dict[str, Any] = {}
-
-
-class Slip(NamedTuple):
-    exercise: str
-    # The kind of mistake in words, such as "a wrong shape".
-    mistake: str
-    section: str
 
 
 class Journal:
@@ -37,17 +31,17 @@ class Journal:
             hints[exercise] = taken
         return taken
 
-    def record_pass(self, exercise: str) -> None:
-        with self._editing("passed") as passed:
-            passed[exercise] = True
-
-    def record_slip(self, slip: Slip) -> None:
-        with self._editing("slips") as slips:
-            key = f"{slip.exercise}: {slip.mistake}"
-            slips.pop(key, None)
-            slips[key] = list(slip)
-            for old in list(slips)[:-_MISTAKES_KEPT]:
-                del slips[old]
+    def record(self, outcome: Outcome) -> None:
+        if outcome.passed:
+            with self._editing("passed") as passed:
+                passed[outcome.exercise] = True
+        elif slip := outcome.slip:
+            with self._editing("slips") as slips:
+                key = f"{slip.exercise}: {slip.mistake}"
+                slips.pop(key, None)
+                slips[key] = list(slip)
+                for old in list(slips)[:-_MISTAKES_KEPT]:
+                    del slips[old]
 
     def forget(self, exercise: str) -> None:
         for part in ("hints", "passed"):

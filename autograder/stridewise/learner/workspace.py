@@ -1,6 +1,7 @@
 """Where a learner's files are, and the small records that Stridewise keeps beside them."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +28,8 @@ class Workspace:
         """The workspace that `folder` is in."""
         folder = folder.resolve()
         candidates = (cls(each) for each in (folder, *folder.parents))
-        return next((each for each in candidates if each.manifest.is_file()), None)
+        # Unlike Path.is_file, this does not raise for a folder that may not be read.
+        return next((each for each in candidates if os.access(each.manifest, os.F_OK)), None)
 
     @classmethod
     def near(cls, folder: Path) -> Self | None:
@@ -59,6 +61,9 @@ class Workspace:
     @property
     def backups(self) -> Path:
         return self.root / "backups"
+
+    def chapter(self, name: str) -> Path:
+        return self.root / "chapters" / f"{name}.ipynb"
 
     def notebook(self, assignment: str) -> Path:
         return self.root / "exercises" / assignment / f"{assignment}.ipynb"

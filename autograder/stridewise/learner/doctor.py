@@ -1,0 +1,121 @@
+"""Looks for what would stop the course from working here, and says how to mend it."""
+
+import platform
+import shutil
+import sys
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+from stridewise.errors import StridewiseError
+from stridewise.learner import syllabus
+from stridewise.learner.workspace import Workspace
+from stridewise.material import material_root
+
+_NAMED = ("torch", "jupyterlab", "ipykernel", "nbgrader", "matplotlib")
+
+
+class Finding(NamedTuple):
+    topic: str
+    found: str
+    # Empty if all is well.
+    remedy: str = ""
+
+
+def examine(folder: Path) -> Iterator[Finding]:
+    yield Finding("python", f"{platform.python_version()}, {sys.executable}")
+    yield from _packages()
+    yield _devices()
+    yield _kernel()
+    yield _course()
+    yield _workspace(folder)
+
+
+def _pip(what: str) -> str:
+    return f'Run: "{sys.executable}" -m pip install {what}'
+
+
+def _packages() -> Iterator[Finding]:
+    from packaging.requirements import Requirement
+
+    try:
+        own = metadata.distribution("stridewise")
+    except metadata.PackageNotFoundError:
+        yield Finding("stridewise", "not installed", _pip(f'-e "{material_root()}"'))
+        return
+    yield Finding("stridewise", own.version)
+    for wanted in map(Requirement, own.requires or ()):
+        if wanted.marker and not wanted.marker.evaluate({"extra": ""}):
+            continue
+        try:
+            version = metadata.version(wanted.name)
+        except metadata.PackageNotFoundError:
+            yield Finding(wanted.name, "not installed", _pip(f'"{wanted}"'))
+            continue
+        if not wanted.specifier.contains(version, prereleases=True):
+            found = f"{version}, but Stridewise needs {wanted.specifier}"
+            yield Finding(wanted.name, found, _pip(f'"{wanted}"'))
+        elif wanted.name in _NAMED:
+            yield Finding(wanted.name, version)
+
+
+def _devices() -> Finding:
+    try:
+        import torch
+
+        from stridewise.checking.devices import DEVICE_VARIABLE, resolve_device
+    except Exception as error:
+        found = f"torch cannot be imported ({type(error).__name__}: {error})"
+        return Finding("devices", found, _pip("--force-reinstall torch"))
+    names = ["cpu", *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]
+    found = ", ".join([*names, *(["mps"] if torch.backends.mps.is_available() else [])])
+    try:
+        return Finding("devices", f"{found}; checks run on {resolve_device()}")
+    except StridewiseError as error:
+        return Finding("devices", found, f"{error} Unset {DEVICE_VARIABLE} to use the CPU.")
+
+
+def _kernel() -> Finding:
+    """The kernel that a Jupyter started from here would give the course's notebooks."""
+    try:
+        from jupyter_client.kernelspec import KernelSpecManager
+
+        spec = KernelSpecManager().get_kernel_spec("python3")
+        program = spec.argv[0]
+    except Exception as error:
+        found = f"no usable python3 kernel ({type(error).__name__}: {error})"
+        return Finding("kernel", found, _pip("--force-reinstall ipykernel"))
+    # Jupyter takes a bare "python" to mean its own. Links stay unresolved: every virtual
+    # environment's python leads to the same binary.
+    bare = ("python", "python3", f"python3.{sys.version_info.minor}")
+    if program in bare or Path(shutil.which(program) or "").parent == Path(sys.executable).parent:
+        return Finding("kernel", "python3 is this environment's")
+    return Finding(
+        "kernel",
+        f"python3 runs {program}, which is another environment",
+        "Open the course with `stridewise start`, which always uses this one. For your own "
+        f"Jupyter, remove {spec.resource_dir} or pick this environment's kernel in the notebook.",
+    )
+
+
+def _course() -> Finding:
+    assignments = syllabus.assignments()
+    if not assignments:
+        return Finding("course", f"no exercises in {material_root()}", "Install Stridewise again.")
+    exercises = sum(len(assignment.exercises) for assignment in assignments)
+    return Finding("course", f"{exercises} exercises, from {material_root()}")
+
+
+def _workspace(folder: Path) -> Finding:
+    try:
+        workspace = Workspace.near(folder)
+    except StridewiseError as error:
+        return Finding("workspace", "made by a newer Stridewise", str(error))
+    if workspace is None:
+        return Finding("workspace", "none here; `stridewise start` makes one")
+    names = (assignment.name for assignment in syllabus.assignments())
+    if missing := [name for name in names if not workspace.notebook(name).exists()]:
+        found = f"{workspace.root} lacks {', '.join(missing)}"
+        return Finding("workspace", found, "Run `stridewise start`. It keeps your work.")
+    return Finding("workspace", str(workspace.root))

@@ -1,0 +1,110 @@
+"""Puts one exercise back as it was handed out, after making a backup."""
+
+import re
+from pathlib import Path
+
+import nbformat
+
+from stridewise.errors import StridewiseError
+from stridewise.files import write_atomically
+from stridewise.learner import syllabus
+from stridewise.learner.journal import Journal
+from stridewise.learner.loading import read_source, script_runs
+from stridewise.learner.workspace import Workspace, back_up
+from stridewise.notebooks import cells, code
+from stridewise.notebooks.reading import read_notebook
+from stridewise.notebooks.rebuild import rebuild
+
+
+def stub_of(exercise_id: str, folder: Path) -> str:
+    if (folder / "own_exercises.py").is_file():
+        from stridewise import catalog
+
+        for task in catalog.own(folder):
+            if task.id == exercise_id:
+                parameters = ", ".join(getattr(task, "parameters", ()))
+                body = "    # YOUR CODE HERE\n    raise NotImplementedError()"
+                return f"def {task.id}({parameters}):\n{body}"
+    released = syllabus.cells_of(syllabus.assignment_with(exercise_id).release)
+    return str(next(cell["text"] for cell in released if cell["grade_id"] == exercise_id))
+
+
+def reset_exercise(exercise_id: str, folder: Path) -> dict[Path, Path]:
+    """Returns the backup of each file that was changed.
+
+    Outside a workspace the file is the one notebook in `folder` that has the exercise.
+    """
+    stub, workspace = stub_of(exercise_id, folder), Workspace.near(folder)
+    backups = workspace.backups if workspace else folder / "backups"
+    # Read them all first, so that an unreadable one stops this before anything is changed.
+    changes = {
+        path: (_script_without if path.suffix == ".py" else _notebook_without)(
+            path, exercise_id, stub
+        )
+        for path in _files_with(exercise_id, folder, workspace)
+    }
+    made = {}
+    for path, content in changes.items():
+        if content is not None:
+            made[path] = back_up(path, backups)
+            write_atomically(path, content)
+    Journal.of(workspace).forget(exercise_id)
+    return made
+
+
+def _files_with(exercise_id: str, folder: Path, workspace: Workspace | None) -> list[Path]:
+    homes = [each for each in syllabus.assignments() if exercise_id in (*each.ids, *each.written)]
+    if workspace and homes:
+        paths = workspace.notebook(homes[0].name), workspace.script(homes[0].name)
+        return [path for path in paths if path.exists()]
+    label = re.compile(rf'"grade_id":\s*"{re.escape(exercise_id)}"')
+    found = [path for path in sorted(folder.glob("*.ipynb")) if label.search(read_source(path))]
+    if len(found) != 1:
+        holders = " and ".join(path.name for path in found)
+        cause = f"{holders} all have" if found else f"No notebook in {folder} has"
+        raise StridewiseError(
+            f"{cause} the exercise {exercise_id!r}. Run this in your workspace or beside just one "
+            f"such notebook, or paste this over your answer:\n\n{stub_of(exercise_id, folder)}"
+        )
+    return found
+
+
+def _notebook_without(path: Path, exercise_id: str, stub: str) -> str | None:
+    """None if the answer is the stub already."""
+    work = read_notebook(path)
+    before = [cell["source"] for cell in work.cells]
+    if all(cells.grade_id(cell) != exercise_id for cell in work.cells):
+        release = read_notebook(syllabus.assignment_with(exercise_id).release)
+        work = rebuild(release, work).notebook
+    for cell in work.cells:
+        if cells.grade_id(cell) == exercise_id:
+            cell["source"] = stub
+        elif cell["cell_type"] == "code" and not cells.is_locked(cell):
+            # A version in another cell would still count as the answer.
+            cell["source"] = _without_definition(cell["source"], exercise_id)
+        if "outputs" in cell and cells.grade_id(cell) in (exercise_id, f"{exercise_id}-check"):
+            cell.update(outputs=[], execution_count=None)
+    if before == [cell["source"] for cell in work.cells]:
+        return None
+    # A call that stayed in the notebook would wipe the next answer too, at the next "Run All".
+    call = re.compile(rf"^(?=.*\breset\([\"']{re.escape(exercise_id)}[\"'])(?![ \t#])", re.M)
+    for cell in work.cells:
+        if cell["cell_type"] == "code":
+            cell["source"] = call.sub("# ", cell["source"])
+    return f"{nbformat.writes(work)}\n"
+
+
+def _without_definition(source: str, name: str) -> str:
+    kept = (s.text for s in code.statements(source) if name not in code.defined_functions(s.text))
+    return "\n".join(kept)
+
+
+def _script_without(path: Path, exercise_id: str, stub: str) -> str | None:
+    source = read_source(path)
+    lines = source.split("\n")
+    for run in reversed(script_runs(path)):
+        if exercise_id in run.binds:
+            length = run.text.rstrip().count("\n") + 1
+            lines[run.line - 1 : run.line - 1 + length] = stub.split("\n")
+    restored = "\n".join(lines)
+    return restored if restored != source else None

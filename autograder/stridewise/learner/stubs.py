@@ -1,0 +1,38 @@
+"""An assignment as a Python file, for people who prefer an editor."""
+
+import re
+from pathlib import Path
+
+from stridewise.errors import StridewiseError
+from stridewise.files import write_atomically
+from stridewise.learner import syllabus
+from stridewise.learner.syllabus import Assignment
+
+
+def write_stubs(assignment: Assignment, path: Path) -> None:
+    if path.suffix != ".py":
+        raise StridewiseError(f"{path} must end in .py, so that `stridewise check` can read it.")
+    if path.exists():
+        raise StridewiseError(
+            f"{path} exists, and may hold your answers. Move it, or choose another with --output."
+        )
+    write_atomically(path, as_script(assignment))
+
+
+def as_script(assignment: Assignment) -> str:
+    """The statements as comments above the stubs. `stridewise check` stands in for the checks."""
+    blocks = []
+    for cell in syllabus.cells_of(assignment.release):
+        if cell["kind"] != "code":
+            blocks.append(_commented(cell["text"]))
+        elif not cell["grade"]:
+            blocks.append(cell["text"] + "\n")
+    return "\n\n".join(blocks).rstrip() + "\n"
+
+
+def _commented(markdown: str) -> str:
+    text = re.sub(r"\[([^]]+)\]\([^)\s]+\.(?:ipynb|md)\)", r"\1", markdown)
+    text = text.replace("the check under it", "`stridewise check --watch FILE`")
+    text = text.replace('`hint("the_id")` in a new cell', "`stridewise hint ID`")
+    lines = (line.lstrip("# ") if re.match("#+ ", line) else line for line in text.split("\n"))
+    return "\n".join(f"# {line}".rstrip() for line in lines if not line.startswith("```"))
