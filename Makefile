@@ -3,9 +3,9 @@ BIN := .venv/bin
 NBVAL := $(BIN)/pytest -n auto --dist loadscope --nbval-current-env
 
 # Tests run side by side on tiny tensors, where more threads only compete.
-test lint pytest notebooks: export OMP_NUM_THREADS = 1
+test lint pytest notebooks course: export OMP_NUM_THREADS = 1
 
-.PHONY: start test lint pytest notebooks build
+.PHONY: start test lint pytest notebooks course build demo
 
 start: .venv/installed
 	$(BIN)/stridewise start workspace
@@ -27,8 +27,15 @@ notebooks: .venv/installed-dev
 	$(NBVAL) --nbval --nbval-sanitize-with nbval.cfg chapters/*.ipynb
 	$(NBVAL) --nbval-lax solutions/*/*.ipynb
 
+# Everything that depends on the version of torch.
+course: notebooks
+	$(BIN)/pytest -n auto tests/layout tests/explain tests/checking tests/catalog -m "not browser"
+
 build: .venv/installed
 	$(BIN)/stridewise build
+
+demo: .venv/installed
+	$(BIN)/python -m examples.demo
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -45,8 +45,8 @@ x = torch.arange(24).view(4, 6)
 layout(x)
 
 # %% [markdown]
-# We fill tensors with `arange` throughout, so every value is the number of its own slot. Whatever
-# we do to `x`, its values tell us where they live.
+# Filled with `arange`, every value is the number of its own slot. Whatever we do to `x`, its
+# values tell us where they live.
 #
 # ## Slices move the offset and stretch the stride
 #
@@ -361,17 +361,6 @@ show_images({"the data set, before": sample_image(), "and after three epochs": d
 # %% [markdown]
 # The crop is a view, so `*=` darkened the data set itself, a little more in each epoch. Writing
 # `crop = crop * 0.7` leaves it alone.
-#
-# **True or false?** If `a is not b`, a write to `a` cannot change `b`.
-
-# %%
-a = torch.zeros(3)
-b = a[:]
-a[0] = 9
-print(a is b, b)
-
-# %% [markdown]
-# False. Each view is a Python object of its own, so identity says nothing about memory.
 #
 # ## The same bytes as another dtype
 #

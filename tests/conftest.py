@@ -6,7 +6,7 @@ import pytest
 # Tests run side by side and their tensors are tiny: more threads only compete.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
 
 
 def pytest_runtest_setup(item):

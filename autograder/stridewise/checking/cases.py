@@ -102,7 +102,8 @@ class Case:
 
     def code(self, function: str, parameters: Sequence[str]) -> list[str]:
         """Lines that build the arguments and make the call."""
-        lines, bases = [], {}
+        lines: list[str] = []
+        bases = {}
         for buffer in self.buffers:
             bases[buffer] = buffer.code
             if sum(tensor.buffer is buffer for tensor in self.inputs) > 1:

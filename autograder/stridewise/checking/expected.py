@@ -50,6 +50,7 @@ class Expected:
             values = (replaced or {}).get(number) or self.input_values(number)
             grid = Grid(spec.shape, values, spec.buffer.dtype)
             grid.layout, grid.storage = spec.layout, self._case.buffers.index(spec.buffer)
+            grid.storage_size = len(self.contents[grid.storage])
             return grid
 
         return self._case.arguments(build, "cpu")

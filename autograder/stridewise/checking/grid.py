@@ -22,11 +22,13 @@ class Grid:
     """Indexed by whole integers only, so an oracle spells the task out and cannot give it away.
 
     A result whose `dtype` is `None` has the dtype of the first tensor argument. Arguments also
-    carry `layout` and `storage` (a number that tensors on one storage have in common).
+    carry `layout`, `storage` (a number that tensors on one storage have in common) and
+    `storage_size` (in slots).
     """
 
     layout: Layout
     storage: int
+    storage_size: int
 
     def __init__(self, shape: Sequence[int], values: Iterable[Any], dtype: str | None = None):
         self.shape = tuple(shape)

@@ -45,7 +45,8 @@ def judge(plan: Plan, observations: Sequence[Observation]) -> Verdict:
         # Loops all look alike from outside, so an exercise has at most one such mistake.
         known = next((mistake for mistake in task.mistakes if mistake.kind == "loop"), None)
         message = messages.looped(task, *loop, known)
-        return Verdict(task.id, "loop", message, known and known.name, task.section, (), output)
+        name = known.name if known else None
+        return Verdict(task.id, "loop", message, name, task.section, (), output)
     return Verdict(task.id, PASSED, messages.passed(task, trials), output=output)
 
 

@@ -28,7 +28,8 @@ def source_line(file: str, number: int) -> Line:
 
 class LineWatcher:
     def __init__(self, *, probe: bool) -> None:
-        self.counts: collections.Counter[tuple[str, int]] = collections.Counter()
+        # By file, line and instruction, since one pass over a long statement revisits its lines.
+        self.counts: collections.Counter[tuple[str, int, int]] = collections.Counter()
         self.impure: Line | None = None
         self._probe = probe
         self._impure_lines: dict[CodeType, set[int | None]] = {}
@@ -43,15 +44,15 @@ class LineWatcher:
             sys.settrace(previous)
 
     def _on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
-        # Generated code, such as a dataclass's, is known by the module that it belongs to.
+        # The generated code of a dataclass or a named tuple is known by its globals.
         files = frame.f_code.co_filename, str(frame.f_globals.get("__file__"))
-        if not all(map(is_users_file, files)):
+        if not all(map(is_users_file, files)) or "_tuple_new" in frame.f_globals:
             return None
         return self._count if self._probe else self._inspect
 
     def _count(self, frame: FrameType, event: str, arg: Any) -> Any:
         if event == "line":
-            key = frame.f_code.co_filename, frame.f_lineno
+            key = frame.f_code.co_filename, frame.f_lineno, frame.f_lasti
             self.counts[key] += 1
             if self.counts[key] > _MOST_LINES:
                 raise TooManyLines

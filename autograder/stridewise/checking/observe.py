@@ -156,10 +156,9 @@ class _Run:
             return Odd(f"an object of type {type(result).__name__} that cannot be read")
 
     def _misplaced(self, tensor: torch.Tensor) -> str:
-        if self.recorder.is_stray(tensor):
-            return "cpu"
         wanted = self.device.type if self.has_device else "cpu"
-        return "" if tensor.device.type == wanted else tensor.device.type
+        wrong = tensor.device.type != wanted or self.recorder.is_stray(tensor)
+        return tensor.device.type if wrong else ""
 
     def _changes(self) -> tuple[list[tuple[int, list[Any]]], list[int]]:
         written, shrunk = [], []
@@ -187,8 +186,10 @@ class _Run:
 
     def _repeats(self) -> list[tuple[Line, int]]:
         # Torch calls count too: `sum(x)` adds row after row without running a line twice.
-        calls = collections.Counter((call.file, call.line) for call in self.recorder.calls)
-        counts = self.watcher.counts | calls
+        calls = collections.Counter((c.file, c.line, c.instruction) for c in self.recorder.calls)
+        counts: collections.Counter[tuple[str, int]] = collections.Counter()
+        for (file, line, _), count in (self.watcher.counts | calls).items():
+            counts[file, line] = max(counts[file, line], count)
         return [(source_line(*place), count) for place, count in counts.most_common(_MOST_REPEATS)]
 
     def _gradients(self, result: object) -> list[list[float] | None]:

@@ -92,7 +92,8 @@ class PlacementRecorder(Recorder):
             self._mark(result, stray=all_stray)
             return result
         source = next(tensors_in((args, kwargs)), None)
-        if source is not None and storage_of(source) is storage_of(result):
+        handed_back = source is not None and storage_of(source) is storage_of(result)
+        if source is not None and handed_back and call.name != "lift_fresh":
             if stray == self.is_stray(source) or call.name not in _MOVERS:
                 return result
             # Crossing between devices copies, though here torch handed the same tensor back.

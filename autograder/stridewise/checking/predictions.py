@@ -37,4 +37,5 @@ def judge_prediction(prediction: Prediction, truth: Any, seen: Observation) -> V
         advice = guess.explanation if guess else "Check each part, and the form that is asked for."
         text = f"{described(seen.result)} is not what torch does.\n{advice}"
     message = f"✗ {name}: {text}"
-    return Verdict(name, kind, message, guess and guess.name, prediction.section, (), seen.output)
+    mistake = guess.name if guess else None
+    return Verdict(name, kind, message, mistake, prediction.section, (), seen.output)

@@ -4,13 +4,14 @@ Two torch modes work together. The function mode sees a call as it was written (
 dispatch mode sees the operations that it turned into (`clone`, `_unsafe_view`) and their storages.
 """
 
+import contextlib
 import functools
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import Any, Self
 
 import torch
@@ -28,6 +29,7 @@ _LIBRARIES = (
 )
 # The catalog's known mistakes stand in for a learner's code.
 _CATALOG = str(_PACKAGE / "catalog")
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _WRITTEN_AS = {"__getitem__": "indexing", "__setitem__": "assignment"}
 
 
@@ -62,6 +64,17 @@ def layout_of(value: object) -> Layout | None:
     return Layout.of(tensor)
 
 
+@functools.cache
+def _is_composite(operation: Any) -> bool:
+    """Whether torch runs this ATen operation only by calling others."""
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operation.name())
+    return (
+        torch._C._dispatch_has_kernel(operation.name())
+        and has_kernel(_COMPOSITE)
+        and not any(map(has_kernel, (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)))
+    )
+
+
 @dataclass(slots=True)
 class Call:
     """One torch call, with the line of the user's code that led to it."""
@@ -69,6 +82,7 @@ class Call:
     name: str
     file: str
     line: int
+    instruction: int = 0
     operations: list[str] = field(default_factory=list)
     allocated: int = 0
     # The part of `allocated` that went to 0-dim tensors, such as the 0 in `x[0] = 0`.
@@ -81,21 +95,18 @@ class Recorder:
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self.current: Call | None = None
-        self._modes = (_FunctionMode(self), _DispatchMode(self))
+        self._entered = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        for mode in self._modes:
-            mode.__enter__()
+        # torch.compile would otherwise try to compile the recorder along with the code.
+        if "torch._dynamo" in sys.modules:
+            self._entered.enter_context(torch.compiler.set_stance("force_eager"))
+        self._entered.enter_context(_FunctionMode(self))
+        self._entered.enter_context(_DispatchMode(self))
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        for mode in reversed(self._modes):
-            mode.__exit__(kind, error, traceback)
+    def __exit__(self, *_: object) -> None:
+        self._entered.close()
 
     def run_call(
         self, call: Call, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
@@ -132,7 +143,8 @@ class Recorder:
         frame: FrameType | None = sys._getframe(2)
         while frame and not is_users_file(frame.f_code.co_filename):
             frame = frame.f_back
-        call = Call(name, frame.f_code.co_filename, frame.f_lineno) if frame else Call(name, "", 0)
+        place = (frame.f_code.co_filename, frame.f_lineno, frame.f_lasti) if frame else ("", 0, 0)
+        call = Call(name, *place)
         self.current = call
         self.calls.append(call)
         try:
@@ -163,7 +175,7 @@ class _FunctionMode(TorchFunctionMode):
 
 class _DispatchMode(TorchDispatchMode):
     def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.recorder = recorder
 
     @classmethod
@@ -175,6 +187,10 @@ class _DispatchMode(TorchDispatchMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         recorder = self.recorder
+        if _is_composite(func) and all(map(layout_of, tensors_in((args, kwargs)))):
+            # Inference mode hands over `reshape` and its like whole, which would hide the copy.
+            with self:
+                return func._op_dk(_COMPOSITE, *args, **(kwargs or {}))
         if recorder.current is not None:
             return recorder.run_operation(recorder.current, func, args, kwargs or {})
 

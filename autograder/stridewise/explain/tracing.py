@@ -1,16 +1,13 @@
 """`trace`: each tensor operation with its line, its layout and the memory that it took."""
 
 import collections
-import contextlib
-import functools
 import itertools
 import linecache
 import re
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import torch
 
@@ -29,20 +26,8 @@ _COPYING = frozenset(
         *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
     }
 )
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _PLURALS = {"view": "views", "copy": "copies"}
 _RESHAPING = ("reshape", "reshape_as", "flatten", "ravel")
-
-
-@functools.cache
-def _is_composite(operation: Any) -> bool:
-    """Whether torch runs this ATen operation only by calling others."""
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operation.name())
-    return (
-        torch._C._dispatch_has_kernel(operation.name())
-        and has_kernel(_COMPOSITE)
-        and not any(map(has_kernel, (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)))
-    )
 
 
 @dataclass(frozen=True)
@@ -76,17 +61,6 @@ class Trace(Recorder):
         self._copied = 0
         self._copies: set[int] = set()
         self._written: list[torch.UntypedStorage | None] = []
-        self._uncompiled = contextlib.ExitStack()
-
-    def __enter__(self) -> Self:
-        # torch.compile would otherwise try to compile the recorder along with the model.
-        if "torch._dynamo" in sys.modules:
-            self._uncompiled.enter_context(torch.compiler.set_stance("force_eager"))
-        return super().__enter__()
-
-    def __exit__(self, *details: Any) -> None:
-        with self._uncompiled:
-            super().__exit__(*details)
 
     @property
     def allocated(self) -> int:
@@ -124,11 +98,6 @@ class Trace(Recorder):
     def run_operation(
         self, call: Call, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        if _is_composite(operation) and all(map(layout_of, tensors_in((args, kwargs)))):
-            # Inference mode hands over `reshape` and its like whole, which would hide the copy.
-            _, dispatch_mode = self._modes
-            with dispatch_mode:
-                return operation._op_dk(_COMPOSITE, *args, **kwargs)
         before = call.allocated
         result = super().run_operation(call, operation, args, kwargs)
         made = {id(s) for s in map(storage_of, tensors_in(result)) if s is not None}

@@ -1,0 +1,28 @@
+# conda env create -f environment.yml && conda activate stridewise && stridewise start workspace
+name: stridewise
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  # For an NVIDIA GPU, write pytorch-gpu.
+  - pytorch-cpu>=2.6,<3
+  - anywidget>=0.9
+  - filelock>=3.13
+  - ipykernel>=6.29
+  - jinja2>=3.1
+  - jupyterlab>=4.2,<5
+  - jupytext>=1.16
+  - matplotlib-base>=3.8
+  - nbclient>=0.10
+  - nbformat>=5.10
+  - nbgrader>=0.9.5,<0.10
+  - numpy>=1.26
+  - pillow>=10.1
+  - psutil>=5.9
+  - rich>=13.7
+  - typer>=0.15
+  - pip
+  - pip:
+      # Stridewise itself. Everything that it needs is installed above.
+      - -e .
