@@ -67,6 +67,7 @@ def test_every_way_of_saving_reads_the_same(tmp_path, make):
         pytest.param("[" * 100_000, "nested more than", id="deep"),
         pytest.param('{"cells": [], "a": ' + "[" * 64 + "]" * 64 + "}", "nested", id="65 deep"),
         pytest.param(json.dumps({"cells": [{}] * 2001}), "2,000 cells", id="many"),
+        pytest.param(json.dumps({"cells": [{"source": "1" * 2_000_001}]}), "of code", id="long"),
     ],
 )
 def test_what_cannot_be_read_names_its_cause(tmp_path, content, cause):

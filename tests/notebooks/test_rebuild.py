@@ -174,6 +174,9 @@ REPAIRABLE = {
     "import in a later answer": lambda: solved(
         double=f"{HELPER}\n{WITH_HELPER}", area=f"{IMPORT}\n{AREA}"
     ),
+    "stripped, test deleted, name reused": lambda: stripped(
+        without(inserted(solved(), "why", 1, code("double = 2")), "double-check")
+    ),
     "older release": older_release,
     "older release, stripped": lambda: stripped(older_release()),
 }
@@ -262,7 +265,9 @@ def test_a_written_answer_in_several_cells_is_read_whole(template):
     assert rebuilt.cells[-1].source == f"{WHY}\n\nAnd it associates."
 
 
-@pytest.mark.parametrize("text", ["(" * 5000, "x = " + "1+" * 20_000 + "1", "\0", "a;b;\\\nc"])
+@pytest.mark.parametrize(
+    "text", ["(" * 5000, "x = " + "1+" * 20_000 + "1", "\0", "a;b;\\\nc", "a;" * 9000], ids=range(5)
+)
 def test_code_that_strains_the_parser_is_kept(template, text):
     work = edited(duplicated(solved(), "double", 0, text), "setup", "{}\n" + text)
     rebuilt = rebuild(template, work).notebook

@@ -21,7 +21,13 @@ def other_notebook():
 
 
 def chapter():
-    return nbformat.v4.new_notebook(cells=[homework.markdown("# A chapter")])
+    return nbformat.v4.new_notebook(
+        cells=[code("import math\nTOLERANCE = 1e-9"), homework.markdown("# A chapter")]
+    )
+
+
+def afresh():
+    return nbformat.v4.new_notebook(cells=[code(text) for text in SCRIPT.split("\r\n")])
 
 
 def submit(folder, files):
@@ -58,6 +64,8 @@ def test_a_well_formed_submission_has_no_notes(tmp_path):
         ({"hw.ipynb": "{", "b.ipynb": solved}, "b.ipynb"),
         ({"hw.ipynb": chapter, "b.ipynb": solved}, "b.ipynb"),
         ({"a.ipynb": other_notebook, "b.ipynb": solved}, "b.ipynb"),
+        ({"hw.ipynb": blank, "Untitled.ipynb": afresh}, "Untitled.ipynb"),
+        ({"a/hw.ipynb": solved, "a/b.ipynb": lambda: solved(double=WRONG)}, "a/hw.ipynb"),
     ],
 )
 def test_the_file_with_the_work_is_graded(tmp_path, files, graded):
@@ -73,8 +81,8 @@ def test_the_file_with_the_work_is_graded(tmp_path, files, graded):
         ({"hw.pdf": "%PDF"}, "holds hw.pdf"),
         ({"hw.ipynb": '{"cells": ['}, "cut short"),
         ({"hw.ipynb": blank, "copy.ipynb": '{"cells": ['}, "no answers, and copy.ipynb is cut"),
-        ({"hw.ipynb": chapter}, "Nothing of hw.ipynb"),
-        ({"part2.ipynb": other_notebook}, "Nothing of hw.ipynb"),
+        ({"hw.ipynb": chapter}, "exercises are not in"),
+        ({"part2.ipynb": other_notebook}, "exercises are not in"),
         ({"a.ipynb": solved, "b.ipynb": lambda: solved(double=WRONG)}, "different answers"),
         ({"hw.ipynb": lambda: solved(area=None), "b.ipynb": lambda: solved(why=None)}, "different"),
     ],
@@ -88,6 +96,14 @@ def test_another_notebook_of_the_assignment_is_never_taken(tmp_path):
     submit(tmp_path, {"hw.ipynb": blank, "part2.ipynb": solved})
     recovered = recover(tmp_path, homework.source(), "hw", others=["hw", "part2"])
     assert not any(run(recovered.notebook).values())
+
+
+def test_a_chapter_that_defines_an_unanswered_function_is_passed_over(tmp_path):
+    lesson = inserted(blank(), "setup", 0, code(homework.DOUBLE))
+    lesson.cells = lesson.cells[:2]
+    files = {"hw.ipynb": lambda: solved(double=None), "chapters/hw.ipynb": lambda: lesson}
+    recovered = submit(tmp_path, files)
+    assert (run(recovered.notebook), recovered.notes) == (FULL_MARKS | {"double-check": False}, [])
 
 
 def test_a_link_is_not_followed(tmp_path):

@@ -57,8 +57,8 @@ def _among_copies(slot: Slot, slots: list[Slot]) -> Piece | None:
 
 def _in_force(attempts: list[Piece], slot: Slot, slots: list[Slot]) -> Piece | None:
     """The one that the test sees when the student's notebook runs from the top, else the last."""
-    test = next((later for later in slots[slot.index :] if cells.is_test(later.cell)), None)
-    tested_at = test.copies[-1].position if test and test.copies else math.inf
+    tests = (later for later in slots[slot.index :] if cells.is_test(later.cell) and later.copies)
+    tested_at = next((test.copies[-1].position for test in tests), math.inf)
     above = [piece for piece in attempts if piece.position < tested_at]
     return max(above or attempts, key=lambda piece: piece.position, default=None)
 

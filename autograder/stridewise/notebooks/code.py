@@ -3,13 +3,14 @@
 import ast
 import re
 import symtable
+import textwrap
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
 # Longer cells hold data. They run as they are, and are not looked into.
-MAX_PARSED_CHARACTERS = 100_000
+MAX_PARSED_CHARACTERS = 50_000
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
 
@@ -40,15 +41,16 @@ def unfenced(source: str) -> str:
     return _FENCE.sub("", source)
 
 
-def _without_magics(source: str) -> str:
-    return _MAGIC.sub(r"\1pass", source)
+def _as_python(source: str) -> str:
+    """Without the magics and the common indentation that IPython allows, line for line."""
+    return textwrap.dedent(_MAGIC.sub(r"\1pass", source))
 
 
 def _parse(source: str) -> ast.Module | None:
     if len(source) > MAX_PARSED_CHARACTERS:
         return None
     with warnings.catch_warnings(action="ignore"):
-        for prepare in (str, _without_magics):
+        for prepare in (str, _as_python):
             try:
                 return ast.parse(prepare(source))
             except _UNPARSABLE:
@@ -56,25 +58,28 @@ def _parse(source: str) -> ast.Module | None:
     return None
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=128)
 def statements(source: str) -> tuple[Statement, ...]:
     """The cell in pieces, which give it back when joined with line breaks."""
     tree = _parse(source)
     if tree is None:
         return (Statement(source),)
     lines = source.split("\n")
+    # Statements that share a line, after a semicolon, stay together.
+    groups: list[list[ast.stmt]] = []
+    for node in tree.body:
+        if groups and node.lineno == groups[-1][-1].end_lineno:
+            groups[-1].append(node)
+        else:
+            groups.append([node])
     found: list[Statement] = []
     done = 0
-    for node in tree.body:
-        start = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())]) - 1
-        nodes: tuple[ast.stmt, ...] = (node,)
-        if start < done:  # After a semicolon.
-            before = found.pop()
-            nodes, start = (*before.nodes, node), done - before.text.count("\n") - 1
-        found += map(Statement, lines[done:start])
-        done = node.end_lineno or node.lineno
-        binds = frozenset(name for each in nodes for name in _bound(each))
-        found.append(Statement("\n".join(lines[start:done]), nodes, binds))
+    for nodes in groups:
+        start = min(part.lineno for part in [nodes[0], *getattr(nodes[0], "decorator_list", ())])
+        found += map(Statement, lines[done : start - 1])
+        done = nodes[-1].end_lineno or start
+        binds = frozenset(name for node in nodes for name in _bound(node))
+        found.append(Statement("\n".join(lines[start - 1 : done]), tuple(nodes), binds))
     return (*found, *map(Statement, lines[done:]))
 
 
@@ -109,7 +114,7 @@ def used_names(source: str) -> set[str]:
         return set()
     try:
         with warnings.catch_warnings(action="ignore"):
-            scopes = [symtable.symtable(_without_magics(source), "cell", "exec")]
+            scopes = [symtable.symtable(_as_python(source), "cell", "exec")]
     except _UNPARSABLE:
         return set()
     for scope in scopes:

@@ -9,7 +9,10 @@ _NAMED = 4
 
 
 def _is_elsewhere(slot: Slot) -> bool:
-    return slot.chosen is not None and slot.chosen not in slot.copies
+    if slot.chosen is None or slot.chosen in slot.copies:
+        return False
+    # An answer that stands alone, with no stub beside it, has merely lost its label.
+    return bool(slot.copies) or slot.chosen.slot not in (None, slot)
 
 
 def _is_missing(slot: Slot) -> bool:
@@ -17,6 +20,8 @@ def _is_missing(slot: Slot) -> bool:
 
 
 def _is_unlabelled(slot: Slot) -> bool:
+    if not slot.copies:
+        return slot.chosen is not None and not _is_elsewhere(slot)
     return any(cells.grade_id(copy.cell) != cells.grade_id(slot.cell) for copy in slot.copies)
 
 

@@ -61,7 +61,7 @@ def _is_local(statement: code.Statement, lost: set[str], prompts: bool) -> bool:
         return False
     if statement.only_defines:
         return any(map(_imports_colab, statement.nodes))
-    if _INSTALL.match(statement.text) or (prompts and any(map(_prompts, statement.nodes))):
+    if _INSTALL.match(statement.text[:200]) or (prompts and any(map(_prompts, statement.nodes))):
         return True
     return bool(lost and lost & code.used_names(statement.text) - statement.binds)
 

@@ -4,6 +4,7 @@ import json
 import re
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,14 @@ import nbformat
 from nbformat import NotebookNode
 
 from stridewise.errors import StridewiseError
-from stridewise.files import decode_text
+from stridewise.files import detect_encoding
 from stridewise.notebooks.code import statements
 from stridewise.notebooks.nodes import new_cell, new_notebook, to_node
 
 MAX_BYTES = 64 * 2**20
 MAX_NESTING = 64
 MAX_CELLS = 2000
-MAX_SOURCE_CHARACTERS = 16_000_000
+MAX_CODE_CHARACTERS = 2_000_000
 
 _SAVE_AGAIN = "Save it again from Jupyter as an .ipynb file."
 _OTHER_FORMATS = {
@@ -27,6 +28,7 @@ _OTHER_FORMATS = {
     "<": "a web page",
     "{\\rtf": "an RTF document",
 }
+_ENCODINGS = {"utf-8-sig": "UTF-8 with a byte-order mark", "cp1252": "Windows-1252"}
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -34,26 +36,39 @@ class _Unreadable(Exception):
     """What is wrong with the file, as the rest of a sentence that starts with its name."""
 
 
+@dataclass(frozen=True)
+class Saved:
+    notebook: NotebookNode
+    # What Jupyter would not have written.
+    notes: list[str]
+
+
 def read_notebook(path: Path) -> NotebookNode:
     """The notebook in the current format and valid, whatever its encoding, version or editor."""
-    return _read(path, _parse)
+    return read_saved(path).notebook
 
 
-def read_script(path: Path) -> NotebookNode:
-    """A Python file as a notebook, with a cell for each statement and the comments above it."""
-    return _read(path, _split)
-
-
-def _read(path: Path, parse: Callable[[str], Any]) -> NotebookNode:
+def read_saved(path: Path, *, is_script: bool = False) -> Saved:
+    """A script gets a cell for each statement and the comments above it."""
     try:
         with path.open("rb") as stream:
             data = stream.read(min(path.stat().st_size, MAX_BYTES) + 1)
     except OSError as error:
         raise StridewiseError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    encoding = detect_encoding(data)
+    notes = (
+        []
+        if encoding == "utf-8"
+        else [f"Read the file as {_ENCODINGS.get(encoding, encoding.upper())}."]
+    )
     try:
         if len(data) > MAX_BYTES:
             raise _Unreadable(f"is larger than {MAX_BYTES >> 20} MiB. Clear its outputs and save.")
-        return _tidy(parse(decode_text(data)))
+        document = (_split if is_script else _parse)(data.decode(encoding, errors="replace"))
+        if isinstance(document, dict) and "worksheets" in document and "cells" not in document:
+            document = _upgraded(document)
+            notes.append("Converted the notebook from an older format.")
+        return Saved(_tidy(document), notes)
     except _Unreadable as problem:
         raise StridewiseError(f"{path.name} {problem}") from None
 
@@ -110,16 +125,14 @@ def _is_too_deep(document: Any) -> bool:
 
 
 def _tidy(document: Any) -> NotebookNode:
-    if isinstance(document, dict) and "worksheets" in document and "cells" not in document:
-        document = _upgraded(document)
     if not isinstance(document, dict) or not isinstance(document.get("cells"), list):
         raise _Unreadable(f"holds JSON but no list of cells. {_SAVE_AGAIN}")
     if len(document["cells"]) > MAX_CELLS:
         raise _Unreadable(f"has more than {MAX_CELLS:,} cells. Delete those it does not need.")
     cells = [_tidy_cell(cell, number) for number, cell in enumerate(document["cells"], 1)]
-    if sum(len(cell["source"]) for cell in cells) > MAX_SOURCE_CHARACTERS:
+    if sum(len(c["source"]) for c in cells if c["cell_type"] == "code") > MAX_CODE_CHARACTERS:
         raise _Unreadable(
-            f"has more than {MAX_SOURCE_CHARACTERS:,} characters in its cells. Move data to a file."
+            f"has more than {MAX_CODE_CHARACTERS:,} characters of code. Move data to a file."
         )
     return new_notebook(cells, _valid_metadata(document.get("metadata")))
 

@@ -1,7 +1,7 @@
 """From a folder of submitted files to the one notebook that is graded."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,11 +10,10 @@ from nbformat import NotebookNode
 from stridewise.errors import StridewiseError
 from stridewise.files import decode_text
 from stridewise.notebooks import cells, code
-from stridewise.notebooks.answers import wanted_functions
-from stridewise.notebooks.matching import match
 from stridewise.notebooks.portable import skip_local_statements
-from stridewise.notebooks.reading import read_notebook, read_script
+from stridewise.notebooks.reading import read_saved
 from stridewise.notebooks.rebuild import Recovered, answers_in, rebuild
+from stridewise.notebooks.released import released_text
 
 MAX_NOTEBOOKS = 50
 # nbgrader's own records of a submission.
@@ -24,11 +23,15 @@ _SCRIPT_NOTE = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _File:
     name: str
     notebook: NotebookNode
+    notes: list[str]
     is_script: bool
+
+    def is_called(self, expected: str) -> bool:
+        return self.name.rpartition("/")[2] == expected
 
 
 def recover(
@@ -43,14 +46,16 @@ def recover(
     taken = {_file_name(other) for other in others} - {expected}
     paths = [path for path in _files(submitted_folder) if path.name not in taken]
     notebooks = list(filter(_looks_like_notebook, paths))
-    readable, problems = _read_all(submitted_folder, notebooks, read_notebook)
-    fitting = [file for file in readable if _fits(file, template, expected)]
+    readable, problems = _read_all(submitted_folder, notebooks, are_scripts=False)
+    fitting = [file for file in readable if _is_a_version(file, template, expected)]
     stem = expected.removesuffix(".ipynb").lower()
     scripts = [p for p in paths if p.suffix == ".py" and stem in p.name.lower()]
     scripts = [path for path in scripts if path not in notebooks]
-    if scripts and not any(answers_in(template, file.notebook) for file in fitting):
-        exported, _ = _read_all(submitted_folder, scripts, read_script)
-        fitting += [file for file in exported if answers_in(template, file.notebook)]
+    strangers = [file for file in readable if file not in fitting]
+    # Only as a last resort, since a chapter or another assignment may define the same functions.
+    if (scripts or strangers) and not any(answers_in(template, f.notebook) for f in fitting):
+        strangers += _read_all(submitted_folder, scripts, are_scripts=True)[0]
+        fitting += [file for file in strangers if _answers_afresh(file, template, expected)]
     if not fitting:
         raise StridewiseError(
             " ".join(problems.values()) or _nothing_fits(submitted_folder, readable, expected)
@@ -65,6 +70,7 @@ def recover(
         notes.append(f"Graded {chosen.name}, and not {', '.join(passed_over)}.")
     elif chosen.name != expected:
         notes.append(f"Graded {chosen.name} as {expected}.")
+    notes += chosen.notes
     # A script has no cells to repair.
     notes += [_SCRIPT_NOTE] if chosen.is_script else rebuilt.notes
     notes += skip_local_statements(rebuilt.notebook, template)
@@ -95,7 +101,7 @@ def _looks_like_notebook(path: Path) -> bool:
 
 
 def _read_all(
-    folder: Path, paths: list[Path], read: Callable[[Path], NotebookNode]
+    folder: Path, paths: list[Path], *, are_scripts: bool
 ) -> tuple[list[_File], dict[str, str]]:
     """The files that can be read, and what is wrong with each of the others."""
     if len(paths) > MAX_NOTEBOOKS:
@@ -106,33 +112,40 @@ def _read_all(
     for path in paths:
         name = path.relative_to(folder).as_posix().encode(errors="replace").decode()
         try:
-            readable.append(_File(name, read(path), read is read_script))
+            saved = read_saved(path, is_script=are_scripts)
+            readable.append(_File(name, saved.notebook, saved.notes, are_scripts))
         except StridewiseError as error:
             problems[name] = str(error)
     return readable, problems
 
 
-def _fits(file: _File, template: NotebookNode, expected: str) -> bool:
-    """Whether the file is a version of this notebook, and not another assignment or a chapter."""
-    exercises = {
-        cells.grade_id(cell)
-        for cell in template.cells
-        if cells.is_answer(cell) or cells.is_test(cell)
-    }
-    labels = {cells.grade_id(cell) for cell in file.notebook.cells}
-    if file.name == expected and (not exercises or exercises & labels):
+def _is_a_version(file: _File, template: NotebookNode, expected: str) -> bool:
+    """Whether the file began as this notebook, and not as another assignment or a chapter."""
+    asked = [cell for cell in template.cells if cells.is_answer(cell) or cells.is_test(cell)]
+    labels = set(map(cells.grade_id, file.notebook.cells))
+    if file.is_called(expected) and (not asked or labels & set(map(cells.grade_id, asked))):
         return True
-    slots, _ = match(template, file.notebook)
     # Notebooks of one assignment may share their labels, so under another name only text counts.
-    given = [slot for slot in slots if not cells.is_answer(slot.cell)]
+    given = [released_text(cell) for cell in template.cells if not cells.is_answer(cell)]
     texts = {code.squeezed(cell["source"]) for cell in file.notebook.cells}
-    if 2 * sum(code.squeezed(slot.released) in texts for slot in given) > len(given):
-        return True
-    wanted = set().union(*(wanted_functions(s) for s in slots if cells.is_answer(s.cell)))
-    if any(wanted & code.defined_functions(cell["source"]) for cell in file.notebook.cells):
-        return True
-    is_unlabelled = labels <= {None}
-    return file.name == expected and is_unlabelled and bool(answers_in(template, file.notebook))
+    return 2 * sum(code.squeezed(text) in texts for text in given) > len(given)
+
+
+def _answers_afresh(file: _File, template: NotebookNode, expected: str) -> bool:
+    """Whether the file has this notebook's answers, though few of its cells."""
+    labels = set(map(cells.grade_id, filter(cells.is_answer, file.notebook.cells)))
+    if labels and labels.isdisjoint(map(cells.grade_id, template.cells)):
+        return False
+    answers = answers_in(template, file.notebook)
+    coded = [c for c in template.cells if c["cell_type"] == "code" and cells.grade_id(c) in answers]
+    if file.is_called(expected) or file.is_script:
+        return bool(coded)
+    # Under another name, a variable or a place beside a familiar cell proves too little.
+    return any(
+        code.defined_functions(cell["source"])
+        & code.defined_functions(answers[cells.grade_id(cell) or ""])
+        for cell in coded
+    )
 
 
 def _choose(files: list[_File], template: NotebookNode, expected: str) -> _File:
@@ -142,9 +155,8 @@ def _choose(files: list[_File], template: NotebookNode, expected: str) -> _File:
     answers = {file.name: answers_in(template, file.notebook) for file in files}
     attempted = set().union(*answers.values())
     fullest = [file for file in files if answers[file.name].keys() == attempted]
-    for file in fullest:
-        if file.name == expected:
-            return file
+    named = [file for file in fullest if file.name == expected]
+    fullest = named or [file for file in fullest if file.is_called(expected)] or fullest
     if fullest and all(answers[file.name] == answers[fullest[0].name] for file in fullest):
         return fullest[0]
     names = " and ".join(name for name, found in answers.items() if found)
@@ -157,6 +169,6 @@ def _choose(files: list[_File], template: NotebookNode, expected: str) -> _File:
 def _nothing_fits(folder: Path, readable: list[_File], expected: str) -> str:
     if readable:
         names = ", ".join(file.name for file in readable[:5])
-        return f"Nothing of {expected} is in {names}. Ask the student for this notebook."
+        return f"The exercises are not in {names}. Ask the student for the assignment's {expected}."
     names = ", ".join(ascii(path.name)[1:-1] for path in _files(folder)[:5]) or "no files"
     return f"The submission holds {names}, and not {expected}. Ask the student for the notebook."
