@@ -17,7 +17,7 @@ LEAKS = ("SECRET", "HIDDEN", "-14")
     [
         ("right", ["4 / 7", "yet to mark work worth 3 points", "2030-01-31 12:00", "x + x"]),
         ("blank", ["0 / 7", "why Not attempted 0 / 3", "area Not attempted 0 / 2"]),
-        ("wrong", ["1 / 7", "area Not yet right 0 / 2", "AssertionError", "assert double(2) == 4"]),
+        ("wrong", ["1 / 7", "area Not right 0 / 2", "AssertionError", "assert double(2) == 4"]),
         ("repaired", ["3 / 7", "Found more than one copy of 'area'."]),
         ("failed", ["could not be graded", "cut short", "not the same as a score of 0"]),
     ],
@@ -25,6 +25,7 @@ LEAKS = ("SECRET", "HIDDEN", "-14")
 def test_a_page_tells_what_happened(course, student, expected):
     page = feedback(course, student)
     assert [text for text in expected if text not in page] == []
+    assert "From your instructor" not in page
     assert ("/ 7" in page) == (student != "failed")
 
 
@@ -35,7 +36,7 @@ def test_the_instructors_marks_and_comments_show(course):
         gradebook.find_grade("why", *where).manual_score = 2.5
         gradebook.find_grade("area-check", *where).manual_score = 1
         gradebook.find_grade("total-check", *where).extra_credit = 0.25
-        gradebook.find_comment("why", *where).manual_comment = "Is a*b*c < d, too?"
+        gradebook.find_comment("why", *where).manual_comment = "Is `a*b*c < d`, too?"
         gradebook.find_submission_notebook(*where).late_submission_penalty = 2
         gradebook.db.commit()
     page = feedback(course, "wrong")
@@ -88,7 +89,7 @@ def test_stock_nbgrader_releases_every_page_under_its_students_secret(course):
 
 def test_a_page_survives_the_loss_of_the_autograded_notebook(course):
     shutil.rmtree(course.root / "autograded")
-    assert "area Not yet right 0 / 2" in feedback(course, "wrong")
+    assert "area Not right 0 / 2" in feedback(course, "wrong")
 
 
 @pytest.mark.parametrize(

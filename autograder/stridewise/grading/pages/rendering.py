@@ -45,9 +45,9 @@ def number(value: float) -> str:
 
 
 def chapter_title(assignment: str) -> str:
-    """`02_views` as `Chapter 2`."""
+    """`02_views` as `chapter 2`."""
     digits = re.match(r"\d+(?=_)", assignment)
-    return f"Chapter {int(digits[0])}" if digits else assignment
+    return f"chapter {int(digits[0])}" if digits else assignment
 
 
 def clipped(text: str) -> str:
@@ -59,7 +59,7 @@ def clipped(text: str) -> str:
 
 def prose(text: str) -> Markup:
     """Text as it was typed, with `code` set as code."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(clipped(text))))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(clipped(text)))))
 
 
 def python(source: str) -> Markup:

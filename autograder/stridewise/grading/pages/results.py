@@ -150,6 +150,6 @@ def _read_scores(gradebook: api.Gradebook, assignment_id: str, students: dict[st
     scores = (grade.score, grade.max_score, grade.auto_score, grade.manual_score)
     for student, name, cell, *mark in rows(per_cell(grade, *scores, grade.extra_credit)):
         students[student].marks[name, cell] = Mark(*mark)
-    for student, name, cell, text in rows(per_cell(comment, comment.comment)):
+    for student, name, cell, text in rows(per_cell(comment, comment.manual_comment)):
         if text:
             students[student].comments[name, cell] = text
