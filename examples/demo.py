@@ -1,0 +1,66 @@
+"""An instructor's week on a made-up class: `python -m examples.demo [FOLDER] [--students N]`."""
+
+import argparse
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from examples.sample_class import (
+    ASSIGNMENT,
+    Student,
+    make_class,
+    write_canvas_download,
+    write_canvas_gradebook,
+)
+
+# Marks a folder as the demo's own, and so safe to replace.
+MARKER = ".stridewise-demo"
+
+
+def stridewise(folder: Path, *arguments: str, status: int = 0) -> None:
+    print(f"\n$ stridewise {' '.join(arguments)}", flush=True)
+    finished = subprocess.run([sys.executable, "-m", "stridewise", *arguments], cwd=folder)
+    if finished.returncode != status:
+        sys.exit(f"That command ended with status {finished.returncode}, and not {status}.")
+
+
+def collect_and_grade(folder: Path, size: int) -> list[Student]:
+    """Make `folder`/course, with a class of this size collected from Canvas and graded."""
+    course = folder / "course"
+    stridewise(folder, "course", "init", course.name, "--chapter", ASSIGNMENT)
+    students = make_class(course, size)
+    write_canvas_download(students, folder / "submissions.zip")
+    write_canvas_gradebook(students, folder / "canvas.csv")
+    stridewise(course, "collect", ASSIGNMENT, "../submissions.zip", "--sheet", "../canvas.csv")
+    unreadable = any(student.mishap == "cut short" for student in students)
+    stridewise(course, "grade", ASSIGNMENT, status=int(unreadable))
+    return students
+
+
+def run_week(folder: Path, size: int) -> list[Student]:
+    if (folder / MARKER).exists():
+        shutil.rmtree(folder)
+    if folder.exists() and any(folder.iterdir()):
+        sys.exit(f"{folder} holds other files. Name a new folder for the demo.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARKER).touch()
+    students = collect_and_grade(folder, size)
+    course = folder / "course"
+    stridewise(course, "feedback", ASSIGNMENT)
+    stridewise(course, "report", ASSIGNMENT)
+    stridewise(course, "export", ASSIGNMENT)
+    stridewise(course, "export", ASSIGNMENT, "--sheet", "../canvas.csv", "--partial")
+    print(f"\nOpen {course / 'reports' / ASSIGNMENT}.html and the pages in {course / 'feedback'}.")
+    print(f"To mark the written answers, run `jupyter lab` in {course} and open Formgrader.")
+    return students
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path("demo"))
+    parser.add_argument("--students", type=int, default=30)
+    options = parser.parse_args()
+    if options.students < 1:
+        parser.error("--students must be at least 1")
+    run_week(options.folder, options.students)
