@@ -1,0 +1,61 @@
+"""Reads the course's notebooks and its two reference pages."""
+
+import json
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+import torch
+
+ROOT = Path(__file__).parents[2]
+CHAPTERS = ROOT / "chapters"
+_FENCE = re.compile(r"```(?:python)?\n(.*?)```", re.DOTALL)
+_SPAN = re.compile(r"`([^`]+)`")
+
+
+def code_spans(markdown):
+    return _SPAN.findall(markdown)
+
+
+def example_names(page):
+    """Fresh copies of the tensors that the page's one code block defines."""
+    (block,) = _FENCE.findall(page)
+    names = {"torch": torch, "F": torch.nn.functional}
+    exec(block, names)
+    return names
+
+
+def cells(notebook):
+    """The cells of a notebook file, each with its source as one string."""
+    stored = json.loads(notebook.read_text("utf-8"))["cells"]
+    return [cell | {"source": "".join(cell["source"])} for cell in stored]
+
+
+def prose(path):
+    """The Markdown of a page or a notebook, without its code blocks."""
+    if path.suffix == ".ipynb":
+        text = "\n\n".join(
+            cell["source"] for cell in cells(path) if cell["cell_type"] == "markdown"
+        )
+    else:
+        text = path.read_text("utf-8")
+    return _FENCE.sub("", text)
+
+
+def headings(path):
+    """Each heading, under the anchor that JupyterLab gives it."""
+    found = re.findall(r"(?m)^#+ (.+)$", prose(path))
+    return {re.sub(r"[`*]", "", heading).replace(" ", "-"): heading for heading in found}
+
+
+def relative_links(markdown):
+    # In code and formulas, `a[i](x)` is no link.
+    text = re.sub(r"`[^`]+`|\$\$?[^$]+\$\$?", "code", markdown)
+    return [link for link in re.findall(r"\]\(([^)\s]+)\)", text) if not re.match(r"\w+:", link)]
+
+
+def resolves(link, page):
+    """Whether the link's file exists, and has its heading if it names one."""
+    file, _, anchor = map(unquote, link.partition("#"))
+    target = page.parent / file if file else page
+    return target.exists() and (not anchor or anchor in headings(target))
