@@ -1,0 +1,490 @@
+# %% [markdown]
+# # 3. Contiguity
+#
+# This function draws dark lines across an image by zeroing every eighth pixel. We give it two
+# tensors that `torch.equal` cannot tell apart.
+
+# %%
+import torch
+from torch import nn
+
+from stridewise import explain_view, show, trace
+from stridewise.props import best_time, expect_error, plot_bars, sample_image, show_images
+
+
+def add_lines_(image):
+    pixels = image.reshape(3, -1)
+    pixels[:, ::8] = 0
+
+
+crop = sample_image()[:, 16:86, 34:98]
+twin = crop.clone()
+print("equal before:", torch.equal(crop, twin))
+
+add_lines_(twin)
+add_lines_(crop)
+show_images({"twin": twin, "crop": crop})
+
+# %% [markdown]
+# One got its lines. On the other the function did nothing, and said nothing.
+#
+# By the end of this chapter you will be able to tell from the strides alone whether `view` will
+# work, whether `reshape` will copy, and whether a `.contiguous()` in somebody's code is needed,
+# harmless or wasteful. It takes about 40 minutes.
+#
+# ## What contiguous means
+#
+# A tensor is **contiguous** when its reading order visits consecutive slots: $n$, $n + 1$, $n + 2$
+# and so on. In terms of strides, that is chapter 1's row-major rule: each stride is the product of
+# the sizes after it.
+#
+# **Predict** which of these three views of `x` are contiguous.
+
+
+# %%
+def layout(t):
+    print(f"shape {tuple(t.shape)}, strides {t.stride()}, offset {t.storage_offset()}")
+
+
+x = torch.arange(12).view(3, 4)
+show(x[1:], x[:, :2], x.t())
+
+# %% [markdown]
+# Only the first. The offset does not matter, and nor does the rest of the storage. The other two
+# show the two ways to fail:
+#
+# - `x[:, :2]` goes through the storage in the right order, but leaves **gaps**.
+# - `x.t()` has no gaps. It fills all twelve slots, but in another **order**.
+#
+# So "the elements are next to each other in memory", which you will often read, is only half of the
+# definition. Nor is contiguity a kind of tensor: it follows from the shape and the strides.
+#
+# **True or false?** A transpose is never contiguous, and nor is a slice with a step.
+
+# %%
+for name, t in {"x[:1].t()": x[:1].t(), "x[::3]": x[::3]}.items():
+    print(f"{name:10} shape {tuple(t.shape)}, strides {t.stride()}, contiguous {t.is_contiguous()}")
+
+# %% [markdown]
+# False. Neither has row-major strides, but the odd stride belongs to a size-1 axis, and no step is
+# ever taken along one. A tensor with no elements takes no steps at all, so it is contiguous whatever
+# its strides.
+
+# %%
+nothing = x.t()[:0]
+layout(nothing)
+print(nothing.is_contiguous())
+
+# %% [markdown]
+# Here is the whole definition.
+#
+# > A tensor is contiguous if it is empty, or if each axis longer than 1 has as its stride the
+# > product of the sizes after it.
+#
+# ## When two axes merge
+#
+# Chapter 2 cut an axis in two, and that always worked. Now try the reverse. Two neighbouring axes
+# have the indices $a$ and $b$, and the second has size $n$. Merged, they have one index
+# $i = a \cdot n + b$ and one stride $s$. No element may move, so for every $a$ and $b$ we need
+#
+# $$a \cdot \text{stride}_0 + b \cdot \text{stride}_1 = (a \cdot n + b) \cdot s$$
+#
+# Put $a = 0$, and $s$ must be $\text{stride}_1$. Put $b = 0$, and you have the **merge rule**:
+#
+# $$\text{stride}_0 = \text{size}_1 \cdot \text{stride}_1$$
+#
+# In words: one step of the outer axis must land just where the inner axis would have gone next.
+#
+# Both views below have shape (2, 3), and neither is contiguous. **Predict** which can be viewed as
+# six elements in a row.
+
+# %%
+wide = torch.arange(12).view(2, 6)
+left, evens = wide[:, :3], wide[:, ::2]
+show(left, evens)
+
+# %%
+print(explain_view(left, (6,)))
+print(explain_view(evens, (6,)))
+
+# %% [markdown]
+# `left` takes steps of 1, 1, 4, 1, 1, and no stride does that. `evens` takes steps of 2 throughout,
+# even from the end of one row to the start of the next. Torch agrees, though its message is harder
+# to read:
+
+# %%
+layout(evens.view(6))
+with expect_error():
+    left.view(6)
+
+# %% [markdown]
+# So "`view` needs a contiguous tensor" is a myth. Contiguous is enough, because there the merge rule
+# holds between every pair of axes. It is not necessary.
+#
+# ## The rule for `view`
+#
+# The message speaks of "contiguous subspaces". We will call them **runs**. To find them, drop the
+# size-1 axes, then merge every pair of neighbours that the merge rule allows. Each run walks
+# through memory like a single axis, and an axis can be cut in any way. That is all there is to it:
+#
+# > `view` may regroup each run as it likes. No new axis may reach across two runs.
+#
+# Take the shape (2, 3, 4) with the strides (24, 8, 1).
+#
+# | Axes | Outer stride | Inner size × stride | Merge? |
+# |---|---|---|---|
+# | 0 and 1 | 24 | 3 × 8 = 24 | yes |
+# | 1 and 2 | 8 | 4 × 1 = 4 | no |
+#
+# There are two runs: 6 elements with stride 8, and 4 with stride 1. **Predict** which of the shapes
+# below are views, and their strides.
+
+# %%
+block = torch.arange(48).view(2, 3, 8)[..., :4]
+layout(block)
+
+for shape in [(6, 4), (2, 12), (3, 2, 4), (6, 2, 2), (4, 6)]:
+    try:
+        print(f"view{shape}: strides {block.view(shape).stride()}")
+    except RuntimeError:
+        print(f"view{shape}: raises")
+
+# %% [markdown]
+# A shape works when its sizes fall into a group that multiplies to 6, and then a group that
+# multiplies to 4. Within a group the strides are row-major, times the stride of the run. (3, 2, 4)
+# is such a shape, although it is neither a plain merge nor a plain cut.
+#
+# ## `reshape`, `flatten` and `contiguous`
+#
+# When no view exists, the elements have to be copied into reading order. Three calls will do that
+# for you, and each does it *only if it must*.
+#
+# | Call | Returns a view | Otherwise |
+# |---|---|---|
+# | `view(shape)` | if the rule allows | raises |
+# | `reshape(shape)` | if the rule allows | copies |
+# | `flatten(a, b)` | if axes `a` to `b` merge | copies |
+# | `contiguous()` | the tensor itself, if it is contiguous | copies |
+#
+# We will call such an operation **lazy**. **Predict** which of these lines allocate.
+
+# %%
+with trace() as steps:
+    block.reshape(6, 4)
+    block.reshape(2, 12)
+    block.flatten(0, 1)
+    block.contiguous()
+    x[1:].contiguous()
+steps
+
+# %% [markdown]
+# `is_contiguous()` could not have told you: `block` is not contiguous, and it was viewed twice and
+# copied twice.
+#
+# The last line refutes another myth, that `contiguous()` gives you a tensor of your own. It is no
+# cure for chapter 1's slice that keeps its parent alive. Only `clone()` always copies.
+
+# %%
+four = torch.zeros(1000, 1000)[0, :4]
+print(four.contiguous() is four, four.contiguous().untyped_storage().nbytes())
+
+# %% [markdown]
+# **True or false?** `contiguous().view(...)` is the fast way to write `reshape(...)`.
+#
+# We try both on 8 MB that are not contiguous: first to cut an axis, then to merge two that the rule
+# keeps apart. Bytes first, since they are the same on every machine.
+
+# %%
+big = torch.zeros(64, 128, 256).transpose(0, 1)
+ways = {
+    "cut: reshape": lambda: big.reshape(128, 64, 8, 32),
+    "cut: contiguous, view": lambda: big.contiguous().view(128, 64, 8, 32),
+    "merge: reshape": lambda: big.reshape(-1, 256),
+    "merge: contiguous, view": lambda: big.contiguous().view(-1, 256),
+}
+
+for name, way in ways.items():
+    with trace() as steps:
+        way()
+    print(f"{name:24}{steps.allocated:>10,} bytes")
+
+# %% tags=["nbval-ignore-output"]
+plot_bars(
+    {name: best_time(way, 30) for name, way in ways.items()}, "ms", "Time for one call", log=True
+)
+
+# %% [markdown]
+# False. Where a copy is needed, both make the same one. Where it is not, `contiguous()` copies
+# anyway, and `reshape` only works out a few integers.
+#
+# **True or false?** The cure for the `view` error is to add `.contiguous()`.
+#
+# Somebody transposed `m`, and later tried to get it back with `view(2, 3)`. That raised, so they
+# took the usual advice.
+
+# %%
+m = torch.tensor([[10, 11, 12], [20, 21, 22]])
+print(m.t().contiguous().view(2, 3).tolist())
+
+# %% [markdown]
+# False. The error is gone, but this is not `m`: undoing a transpose takes another transpose. The
+# error was the only sign of the bug, and the copy silenced it, as `reshape` would have. When `view`
+# refuses, first ask whether you *meant* to merge those axes.
+#
+# ## Writes lost in a copy
+#
+# For reading, a lazy copy costs only time and memory. For writing, it changes what the program
+# does. Here is the opening puzzle again.
+
+# %%
+with trace() as steps:
+    add_lines_(crop)
+steps
+
+# %% [markdown]
+# A row of the crop has 64 pixels, but the next row begins 128 slots on. So `reshape` copied, the
+# zeros went into the copy, and the copy was thrown away. The twin is contiguous, so there the same
+# line gave a view.
+#
+# It can go wrong the other way as well. Code that counts on `reshape` or `contiguous` for a private
+# copy will one day get a view, and overwrite its caller's data.
+
+# %%
+for name, scores in {"transposed": torch.ones(3, 2).t(), "contiguous": torch.ones(2, 3)}.items():
+    scratch = scores.flatten()
+    scratch -= 1
+    print(f"{name}: the caller's tensor is now {scores.tolist()}")
+
+# %% [markdown]
+# > Never write to the result of a lazy operation. To change the original, use `view`, which raises
+# > rather than copy. To leave it alone, use `clone`.
+#
+# If it has to work on every layout, do both: write to a packed clone, and `copy_` that back.
+#
+# ## Outputs inherit strides
+#
+# **True or false?** The result of a calculation is a new tensor, so it is contiguous.
+
+# %%
+t = torch.ones(3, 4).t()
+packed = t.contiguous()
+
+for name, result in {
+    "t + 1": t + 1,
+    "t > 0": t > 0,
+    "t.double()": t.double(),
+    "zeros_like(t)": torch.zeros_like(t),
+    "t + packed": t + packed,
+    "packed + t": packed + t,
+    "t[::2] + 1": t[::2] + 1,
+}.items():
+    print(f"{name:14} shape {tuple(result.shape)}, strides {result.stride()}")
+
+# %% [markdown]
+# False. An elementwise operation stores its result in the order of its input, so that it can walk
+# straight through both. Gaps are closed, but a transpose stays a transpose. When the inputs disagree,
+# the first one wins here: `a + b` and `b + a` have equal values and different strides. One `.t()`
+# can thus break a `view` many lines later.
+#
+# **Find the bug.** This counts the samples whose label is among the `k` best guesses. A helper like
+# it was copied into a great many training scripts.
+
+
+# %%
+def top_k_hits(scores, labels, k):
+    guesses = scores.topk(k, dim=1).indices.t()
+    hits = guesses == labels  # every row against the labels: chapter 4 explains how
+    return hits.view(-1).sum().item()
+
+
+scores = torch.tensor([[0.1, 0.7, 0.2], [0.5, 0.2, 0.3], [0.6, 0.3, 0.1]])
+labels = torch.tensor([1, 2, 2])
+
+print(top_k_hits(scores, labels, k=1))
+with expect_error():
+    top_k_hits(scores, labels, k=2)
+
+# %% [markdown]
+# `hits` is new, but it has the strides of a transpose. With `k=1` the transposed axis has size 1,
+# and the bug hides. `reshape` would mend it. Better still, `hits.sum()` needs no flattening at all.
+#
+# Other operations have layouts of their own. The libraries behind `torch.linalg` work column by
+# column, so the inverses of a contiguous batch of matrices come back like this:
+
+# %%
+matrices = torch.eye(3) + torch.arange(36).view(4, 3, 3) / 100
+inverses = torch.linalg.inv(matrices)
+layout(matrices)
+layout(inverses)
+explain_view(inverses, (4, 9))
+
+# %% [markdown]
+# You may also see a batch reshaped to (-1, 3, 3) before it is inverted. There is no need: `inv` takes
+# any number of batch axes in any layout, and merging them may cost a copy.
+
+# %%
+grid = matrices.view(2, 2, 3, 3).transpose(0, 1)
+print(torch.allclose(torch.linalg.inv(grid), inverses.view(2, 2, 3, 3).transpose(0, 1)))
+
+# %% [markdown]
+# ## `channels_last`
+#
+# A batch of images has the shape (N, C, H, W). Stored row-major, it holds the whole red plane, then
+# the green, then the blue. The **channels_last** format stores it pixel by pixel instead, in the
+# order N, H, W, C. The shape and the indexing stay as they were. Only the strides change.
+#
+# Below, red is in the 10s, green in the 20s and blue in the 30s. **Predict** the stride of the
+# channel axis, and of the width.
+
+# %%
+planes = torch.tensor([[[[10, 11], [12, 13]], [[20, 21], [22, 23]], [[30, 31], [32, 33]]]])
+by_pixel = planes.contiguous(memory_format=torch.channels_last)
+show(planes[0], by_pixel[0])
+
+# %% [markdown]
+# It is nothing new: it is what chapter 2's `permute` made of a photo. So you can get this format
+# without ever asking for it, and a convolution hands it on to its output.
+
+# %%
+photos = torch.zeros(2, 5, 6, 3).permute(0, 3, 1, 2)  # from a loader that gives (N, H, W, C)
+features = nn.Conv2d(3, 4, kernel_size=1)(photos)
+
+layout(features)
+print("contiguous:   ", features.is_contiguous())
+print("channels_last:", features.is_contiguous(memory_format=torch.channels_last))
+
+# %% [markdown]
+# Many classifiers go on with `features.view(N, -1)`. **Predict** which of these three are views.
+
+# %%
+with trace() as steps:
+    features.flatten(1)
+    features.flatten(2)
+    features.permute(0, 2, 3, 1).flatten(0, 2)
+steps
+
+# %% [markdown]
+# H and W still merge, and a row for each pixel is free. But C does not merge with them, so
+# `view(N, -1)` raises in a model that ran for years on row-major input. Write `flatten(1)`.
+#
+# Do not dodge that copy by flattening in the stored order. The next layer's weights expect the
+# features in the order C, H, W, and would get them shuffled.
+
+# %%
+print("flatten(1):     ", by_pixel.flatten(1).tolist())
+print("in stored order:", by_pixel.permute(0, 2, 3, 1).flatten(1).tolist())
+
+# %% [markdown]
+# **True or false?** A tensor is either contiguous or channels_last, never both.
+
+# %%
+grey = torch.zeros(2, 1, 4, 4)
+print(grey.is_contiguous(), grey.is_contiguous(memory_format=torch.channels_last))
+
+# %% [markdown]
+# False. With one channel the two orders are the same.
+#
+# One more trap: `to` also takes a `memory_format`, but it may hand a transpose back unchanged. To
+# get a contiguous tensor, call `contiguous()`.
+
+# %%
+print(t.to(memory_format=torch.contiguous_format).is_contiguous(), t.contiguous().is_contiguous())
+
+# %% [markdown]
+# ## Merging heads
+#
+# Chapter 2 split (B, T, D) into (B, H, T, d) with a cut and a move. After attention the heads go
+# back together: a move, and then a merge. Here are two heads of three tokens. As before, 21 is
+# feature 1 of token 2.
+
+# %%
+heads = torch.tensor([[[10, 11], [20, 21], [30, 31]], [[12, 13], [22, 23], [32, 33]]])
+
+# %% [markdown]
+# **Find the bug.** The first line is free and has the right shape. It has been published, too.
+
+# %%
+print("merge only:     ", heads.reshape(3, 4).tolist())
+print("move, and merge:", heads.transpose(0, 1).reshape(3, 4).tolist())
+
+# %% [markdown]
+# Without the move, token 1 is handed features of token 2. The axes that you merge must first be
+# neighbours, in the right order.
+#
+# Does the right version copy? That depends on where the heads came from. **Predict** it for heads
+# that were only split, and for heads that a matrix product has just written out row-major.
+
+# %%
+split = torch.zeros(2, 128, 512).unflatten(-1, (8, 64)).transpose(1, 2)
+computed = torch.zeros(2, 8, 128, 128) @ split
+
+with trace() as steps:
+    split.transpose(1, 2).flatten(2)
+    computed.transpose(1, 2).flatten(2)
+steps
+
+# %% [markdown]
+# The same line is free for one and a copy for the other. That is what `reshape` and `flatten` are
+# for: you say what you mean, and pay only when you must.
+#
+# ## Time-major batches
+#
+# Recurrent layers step through time, so they like to keep each time step's whole batch together:
+# (T, B, D), called **time-major**. With `batch_first=True` you get the shape (B, T, D). But look at
+# the strides.
+
+# %%
+rnn = nn.GRU(input_size=4, hidden_size=6, batch_first=True)
+output, _ = rnn(torch.zeros(3, 5, 4))
+layout(output)
+explain_view(output, (15, 6))
+
+# %% [markdown]
+# It is a transpose of the time-major result. To feed a loss, people flatten it to one row for each
+# token, and `view` refuses. `reshape` copies, and is right. Transposing back first is free, but it
+# lists the tokens in another order, so the labels must get the same treatment. Here 21 stands for
+# step 1 of sample 2.
+
+# %%
+steps_of = torch.tensor([[10, 20], [11, 21], [12, 22]]).t()  # (B, T), stored time-major
+print("sample by sample:", steps_of.reshape(-1).tolist())
+print("step by step:    ", steps_of.t().view(-1).tolist())
+
+# %% [markdown]
+# **Find the bug.** A bidirectional layer returns its final state as (2, B, D), even with
+# `batch_first=True`. We want (B, 2·D), with both directions of a sample side by side. In this state
+# every value is the number of its sample.
+
+# %%
+rnn = nn.GRU(input_size=4, hidden_size=1, batch_first=True, bidirectional=True)
+print(rnn(torch.zeros(4, 5, 4))[1].shape)
+
+state = torch.tensor([[[0], [1], [2], [3]], [[0], [1], [2], [3]]])
+print(state.view(4, 2).tolist())
+
+# %% [markdown]
+# Sample 0 got the state of sample 1. `view` raised nothing, because the state is contiguous: the
+# rule says whether a view *exists*, never whether it is the one that you meant. Move, then merge.
+
+# %%
+print(state.transpose(0, 1).flatten(1).tolist())
+
+# %% [markdown]
+# ## Recap
+#
+# | You want | Write | It copies |
+# |---|---|---|
+# | a new shape, to read | `reshape`, `flatten` | if a new axis reaches across two runs |
+# | a new shape, to write through | `view` | never: it raises |
+# | row-major memory | `contiguous()` | if the tensor is not contiguous |
+# | pixel-by-pixel memory | `contiguous(memory_format=torch.channels_last)` | if it is not stored so |
+# | a tensor of your own | `clone()` | always |
+#
+# - Contiguous means that the reading order visits consecutive slots. The offset and the strides of
+#   size-1 axes play no part.
+# - Two neighbouring axes merge when $\text{stride}_0 = \text{size}_1 \cdot \text{stride}_1$.
+# - A write to the result of `reshape`, `flatten` or `contiguous` may or may not reach the original.
+# - A new result need not be contiguous.
+#
+# Now do [the exercises](../exercises/03_contiguity/03_contiguity.ipynb). Then
+# [chapter 4, broadcasting](04_broadcasting.ipynb) puts the strangest stride to work: 0.
