@@ -11,6 +11,9 @@ import nbformat
 from examples.demo import collect_and_grade, stridewise
 from examples.sample_class import ASSIGNMENT
 from stridewise.errors import StridewiseError
+from stridewise.explain.picture import Picture
+from stridewise.grading.course import Course
+from stridewise.grading.records import load_records
 from stridewise.notebooks.submission import recover
 
 
@@ -36,6 +39,16 @@ def repair_cost(course: Path) -> str:
     return f"repair: {1000 * each:.1f} ms of CPU a submission ({unreadable} unreadable)"
 
 
+def drawing_cost(course: Path) -> str:
+    """The sample class repeats few mistakes, and each picture is drawn once. A real one varies."""
+    records = load_records(Course.open(course), ASSIGNMENT).values()
+    drawn = [cell.panels for record in records for cell in record.cells if cell.panels]
+    start = time.process_time()
+    size = sum(len(Picture(panels).png) for panels in drawn)
+    spent = time.process_time() - start
+    return f"if no two pictures were alike: {spent:.1f} s more of CPU, for {size / 1e6:.0f} MB"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--students", type=int, default=200, help="how many submit")
@@ -45,6 +58,7 @@ def main() -> None:
         collect_and_grade(Path(scratch), submitting + (submitting >= 4))
         course = Path(scratch, "course")
         lines = [timed(course, "feedback"), timed(course, "report"), repair_cost(course)]
+        lines.append(drawing_cost(course))
         pages = [page.read_text("utf-8") for page in course.glob("feedback/*/*/*.html")]
     pictures = [image for page in pages for image in page.split('<img src="')[1:]]
     distinct = {image.partition('"')[0] for image in pictures}

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from examples.sample_class import (
     ASSIGNMENT,
-    Student,
     make_class,
     write_canvas_download,
     write_canvas_gradebook,
@@ -25,7 +24,7 @@ def stridewise(folder: Path, *arguments: str, status: int = 0) -> None:
         sys.exit(f"That command ended with status {finished.returncode}, and not {status}.")
 
 
-def collect_and_grade(folder: Path, size: int) -> list[Student]:
+def collect_and_grade(folder: Path, size: int) -> None:
     """Make `folder`/course, with a class of this size collected from Canvas and graded."""
     course = folder / "course"
     stridewise(folder, "course", "init", course.name, "--chapter", ASSIGNMENT)
@@ -35,17 +34,16 @@ def collect_and_grade(folder: Path, size: int) -> list[Student]:
     stridewise(course, "collect", ASSIGNMENT, "../submissions.zip", "--sheet", "../canvas.csv")
     unreadable = any(student.mishap == "cut short" for student in students)
     stridewise(course, "grade", ASSIGNMENT, status=int(unreadable))
-    return students
 
 
-def run_week(folder: Path, size: int) -> list[Student]:
+def run_week(folder: Path, size: int) -> None:
     if (folder / MARKER).exists():
         shutil.rmtree(folder)
     if folder.exists() and any(folder.iterdir()):
         sys.exit(f"{folder} holds other files. Name a new folder for the demo.")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MARKER).touch()
-    students = collect_and_grade(folder, size)
+    collect_and_grade(folder, size)
     course = folder / "course"
     stridewise(course, "feedback", ASSIGNMENT)
     stridewise(course, "report", ASSIGNMENT)
@@ -53,7 +51,6 @@ def run_week(folder: Path, size: int) -> list[Student]:
     stridewise(course, "export", ASSIGNMENT, "--sheet", "../canvas.csv", "--partial")
     print(f"\nOpen {course / 'reports' / ASSIGNMENT}.html and the pages in {course / 'feedback'}.")
     print(f"To mark the written answers, run `jupyter lab` in {course} and open Formgrader.")
-    return students
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import copy
 import csv
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -13,9 +14,10 @@ from urllib.parse import urlsplit
 
 import nbformat
 import pytest
+from filelock import FileLock
 
 from examples.demo import run_week
-from examples.sample_class import ASSIGNMENT, MISTAKES
+from examples.sample_class import ASSIGNMENT, MISTAKES, make_class
 from stridewise.grading.course import Course
 from stridewise.grading.pages.report import make_report
 from stridewise.grading.seed import course_seed
@@ -34,6 +36,7 @@ from tests.notebooks.homework import (
     without,
 )
 
+CLASS_SIZE = 12
 NOTEBOOK = f"{ASSIGNMENT}.ipynb"
 WRITTEN = "explain_view_against_permute"
 STUB = "def column(x, j):\n    # YOUR CODE HERE\n    raise NotImplementedError()"
@@ -43,8 +46,13 @@ NEEDS_HELPER = "def column(x, j):\n    return operator.getitem(x.t(), j)"
 
 @pytest.fixture(scope="module")
 def week(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("week")
-    return folder / "course", run_week(folder, 12)
+    # It takes half a minute, so pytest-xdist's workers share one.
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "week"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / f"course/grades/{ASSIGNMENT}-canvas.csv").exists():
+            run_week(folder, CLASS_SIZE)
+    return folder / "course", make_class(folder / "course", CLASS_SIZE)
 
 
 def stridewise(course, *arguments):

@@ -1,5 +1,8 @@
 import shutil
+import subprocess
+import sys
 
+import nbformat
 import pytest
 from nbgrader.utils import notebook_hash
 
@@ -8,6 +11,7 @@ from stridewise.grading.pages.feedback import write_feedback
 from stridewise.grading.pages.rendering import lead_and_details
 from stridewise.grading.pages.report import make_report, write_report
 from tests.grading.pages.pages import SCRIPT, feedback, nbgrader, words
+from tests.notebooks import homework
 
 LEAKS = ("SECRET", "HIDDEN", "-14")
 
@@ -85,6 +89,31 @@ def test_stock_nbgrader_releases_every_page_under_its_students_secret(course):
     assert len(list(released.iterdir())) == 6
     fetched_by = notebook_hash(secret="from submit", notebook_id="hw")
     assert "4 / 7" in words(released / f"{fetched_by}.html")
+
+
+def test_each_notebook_of_an_assignment_has_its_page_and_a_task_its_comment(course):
+    with_task = homework.source()
+    with_task.cells.append(homework.labelled(homework.markdown("Be tidy."), "style", points=5))
+    with_task.cells[-1].metadata.nbgrader.update(grade=False, task=True)
+    files = {"source/two/a": homework.source(), "source/two/b": with_task}
+    files |= {"submitted/right/two/a": homework.solved(), "submitted/right/two/b": homework.blank()}
+    for name, notebook in files.items():
+        (course.root / name).parent.mkdir(exist_ok=True)
+        nbformat.write(notebook, course.root / f"{name}.ipynb")
+    nbgrader(course.root, "generate_assignment", "two")
+    subprocess.run(
+        [sys.executable, "-m", "stridewise", "grade", "two"], cwd=course.root, check=True
+    )
+    with course.gradebook() as gradebook:
+        gradebook.find_grade("style", "b", "two", "right").manual_score = 5
+        gradebook.find_comment("style", "b", "two", "right").manual_comment = "Neat."
+        gradebook.db.commit()
+    [written] = write_feedback(course, "two")
+    pages = {page.name: words(page) for page in written.pages}
+    assert "4 / 7" in pages["a.html"]
+    for text in ("5 / 12", "together: 9 / 19", "style Right 5 / 5", "Neat."):
+        assert text in pages["b.html"]
+    assert len(make_report(course, "two").tallies) == 9
 
 
 def test_a_page_survives_the_loss_of_the_autograded_notebook(course):
