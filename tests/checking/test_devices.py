@@ -123,6 +123,18 @@ def test_a_forgotten_device_fails(exercise, answer, device):
     )
 
 
+@pytest.mark.parametrize(("step", "kind"), [(1, "device"), (2, "passed"), (3, "passed")])
+def test_arithmetic_in_place_is_a_race_only_where_windows_overlap(step, kind):
+    def answer(x):
+        x.new_zeros(8).unfold(0, 2, step).add_(1)
+        x.new_zeros(8).unfold(0, 2, 1).fill_(1)
+        return x + numbers(x).to(x)
+
+    verdict = evaluate(RAMP, answer)
+    assert verdict.kind == kind
+    assert ("share slots" in verdict.message) == (kind == "device")
+
+
 def test_the_option_overrides_the_variable(monkeypatch):
     monkeypatch.setenv(DEVICE_VARIABLE, "cuda:99")
     assert resolve_device("CPU") == "cpu"

@@ -7,13 +7,13 @@ from typing import Any
 from stridewise.checking.grid import ANY_INT, Grid
 from stridewise.checking.observation import Error, SeenTensor
 from stridewise.checking.phrases import counted, described, nested, number, on_line, why_no_view
+from stridewise.checking.placement import TRANSFER
 from stridewise.checking.trial import Failure, Trial
 from stridewise.layout import indices
 
 # Wide enough for any order of summation in float32; the cases' values differ by 1/4 or more.
 TOLERANCE = 1e-4
 _DEVICE_ERRORS = ("same device", "to numpy", "indices should be either on cpu")
-_TRANSFER = "Pass `device=` when you make a tensor, or use `x.new_zeros` and its kin."
 
 
 def mismatches(wanted: Sequence[Any], got: Sequence[Any], *, exact: bool = False) -> list[int]:
@@ -57,9 +57,7 @@ def compare(trial: Trial) -> Failure | None:
                 return failure._replace(headline=which + failure.headline, part=part)
     if failure is None and trial.seen.off_device:
         line, how = trial.seen.off_device
-        return Failure(
-            "device", f"this would break on a GPU: line {line.number} {how}. {_TRANSFER}"
-        )
+        return Failure("device", f"this would break on a GPU: line {line.number} {how}")
     return failure
 
 
@@ -129,7 +127,7 @@ def _compare_tensor(grid: Grid, tensor: SeenTensor, trial: Trial) -> Failure | N
         return Failure("dtype", f"the result is {tensor.dtype}", str(grid.dtype), tensor.dtype)
     misplaced = Failure(
         "device",
-        f"the result is on {tensor.misplaced} wherever the arguments are. {_TRANSFER}",
+        f"the result is on {tensor.misplaced} wherever the arguments are. {TRANSFER}",
         "a result on the arguments' device",
         f"a result on {tensor.misplaced}",
     )

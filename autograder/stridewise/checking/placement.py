@@ -3,6 +3,8 @@
 The arguments count as being on the device. A storage made without saying where is a *stray*: on a
 GPU run it would be left on the CPU. Strays may not meet tensors on the device, except where torch
 allows it, and may not be the result. When in doubt, a storage is not a stray.
+
+Arithmetic in place on a view that overlaps itself counts too: it is right only by taking turns.
 """
 
 import sys
@@ -12,8 +14,22 @@ from typing import Any
 import torch
 import torch.utils._device
 
-from stridewise.explain.recording import Call, Recorder, is_users_file, storage_of, tensors_in
+from stridewise.explain.recording import (
+    Call,
+    Recorder,
+    is_users_file,
+    layout_of,
+    storage_of,
+    tensors_in,
+)
 
+TRANSFER = "Pass `device=` when you make a tensor, or use `x.new_zeros` and its kin."
+_MIXES = f"mixes a tensor left on the CPU with one on the device. {TRANSFER}"
+_RACES = (
+    "does arithmetic in place on a view whose elements share slots, and the result of that is "
+    "undefined. To sum overlaps, use `F.fold` or `index_add_`."
+)
+_UPDATES = frozenset(("add_", "sub_", "mul_", "div_", "addcmul_", "addcdiv_"))
 # A tensor among their arguments is a size or a number, and does not decide the device.
 _FACTORIES = {
     "arange",
@@ -81,7 +97,9 @@ class PlacementRecorder(Recorder):
             if strays and len(strays) == len(given):
                 self._mark(result, stray=call.name not in _MOVERS)
             elif any(tensor.ndim for tensor in strays):
-                self._violate(call, "mixes a tensor left on the CPU with one on the device")
+                self._violate(call, _MIXES)
+        if self._simulate and call.operations[-1] in _UPDATES and _overlaps_itself(args[0]):
+            self._violate(call, _RACES)
         return result
 
     def _place(
@@ -132,7 +150,7 @@ class PlacementRecorder(Recorder):
             if _caller_reads_device_type():
                 self._give_up()
         elif call.name in ("numpy", "__array__") and not self.is_stray(args[0]):
-            self._violate(call, "hands NumPy a tensor that is on the device (call `.cpu()` first)")
+            self._violate(call, "hands NumPy a tensor that is on the device. Call `.cpu()` first.")
 
     def _give_up(self) -> None:
         self._simulate = False
@@ -146,6 +164,13 @@ class PlacementRecorder(Recorder):
 
     def _violate(self, call: Call, how: str) -> None:
         self.violation = self.violation or (call, how)
+
+
+def _overlaps_itself(tensor: torch.Tensor) -> bool:
+    layout = layout_of(tensor)
+    if layout is None or layout.is_contiguous:
+        return False
+    return layout.numel > layout.extent or len(set(layout.slots())) < layout.numel
 
 
 def _caller_reads_device_type() -> bool:
