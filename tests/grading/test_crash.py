@@ -145,7 +145,7 @@ def test_a_full_gradebook_disk_is_a_clear_error_and_corrupts_nothing(week, tmp_p
 
     event.listen(Engine, "connect", stop_growing)
     try:
-        with pytest.raises(StridewiseError, match="disk is full. Grades so far are saved"):
+        with pytest.raises(StridewiseError, match=r"disk is full\. Grades so far are saved"):
             classroom.grade()
     finally:
         event.remove(Engine, "connect", stop_growing)

@@ -43,6 +43,8 @@ FORBIDDEN = {
     "TCP": "socket.create_connection(('127.0.0.1', tcp), 5)",
     "UDP": "socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.1', udp))",
     "a Unix socket": "socket.socket(socket.AF_UNIX).connect(f'{home}/socket')",
+    "a Unix datagram": "socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', f'{home}/gram')",
+    "signalling the grader": "os.kill(grader, 0)",
     "an abstract socket": "socket.socket(socket.AF_UNIX).connect('\\0' + marker)",
 }
 ALLOWED = {
@@ -52,6 +54,7 @@ ALLOWED = {
     "shared data": "assert open(f'{home}/data/set.txt').read() == 'shared'",
     "a passed variable": "assert os.environ['DATA_SET'] == 'small'",
     "no other variable": "assert 'INSTRUCTORS_TOKEN' not in os.environ",
+    "naming its thread": "open(f'/proc/self/task/{os.getpid()}/comm', 'wb', 0).write(b'cuda')",
     "another Python": "subprocess.run([sys.executable, '-c', 'import json'], check=True)",
 }
 PROBE = """
@@ -109,7 +112,9 @@ def listeners(home):
         socket.socket(type=socket.SOCK_DGRAM) as udp,
         socket.create_server(str(home / "socket"), family=socket.AF_UNIX),
         socket.create_server("\0" + marker, family=socket.AF_UNIX),
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as gram,
     ):
+        gram.bind(str(home / "gram"))
         udp.bind(("127.0.0.1", 0))
         yield {"tcp": tcp.getsockname()[1], "udp": udp.getsockname()[1], "marker": marker}
 
@@ -135,6 +140,8 @@ c.CourseDirectory.feedback_directory = {str(home / "lib" / "course")!r}
     classroom.submit("other")
     paths = {"course": str(classroom.root), "home": str(home), "library": str(home / "lib")}
     worked = probe(classroom, FORBIDDEN | ALLOWED, grader=os.getpid(), **paths, **listeners)
+    if "signal your other processes" in "".join(classroom.warnings):
+        worked.remove("signalling the grader")
     assert worked == {*ALLOWED, *(FORBIDDEN if isolation == "none" else ())}
     assert bool(classroom.warnings) == (isolation != "namespaces")
 
@@ -162,6 +169,7 @@ def test_namespaces_bound_the_disk_and_leave_no_privilege(tmp_path):
         "small file": "open('/tmp/small', 'wb', 0).write(bytes(1 << 20))",
         "large file": "open('large', 'wb').write(bytes(8 << 20))",
         "no capability": "assert 'CapPrm:\\t' + 16 * '0' in open('/proc/self/status').read()",
+        "kernel settings are read-only": "assert os.statvfs('/proc/sys').f_flag & os.ST_RDONLY",
         "sees only itself": "assert [p for p in os.listdir('/proc') if p.isdigit()] == ['1']",
         "a pool": "os.remove('large'); import multiprocessing as m; m.Pool(1).map(abs, [1])",
     }

@@ -1,5 +1,7 @@
 """The `grade` command."""
 
+import atexit
+import gc
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -36,8 +38,7 @@ def grade(
     as_json: JsonOption = False,
 ) -> None:
     """Grade new and changed submissions into nbgrader's gradebook."""
-    # jsonschema would spend two seconds compiling this optional grammar, which no notebook needs.
-    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    _start_and_end_quickly()
     from stridewise.grading.batch import grade_assignment
     from stridewise.grading.course import Course
     from stridewise.grading.grader import Resources
@@ -65,6 +66,14 @@ def grade(
         _print_report(report)
     if any(record.status == "failed" for record in report.records):
         raise typer.Exit(EXIT_FAILED)
+
+
+def _start_and_end_quickly() -> None:
+    # jsonschema would spend two seconds compiling this optional grammar, which no notebook needs.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    # Torch and nbgrader make a million objects that never die. Do not keep searching them.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

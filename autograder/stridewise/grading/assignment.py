@@ -91,7 +91,7 @@ class Assignment:
         safe = set(_SAFE_TO_PRELOAD) - local
         modules = [name for name in _imports(self.templates) if name.partition(".")[0] in safe]
         if self.exercises:
-            modules.append("stridewise.grading.kernel.rehearsal")
+            modules.append("stridewise.grading.kernel.observing")
         for source in _code(self.templates):
             for names in _FROM_STRIDEWISE.findall(source):
                 modules += [

@@ -4,14 +4,15 @@ nbgrader's `Gradebook` commits after every cell, so a crash leaves half a submis
 the same rows in the same tables, with plain statements, which are also far quicker than its ORM.
 """
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from nbformat import NotebookNode
 from nbgrader import api, utils
 from nbgrader.preprocessors import AssignLatePenalties
-from sqlalchemy import Connection, Table, bindparam, func, select
+from sqlalchemy import Connection, Table, bindparam, delete, func, insert, select, update
 from traitlets.config import Config
 
 from stridewise.errors import StridewiseError
@@ -115,12 +116,12 @@ class Ledger:
         key = {"assignment": self.name, "student": record.student}
         with self._engine.begin() as db:
             # A write comes first, so that SQLite holds its lock for all that follows.
-            db.execute(TABLE.delete().filter_by(**key))
+            db.execute(_where(TABLE, delete, *key), _keys(key))
             db.execute(
-                TABLE.insert(), {**key, "fingerprint": fingerprint, "record": record.to_json()}
+                _insert(TABLE), {**key, "fingerprint": fingerprint, "record": record.to_json()}
             )
-            if enrol and not db.scalar(select(_STUDENTS.c.id).filter_by(id=record.student)):
-                db.execute(_STUDENTS.insert(), {"id": record.student})
+            if enrol and not _find(db, _STUDENTS, id=record.student):
+                db.execute(_insert(_STUDENTS), {"id": record.student})
             if submission:
                 self._save_grades(db, submission)
 
@@ -185,32 +186,47 @@ def _comments(notebook: NotebookNode, known: _Notebook) -> Iterator[tuple[str, R
             yield cell_id, {"auto_comment": "No response." if is_blank else None}
 
 
+# Building a statement takes longer than running it, so each is built once.
+_insert = functools.cache(insert)
+
+
+@functools.cache
+def _where(table: Table, verb: Callable[[Table], Any], *columns: str) -> Any:
+    return verb(table).where(*(table.c[name] == bindparam(f"key_{name}") for name in columns))
+
+
+def _keys(key: dict[str, str]) -> Row:
+    return {f"key_{name}": value for name, value in key.items()}
+
+
+def _find(db: Connection, table: Table, **key: str) -> list[Row]:
+    return [dict(row) for row in db.execute(_where(table, select, *key), _keys(key)).mappings()]
+
+
 def _upsert(db: Connection, table: Table, values: Row, **key: str) -> Row:
-    found = db.execute(select(table).filter_by(**key)).mappings().first()
-    if found is None:
+    found = _find(db, table, **key)
+    if not found:
         row = {"id": api.new_uuid(), **key, **values}
-        db.execute(table.insert(), row)
+        db.execute(_insert(table), row)
         return row
     if values:
-        db.execute(table.update().filter_by(**key), values)
-    return {**found, **values}
+        db.execute(_where(table, update, *key), {**values, **_keys(key)})
+    return {**found[0], **values}
 
 
 def _save_cells(db: Connection, table: Table, notebook: str, cells: dict[str, Row]) -> None:
     """Set the automatic columns. Manual scores, extra credit and comments stay as they are."""
-    existing = {
-        row.cell_id: row for row in db.execute(select(table).filter_by(notebook_id=notebook))
-    }
+    existing = {row["cell_id"]: row for row in _find(db, table, notebook_id=notebook)}
     new, changed = [], []
     for cell, values in cells.items():
         if cell not in existing:
             new.append({"notebook_id": notebook, "cell_id": cell, **values})
             continue
-        if getattr(existing[cell], "manual_score", None) is not None:
+        if existing[cell].get("manual_score") is not None:
             # As in nbgrader, a grade given by hand is flagged for a second look.
             values = {**values, "needs_manual_grade": True}
-        changed.append({"row": existing[cell].id, **values})
+        changed.append({**values, **_keys({"id": existing[cell]["id"]})})
     if new:
-        db.execute(table.insert(), new)
+        db.execute(_insert(table), new)
     if changed:
-        db.execute(table.update().where(table.c.id == bindparam("row")), changed)
+        db.execute(_where(table, update, "id"), changed)

@@ -7,6 +7,7 @@ With `spawn` it runs one notebook itself.
 
 import contextlib
 import gc
+import itertools
 import os
 import selectors
 import shutil
@@ -24,6 +25,10 @@ from stridewise.grading.sandbox import Isolation, landlock, libc, namespaces, se
 if TYPE_CHECKING:
     from stridewise.grading.kernel.shell import Shell
 
+_HUGE_PAGE, _MADV_COLLAPSE = 2 << 20, 25
+# Collapsing takes as long as a few submissions do, so a small run goes without.
+_FORKS_BEFORE_HUGE_PAGES = 10
+
 
 class _Sandbox:
     """One isolation mechanism. Making it raises `OSError` if the machine does not allow it."""
@@ -34,6 +39,7 @@ class _Sandbox:
         if self.isolation is not Isolation.NONE:
             self._filter = seccomp.program_for(self.isolation)
         if self.isolation is Isolation.NAMESPACES:
+            self.folder.rmdir()
             namespaces.enter(launch.access)
             self.folder = namespaces.SCRATCH
         elif self.isolation is Isolation.LANDLOCK:
@@ -88,6 +94,9 @@ def _run_notebook(
     from stridewise.grading.kernel import session
 
     try:
+        os.dup2(0, 2)
+        if sys.platform == "linux":
+            libc.call("prctl", libc.PR_SET_PDEATHSIG, signal.SIGKILL)
         channel.sendall(b"!")
         sandbox.confine(scratch, setup.limits.disk_bytes)
         session.run(channel, shell, setup, scratch)
@@ -97,9 +106,20 @@ def _run_notebook(
         os._exit(1)
 
 
+def _use_huge_pages() -> None:
+    """A fork copies the page tables, and an exit frees them. Linux 6.1 can shrink them."""
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        addresses, permissions, _, _, inode, *_ = line.split()
+        start, end = (int(address, 16) for address in addresses.split(b"-"))
+        if permissions == b"rw-p" and inode == b"0" and end - start >= _HUGE_PAGE:
+            with contextlib.suppress(OSError):
+                libc.call("madvise", start, end - start, _MADV_COLLAPSE)
+
+
 def _serve(control: socket.socket, sandbox: _Sandbox, shell: "Shell", setup: Setup) -> None:
     """Fork on request. A child lives until the grader closes its lifeline, or itself dies."""
     children: dict[socket.socket, tuple[int, Path]] = {}
+    forks = itertools.count()
     selector = selectors.PollSelector()
     selector.register(control, selectors.EVENT_READ)
 
@@ -115,14 +135,14 @@ def _serve(control: socket.socket, sandbox: _Sandbox, shell: "Shell", setup: Set
             lifeline.sendall(str(status).encode())
 
     def start(channel: socket.socket, lifeline: socket.socket) -> None:
+        if next(forks) == _FORKS_BEFORE_HUGE_PAGES:
+            _use_huge_pages()
         scratch = sandbox.new_scratch()
         child = sandbox.fork()
         if not child:
             for inherited in (control, lifeline, *children):
                 inherited.close()
             os.setsid()
-            libc.call("prctl", libc.PR_SET_PDEATHSIG, signal.SIGKILL)
-            os.dup2(0, 2)
             _run_notebook(channel, sandbox, scratch, shell, setup)
         channel.close()
         children[lifeline] = (child, scratch)
@@ -182,9 +202,10 @@ def main(method: str) -> None:
     gc.enable()
     send_object(control, None)
     if method == "spawn":
-        os.dup2(0, 2)
         _run_notebook(control, sandbox, sandbox.new_scratch(), shell, setup)
     _serve(control, sandbox, shell, setup)
+    # The grader would do this, unless it was killed.
+    sandbox.remove_scratch(sandbox.folder)
 
 
 if __name__ == "__main__":

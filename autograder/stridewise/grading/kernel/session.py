@@ -40,7 +40,8 @@ def warm_up(modules: tuple[str, ...]) -> Shell:
         with contextlib.suppress(Exception):
             pkgutil.resolve_name(name)
     shell.take_over_streams()
-    for source in ("def f(x):\n    return x[0]\nf([1])", "f(0)"):
+    # Python rewrites code on its first few runs, which would copy those pages in every child.
+    for source in ("def f(x):\n    return x[0]\nprint(f([1]))", "f([1])", "f(0)") * 8:
         shell.run(source, limit=1000)
     shell.reset()  # type: ignore[no-untyped-call]
     return shell
@@ -50,7 +51,7 @@ def rehearse(setup: Setup) -> None:
     """Build every input and take torch through its first calls, so that no child has to."""
     if not setup.cases:
         return
-    from stridewise.grading.kernel.rehearsal import rehearse_observing
+    from stridewise.grading.kernel.observing import rehearse_observing
 
     rehearse_observing(setup.cases.values())
 
@@ -165,13 +166,12 @@ def _run_cell(step: Step, shell: Shell, setup: Setup) -> list[Output]:
 
 
 def _observe(step: Step, shell: Shell, setup: Setup) -> tuple[list[Output], bytes]:
-    from stridewise.checking.observation import encode
-    from stridewise.checking.observe import observe
+    from stridewise.grading.kernel.observing import observe_answer
 
     assert step.exercise is not None
     OUTPUTS.start(0)
     try:
         answer: Any = eval(step.source, shell.user_ns)
-        return [], encode(observe(answer, setup.cases[step.exercise], setup.device))
+        return [], observe_answer(answer, setup.cases[step.exercise], setup.device)
     except BaseException as error:
         return [error_output(*describe(error)[:2])], b""

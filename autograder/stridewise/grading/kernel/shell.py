@@ -22,6 +22,8 @@ from stridewise.grading.kernel.outputs import Output, Outputs, Stream
 OUTPUTS = Outputs()
 _INSTALLER = re.compile(r"\b(pip3?|conda|mamba|micromamba|apt|apt-get|uv)\b.*\b(install|update)\b")
 _INSTALLER_MAGICS = ("pip", "conda", "mamba", "micromamba", "uv")
+# Escapes, pasted prompts, an indented cell, or a single line such as `pwd`.
+_MAYBE_IPYTHON = re.compile(r"[%!?]|^\s*([,;/]|>>>|\.\.\.|In \[)|\A\s|\A.*\Z", re.MULTILINE)
 _SKIPPED = "Skipped: packages are not installed during grading."
 
 
@@ -93,6 +95,12 @@ class Shell(InteractiveShell):
 
     def take_over_streams(self) -> None:
         sys.stdout, sys.stderr = Stream(OUTPUTS, "stdout"), Stream(OUTPUTS, "stderr")
+
+    def transform_cell(self, raw_cell: str) -> str:
+        """Looking for magics takes longer than running an answer, and plain Python has none."""
+        if self.input_transformers_post or _MAYBE_IPYTHON.search(raw_cell.rstrip()):
+            return str(super().transform_cell(raw_cell))  # type: ignore[no-untyped-call]
+        return raw_cell
 
     def showtraceback(self, exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
         error = (exc_tuple or sys.exc_info())[1]

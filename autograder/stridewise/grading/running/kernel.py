@@ -116,8 +116,13 @@ def _memory_exceeds(family: list[psutil.Process], allowed: int) -> bool:
                 sizes += measure(process)
         return sizes
 
+    def own_memory(process: psutil.Process) -> int:
+        try:
+            return process.memory_full_info().uss
+        except psutil.AccessDenied:
+            return process.memory_info().rss
+
     # The resident size is quick to read, but counts the libraries that the server loaded.
     return (
-        total(lambda process: process.memory_info().rss) > allowed
-        and total(lambda process: process.memory_full_info().uss) > allowed
+        total(lambda process: process.memory_info().rss) > allowed and total(own_memory) > allowed
     )

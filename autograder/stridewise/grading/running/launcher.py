@@ -10,7 +10,6 @@ import sys
 import tempfile
 import threading
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import psutil
 
@@ -43,15 +42,15 @@ class _Server:
 
     def __init__(self, method: str, launch: Launch, environment: dict[str, str]) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="stridewise-", ignore_cleanup_errors=True)
-        self._log = Path(self._folder.name, "server.log")
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._forks = method == "fork"
         self.control, theirs = socket.socketpair()
-        with theirs, self._log.open("wb") as log:
+        with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "stridewise.grading.kernel.server", method],
                 stdin=subprocess.PIPE if sys.platform == "win32" else theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                stderr=log,
+                stderr=self._log,
                 cwd=self._folder.name,
                 env=environment,
                 start_new_session=True,
@@ -70,7 +69,10 @@ class _Server:
         return answer
 
     def failure(self) -> StridewiseError:
-        said = self._log.read_text(errors="replace").strip()[-1000:] if self._log.exists() else ""
+        said = ""
+        with contextlib.suppress(ValueError):  # The log closes when the grader stops the server.
+            self._log.seek(0)
+            said = self._log.read().decode(errors="replace").strip()[-1000:]
         return StridewiseError(
             f"The process that runs notebooks has stopped{f': {said}' if said else ''}. "
             "Grades so far are saved. Check the free memory, and run the command again."
@@ -87,6 +89,7 @@ class _Server:
         self.control.close()
         status = self.process.wait()
         self._folder.cleanup()
+        self._log.close()
         return status
 
     def _kill(self) -> None:

@@ -47,7 +47,7 @@ class Supervisor:
     def _run_notebook(self, steps: list[Step], *, return_files: bool) -> list[Reply]:
         replies: dict[int, Reply] = {}
         fatal: set[int] = set()
-        while len(replies) < len(steps):
+        while len(replies) < len(steps) or return_files:
             # An answer that has been observed is not called again.
             todo = [
                 index

@@ -14,7 +14,7 @@ _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE = 1, 2, 4, 8, 1 << 14
 _READ = _EXECUTE | _READ_FILE | _READ_DIR
 _FOR_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
 _ABSTRACT_SOCKETS_AND_SIGNALS = 3
-_SYSTEM_FACTS = ("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat")
+_SYSTEM_FACTS = ("cpuinfo", "meminfo", "stat", "devices", "modules", "driver", "sys/vm")
 
 # The first version that keeps signals inside the sandbox (Linux 6.12).
 SCOPED_VERSION = 6
@@ -43,7 +43,9 @@ def rules_for(access: Access) -> list[tuple[Path, int]]:
     roots = sorted({Path(path).resolve() for path in access.readable})
     rules = [rule for root in roots for rule in _allowed(root, hidden)]
     rules += [(Path(path), _READ_FILE | _WRITE_FILE) for path in access.devices]
-    return rules + [(Path(path), _READ) for path in _SYSTEM_FACTS]
+    rules += [(Path("/proc", name), _READ) for name in _SYSTEM_FACTS]
+    # CUDA names its threads by writing there.
+    return [*rules, (Path("/proc/self"), _READ | _WRITE_FILE | _TRUNCATE)]
 
 
 def confine(rules: list[tuple[Path, int]], scratch: Path) -> None:

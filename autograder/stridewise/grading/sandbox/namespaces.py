@@ -15,6 +15,7 @@ _NEW_MOUNTS, _NEW_HOSTNAME, _NEW_IPC = 0x20000, 0x4000000, 0x8000000
 _NEW_USERS, _NEW_PIDS, _NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
 _READ_ONLY, _NO_SUID, _NO_DEVICES, _NO_EXEC = 1, 2, 4, 8
 _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 32, 4096, 16384, 1 << 18
+_INERT = _NO_SUID | _NO_DEVICES | _NO_EXEC
 _DETACH = 2
 _NOBODY = 65534
 _PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
@@ -66,7 +67,7 @@ def _build_root(access: Access, pivot_root: int) -> None:
     Path("/dev/fd").symlink_to("/proc/self/fd")
     for path, real in sorted(shown.items()):
         _show(path, real, access.hidden)
-    _mount("proc", "/proc", "proc", _READ_ONLY | _NO_SUID | _NO_DEVICES | _NO_EXEC)
+    _mount("proc", "/proc", "proc", _INERT)
     libc.call("umount2", _OLD_ROOT.encode(), _DETACH)
     Path(_OLD_ROOT).rmdir()
     _freeze_mounts()
@@ -119,7 +120,10 @@ def fork() -> int:
 
 def confine_child(disk_bytes: int) -> None:
     libc.call("unshare", _NEW_MOUNTS | _NEW_NETWORK | _NEW_IPC)
-    _mount("proc", "/proc", "proc", _READ_ONLY | _NO_SUID | _NO_DEVICES | _NO_EXEC)
+    _mount("proc", "/proc", "proc", _INERT)
+    # CUDA names its threads by writing there. The rest of /proc controls the machine.
+    _mount("/proc/1", "/proc/1", "", _BIND)
+    _mount("none", "/proc", "", _REMOUNT | _BIND | _READ_ONLY | _INERT)
     limits = f"size={disk_bytes},nr_inodes=100000"
     _mount("tmpfs", SCRATCH, "tmpfs", _NO_SUID | _NO_DEVICES, limits)
     for name, target in (("shm", Path("/dev/shm")), ("tmp", Path("/tmp"))):

@@ -5,6 +5,7 @@ import errno
 import os
 import socket
 import struct
+from typing import NamedTuple
 
 from stridewise.grading.sandbox import Isolation, libc
 
@@ -27,6 +28,7 @@ _REFUSED_WITHOUT_NAMESPACES: _Calls = {
     # Staying in the process group is what lets the server end every descendant.
     "setpgid": (109, 154),
     "setsid": (112, 157),
+    "connect": (42, 203),
     "unshare": (272, 97),
     "truncate": (76, 45),
     "setpriority": (141, 140),
@@ -82,18 +84,26 @@ _FILTER_MODE = 2
 _Instruction = tuple[int, int, int, int]
 
 
+class _Argument(NamedTuple):
+    position: int
+    value: int
+    mask: int = 0xFFFFFFFF
+
+
 def _answer(number: int, action: int) -> list[_Instruction]:
     return [(_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, action)]
 
 
-def _allow_only(number: int, argument: int, value: int, mask: int = -1) -> list[_Instruction]:
-    return [
-        (_IF_EQUAL, 0, 5, number),
-        (_LOAD, 0, 0, _FIRST_ARGUMENT + 8 * argument),
-        (_AND, 0, 0, mask & 0xFFFFFFFF),
-        *_answer(value, _ALLOW),
-        (_RETURN, 0, 0, _REFUSE),
-    ]
+def _allow_only(number: int, *conditions: _Argument) -> list[_Instruction]:
+    checks: list[_Instruction] = []
+    for position, value, mask in conditions:
+        checks += [
+            (_LOAD, 0, 0, _FIRST_ARGUMENT + 8 * position),
+            (_AND, 0, 0, mask),
+            (_IF_EQUAL, 1, 0, value),
+            (_RETURN, 0, 0, _REFUSE),
+        ]
+    return [(_IF_EQUAL, 0, len(checks) + 1, number), *checks, (_RETURN, 0, 0, _ALLOW)]
 
 
 def program_for(isolation: Isolation) -> bytes:
@@ -111,15 +121,17 @@ def program_for(isolation: Isolation) -> bytes:
         (_RETURN, 0, 0, _REFUSE),
     ]
     tables = [(_ALWAYS_REFUSED, _REFUSE)]
+    # multiprocessing and CUDA make Unix sockets. Inside namespaces, those lead nowhere else.
+    unix = _Argument(0, socket.AF_UNIX)
     if isolation is Isolation.NAMESPACES:
-        # multiprocessing needs Unix sockets, and here they lead nowhere else.
-        program += _allow_only(_SOCKET[column], 0, socket.AF_UNIX)
+        program += _allow_only(_SOCKET[column], unix)
     else:
         tables += [(_REFUSED_WITHOUT_NAMESPACES, _REFUSE), (_IGNORED_WITHOUT_NAMESPACES, _SUCCEED)]
-        program += _answer(_SOCKET[column], _REFUSE)
-        # A datagram socket, even one of a pair, can send to any address.
-        program += _allow_only(_SOCKETPAIR[column], 1, socket.SOCK_STREAM, mask=0xF)
-        program += _allow_only(_PRLIMIT[column], 0, 0)
+        # SOCK_STREAM or SOCK_SEQPACKET. A datagram socket could send without connecting.
+        connected = _Argument(1, socket.SOCK_STREAM, mask=0b1011)
+        program += _allow_only(_SOCKET[column], unix, connected)
+        program += _allow_only(_SOCKETPAIR[column], unix, connected)
+        program += _allow_only(_PRLIMIT[column], _Argument(0, 0))
     for calls, action in tables:
         for numbers in calls.values():
             if (number := numbers[column]) is not None:
