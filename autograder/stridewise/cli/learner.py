@@ -31,7 +31,6 @@ def start(
 ) -> None:
     """Make or update a workspace, and open it in JupyterLab."""
     from stridewise.learner.installing import install
-    from stridewise.learner.lab import launch
     from stridewise.learner.workspace import DEFAULT_FOLDER, Workspace
 
     if directory is None:
@@ -41,6 +40,8 @@ def start(
     say("\n".join([*notes, f"Your workspace is {workspace.root}"]))
     if not no_launch:
         say("Starting JupyterLab. Leave this terminal open; Ctrl+C twice stops it.")
+        from stridewise.learner.lab import launch
+
         launch(workspace, browser=not no_browser, port=port)
 
 
@@ -143,9 +144,11 @@ def solution(
     from stridewise.learner.solutions import is_earned, solution_of, withheld
     from stridewise.learner.workspace import Workspace
 
-    found = solution_of(exercise_id)
-    if not reveal and not is_earned(exercise_id, Workspace.near(Path.cwd())):
+    found, workspace = solution_of(exercise_id), Workspace.near(Path.cwd())
+    if not reveal and not is_earned(exercise_id, workspace):
         say(withheld(exercise_id, f"stridewise solution {exercise_id} --reveal"), wrap=True)
+        if workspace is None:
+            say("This folder is not in a workspace, so there is no record of what you passed.")
         raise typer.Exit(EXIT_FAILED)
     if found.code:
         say(f"{found.code}\n")

@@ -45,16 +45,15 @@ def say(text: str, *, wrap: bool = False) -> None:
 
 def check_files(files: list[Path], runner: "Runner", *, as_json: bool) -> bool:
     """Whether every exercise passed."""
-    rows, outcomes = [], []
+    rows = []
     for program in _loaded(files, runner):
         checked = _run(program, runner)
-        outcomes += checked.outcomes.values()
         rows += [each.as_row() | {"file": str(program.path)} for each in checked.outcomes.values()]
         if not as_json:
             _show(program.path, checked, every_failure=True)
     if as_json:
         print_json({"results": rows})
-    return all(outcome.passed for outcome in outcomes)
+    return all(row["passed"] for row in rows)
 
 
 def watch_files(files: list[Path], runner: "Runner") -> None:

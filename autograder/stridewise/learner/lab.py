@@ -5,6 +5,10 @@ import os
 import sys
 from pathlib import Path
 
+import zmq
+from ipykernel.kernelspec import get_kernel_dict
+from jupyterlab.labapp import main
+
 from stridewise.files import write_atomically
 from stridewise.learner.workspace import WELCOME, Workspace
 
@@ -27,17 +31,12 @@ _DEFAULTS = {
 }
 
 
-def configure(workspace: Workspace) -> dict[str, str]:
+def _configure(workspace: Workspace) -> dict[str, str]:
     """Write Jupyter's settings inside the workspace, and return the variables that select them."""
     folder = workspace.state / "jupyter"
     files = {
         # Under the name that the notebooks ask for, ahead of any kernel that the user installed.
-        "kernels/python3/kernel.json": {
-            "argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
-            "display_name": "Python 3 (ipykernel)",
-            "language": "python",
-            "metadata": {"debugger": True},
-        },
+        "kernels/python3/kernel.json": get_kernel_dict(),
         "labconfig/page_config.json": {
             "disabledExtensions": dict.fromkeys(_UNWANTED_IN_PAGE, True)
         },
@@ -60,21 +59,24 @@ def configure(workspace: Workspace) -> dict[str, str]:
 
 def launch(workspace: Workspace, *, browser: bool = True, port: int | None = None) -> None:
     """Serve the workspace from this process until the learner stops it."""
-    os.environ.update(configure(workspace))
+    os.environ.update(_configure(workspace))
     os.chdir(workspace.root)
-    from jupyterlab.labapp import LabApp
-
     options = [
         f"--ServerApp.root_dir={workspace.root}",
         f"--LabApp.default_url=/lab/tree/{WELCOME}",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
+        # The address is still printed, and no longer lost among the start-up messages.
         "--ServerApp.log_level=ERROR",
+        "--LabApp.log_level=ERROR",
         "--allow-root",
     ]
+    if zmq.has("curve"):
+        # Without it each kernel prints a warning about eavesdroppers.
+        options.append("--MappingKernelManager.transport_encryption=auto")
     options += [] if browser else ["--no-browser"]
     options += [] if port is None else [f"--port={port}"]
-    LabApp.launch_instance(options)
+    main(options)  # type: ignore[no-untyped-call]
 
 
 def _first_in(variable: str, folder: Path) -> str:

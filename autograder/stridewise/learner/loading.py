@@ -1,6 +1,7 @@
 """Reads a learner's notebook or Python file as a program."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,8 @@ from stridewise.notebooks import code
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
+
+    from stridewise.checking.exercise import Task
 
 _BLOCK_START = re.compile(r"^(?=(?:@.*\n)*(?:def|class|import|from) )", re.MULTILINE)
 
@@ -28,6 +31,15 @@ def load(path: Path, assignment: Assignment | None = None) -> Program:
     if path.suffix.lower() != ".ipynb":
         raise StridewiseError(f"{path} is neither a notebook (.ipynb) nor a Python file (.py).")
     return _notebook(path, assignment)
+
+
+def own_tasks(folder: Path) -> Sequence["Task"]:
+    """An instructor's exercises. The catalog imports torch, so look for the file first."""
+    if not (folder / "own_exercises.py").is_file():
+        return ()
+    from stridewise import catalog
+
+    return catalog.own(folder)
 
 
 def read_source(path: Path) -> str:
@@ -95,10 +107,7 @@ def _release_of(work: "NotebookNode") -> Assignment | None:
 def _checked_at_the_end(path: Path, runs: list[Run]) -> Program:
     defined = {name for run in runs for name in run.binds}
     ids = [name for assignment in syllabus.assignments() for name in assignment.ids]
-    if (path.parent / "own_exercises.py").is_file():
-        from stridewise import catalog
-
-        ids += [task.id for task in catalog.own(path.parent)]
+    ids += [task.id for task in own_tasks(path.parent)]
     if defined.isdisjoint(ids):
         raise StridewiseError(
             f"{path} defines no exercise. Name each function after its exercise, as `stridewise "

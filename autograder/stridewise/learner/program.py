@@ -40,7 +40,8 @@ class Program:
     def is_stub(self, exercise: str) -> bool:
         """Whether it is plain, without running anything, that the exercise was not attempted."""
         texts = [run.text for run in self._before(exercise) if run.binds & {exercise, "*"}]
-        return bool(texts) and not any(code.does_more_than(text, "") for text in texts)
+        stubs = (t for t in texts if "NotImplementedError" in t and not code.does_more_than(t, ""))
+        return bool(texts) and len(list(stubs)) == len(texts)
 
     def fingerprint(self, exercise: str) -> str:
         """A digest of the code that the verdict depends on: all but the answers it never names."""

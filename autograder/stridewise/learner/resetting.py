@@ -1,6 +1,7 @@
 """Puts one exercise back as it was handed out, after making a backup."""
 
 import re
+import textwrap
 from pathlib import Path
 
 import nbformat
@@ -9,22 +10,19 @@ from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.learner import syllabus
 from stridewise.learner.journal import Journal
-from stridewise.learner.loading import read_source, script_runs
+from stridewise.learner.loading import own_tasks, read_source, script_runs
 from stridewise.learner.workspace import Workspace, back_up
 from stridewise.notebooks import cells, code
 from stridewise.notebooks.reading import read_notebook
 from stridewise.notebooks.rebuild import rebuild
+from stridewise.notebooks.released import CODE_STUB
 
 
-def stub_of(exercise_id: str, folder: Path) -> str:
-    if (folder / "own_exercises.py").is_file():
-        from stridewise import catalog
-
-        for task in catalog.own(folder):
-            if task.id == exercise_id:
-                parameters = ", ".join(getattr(task, "parameters", ()))
-                body = "    # YOUR CODE HERE\n    raise NotImplementedError()"
-                return f"def {task.id}({parameters}):\n{body}"
+def _stub_of(exercise_id: str, folder: Path) -> str:
+    for task in own_tasks(folder):
+        if task.id == exercise_id:
+            parameters = ", ".join(getattr(task, "parameters", ()))
+            return f"def {task.id}({parameters}):\n{textwrap.indent(CODE_STUB, '    ')}"
     released = syllabus.cells_of(syllabus.assignment_with(exercise_id).release)
     return str(next(cell["text"] for cell in released if cell["grade_id"] == exercise_id))
 
@@ -34,7 +32,7 @@ def reset_exercise(exercise_id: str, folder: Path) -> dict[Path, Path]:
 
     Outside a workspace the file is the one notebook in `folder` that has the exercise.
     """
-    stub, workspace = stub_of(exercise_id, folder), Workspace.near(folder)
+    stub, workspace = _stub_of(exercise_id, folder), Workspace.near(folder)
     backups = workspace.backups if workspace else folder / "backups"
     # Read them all first, so that an unreadable one stops this before anything is changed.
     changes = {
@@ -64,7 +62,7 @@ def _files_with(exercise_id: str, folder: Path, workspace: Workspace | None) -> 
         cause = f"{holders} all have" if found else f"No notebook in {folder} has"
         raise StridewiseError(
             f"{cause} the exercise {exercise_id!r}. Run this in your workspace or beside just one "
-            f"such notebook, or paste this over your answer:\n\n{stub_of(exercise_id, folder)}"
+            f"such notebook, or paste this over your answer:\n\n{_stub_of(exercise_id, folder)}"
         )
     return found
 

@@ -21,8 +21,8 @@ exercises, and those link to the next chapter. To run a cell, click it and press
 
 ## The course
 
-| Read | Then solve | Points |
-|:--|:--|--:|
+| Read | Then solve | Points | Question in words |
+|:--|:--|--:|:--|
 {rows}
 """
 
@@ -36,7 +36,8 @@ _CHECKING = """\
 4. If it fails, you get the smallest input that breaks your answer, the rule that broke and often a
    picture. Try as often as you like.
 
-For help, add a cell (the **+** in the toolbar) and run one of these with the exercise's id:
+For help, add a cell (the **+** in the toolbar) and run one of these with the exercise's id, which
+is the name of its function:
 
 | Call | What it does |
 |:--|:--|
@@ -44,9 +45,8 @@ For help, add a cell (the **+** in the toolbar) and run one of these with the ex
 | `solution("{example}")` | The solution and why it works, once you have passed. `reveal=True` shows it sooner. |
 | `reset("{example}")` | Puts the exercise back as it was. The old notebook goes to `backups/`. |
 
-The last two need `from stridewise import solution, reset`. Each assignment also has a question to
-answer in words. No check marks it and it is not in the points: compare yours with `solution` and
-the id in the table above.
+The last two need `from stridewise import solution, reset`. No check marks an assignment's question
+in words, and it is not in the points: write your answer, save, and compare it with `solution`.
 
 ## Your progress
 
@@ -75,8 +75,9 @@ def welcome_notebook(workspace: Workspace, *, is_new: bool) -> bytes:
 def _row(assignment: syllabus.Assignment) -> str:
     name = assignment.name
     solve = f"[{len(assignment.exercises)} exercises](exercises/{name}/{name}.ipynb)"
-    solve += "".join(f" and `{question}`" for question in assignment.written)
-    return f"| [{assignment.title}](chapters/{name}.ipynb) | {solve} | {assignment.points} |"
+    read = f"[{assignment.title}](chapters/{name}.ipynb)"
+    questions = ", ".join(f"`{question}`" for question in assignment.written)
+    return f"| {read} | {solve} | {assignment.points} | {questions} |"
 
 
 def _pages() -> str:

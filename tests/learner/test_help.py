@@ -1,0 +1,156 @@
+"""Hints, solutions, resets and the doctor."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import stridewise
+from stridewise import catalog
+from stridewise.learner import syllabus
+from stridewise.learner.solutions import solution_of
+from stridewise.material import material_root
+from tests.learner.studying import COPIES, RIGHT, VIEWS, add_cells, answer, snapshot, texts
+
+STUB = "def column(x, j):\n    # YOUR CODE HERE\n    raise NotImplementedError()"
+
+
+def shown(text):
+    return sum(hint in text for hint in catalog.find("column").hints)
+
+
+def test_the_notebook_and_the_terminal_share_one_count(run, workspace, capsys):
+    stridewise.hint("column")
+    assert shown(capsys.readouterr().out) == 1
+    outs = [run("hint", "column").out for _ in range(3)]
+    assert list(map(shown, outs)) == [2, 3, 3]
+    assert "stridewise solution column --reveal" in outs[-1]
+
+
+def test_hints_advance_outside_a_workspace(run, capsys, tmp_path):
+    for count in (1, 2):
+        stridewise.hint("column")
+        assert shown(capsys.readouterr().out) == count
+    assert snapshot(tmp_path) == {}
+    assert [shown(run("hint", "column").out) for _ in range(2)] == [1, 2]
+
+
+def test_a_journal_that_cannot_be_written_fails_no_check_and_no_hint(workspace, capsys):
+    (workspace / ".stridewise/journal.json").mkdir()
+    stridewise.check("column", lambda x, j: x[:, j])
+    for count in (1, 2):
+        stridewise.hint("column")
+        assert shown(capsys.readouterr().out) == count
+
+
+@pytest.mark.parametrize("verb", ["hint", "solution", "reset"])
+def test_a_mistyped_id_gets_a_suggestion(run, workspace, verb):
+    ran = run(verb, "colum")
+    assert (ran.status, "Did you mean 'column'?" in ran.err) == (2, True)
+    with pytest.raises(stridewise.StridewiseError, match="in quotes"):
+        getattr(stridewise, verb)(print)
+
+
+def test_the_solution_waits_for_a_pass_or_the_flag(run, workspace):
+    answer(workspace / VIEWS, column=COPIES["column"])
+    refused = run("solution", "column")
+    assert (refused.status, "--reveal" in refused.out, "x[" in refused.out) == (1, True, False)
+    revealed = run("solution", "column", "--reveal")
+    assert revealed.out.startswith(f"{RIGHT['column']}\n\nThe integer adds")
+    answer(workspace / VIEWS, column=RIGHT["column"])
+    assert run("solution", "column") == revealed
+
+
+def test_a_pass_in_the_kernel_earns_the_solution_anywhere(capsys):
+    stridewise.solution("column")
+    assert "reveal=True" in capsys.readouterr().out
+    stridewise.check("column", lambda x, j: x.select(1, j))
+    stridewise.solution("column")
+    assert RIGHT["column"] in capsys.readouterr().out
+
+
+def test_the_model_answer_waits_for_the_learners_own(run, workspace):
+    assert run("solution", "explain_view_against_permute").status == 1
+    answer(workspace / VIEWS, explain_view_against_permute="The heads get tokens.")
+    assert "keeps the reading order" in run("solution", "explain_view_against_permute").out
+
+
+def test_every_solution_is_code_with_an_explanation():
+    for name in (name for assignment in syllabus.assignments() for name in assignment.ids):
+        found = solution_of(name)
+        assert name in compile(found.code, name, "exec").co_names
+        assert found.explanation, name
+        assert "SOLUTION" not in found.code + found.explanation
+
+
+def test_reset_restores_one_exercise_and_keeps_every_version(run, workspace):
+    versions = []
+    for source in (COPIES["column"], RIGHT["column"]):
+        answer(workspace / VIEWS, **RIGHT | {"column": source})
+        before = texts(workspace / VIEWS)
+        versions.append((workspace / VIEWS).read_bytes())
+        run("hint", "column")
+        assert run("reset", "column").status == 0
+        assert texts(workspace / VIEWS) == before | {"column": STUB}
+    assert "nothing to reset" in run("reset", "column").out
+    assert sorted(snapshot(workspace / "backups").values()) == sorted(versions)
+    assert shown(run("hint", "column").out) == 1
+
+
+def test_reset_in_a_notebook_cannot_strike_twice(run, workspace, monkeypatch, capsys):
+    add_cells(workspace / VIEWS, f"keep = 1\n{RIGHT['column']}", 'reset("column")')
+    monkeypatch.chdir((workspace / VIEWS).parent)
+    stridewise.reset("column")
+    assert "Reload Notebook from Disk" in capsys.readouterr().out
+    assert {"keep = 1", '# reset("column")'} <= set(texts(workspace / VIEWS).values())
+    assert run("progress", "--json").attempted == {}
+
+
+def test_reset_in_the_python_file(run, workspace):
+    script = (workspace / VIEWS).with_suffix(".py")
+    script.write_text(f"# mine\n{RIGHT['column']}\n\n\n{RIGHT['token_scores']}\n")
+    run("reset", "column")
+    assert script.read_text() == f"# mine\n{STUB}\n\n\n{RIGHT['token_scores']}\n"
+
+
+def test_reset_outside_a_workspace(run):
+    assert STUB in run("reset", "column").err
+    notebook = Path(shutil.copy(material_root() / VIEWS, "homework.ipynb"))
+    answer(notebook, **RIGHT)
+    assert run("reset", "column").status == 0
+    assert texts(notebook)["column"] == STUB
+    assert [texts(path)["column"] for path in Path("backups").iterdir()] == [RIGHT["column"]]
+
+
+@pytest.fixture
+def kernel(tmp_path, monkeypatch):
+    def install(python):
+        spec = tmp_path / "jupyter/kernels/python3/kernel.json"
+        spec.parent.mkdir(parents=True)
+        spec.write_text(json.dumps({"argv": [python], "display_name": "x", "language": "python"}))
+        monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+
+    return install
+
+
+def test_the_doctor_finds_nothing_wrong(run, kernel):
+    kernel(sys.executable)
+    ran = run("doctor")
+    assert (ran.status, "✓ torch" in ran.out, "checks run on cpu" in ran.out) == (0, True, True)
+
+
+def test_the_doctor_gives_a_remedy_for_each_problem(run, workspace, kernel, monkeypatch):
+    kernel("/another/bin/python")
+    monkeypatch.setenv("STRIDEWISE_DEVICE", "cuda:99")
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "0.0.1")
+    (workspace / VIEWS).unlink()
+    ran = run("doctor")
+    lines = ran.out.splitlines()
+    remedies = {line.split()[1]: lines[n + 1] for n, line in enumerate(lines) if line[0] == "✗"}
+    assert ran.status == 1
+    assert "stridewise start" in remedies["kernel"]
+    assert "Unset STRIDEWISE_DEVICE" in remedies["devices"]
+    assert "pip install" in remedies["torch"]
+    assert "keeps your work" in remedies["workspace"]
