@@ -70,11 +70,7 @@ def test_a_sound_exercise_passes(tmp_path):
         ("Return the top row.", "Try return x.select(dim=0, index=0)", "holds the solution"),
         ("Fix the first index.", "return x.select(dim=0, index=0)", "holds the solution"),
         ("x[0, j]", "x[0, j + 1]", "its oracle, cases or contract raised KeyError"),
-        (
-            ' exercise="top_row"\ndef top_row(x):\n    ### BEGIN SOLUTION\n    return x.select(dim=0, index=0)\n    ### END SOLUTION',
-            "",
-            "no cell checks it",
-        ),
+        (' exercise="top_row"' + SOURCE.partition('"top_row"')[2], "", "no cell checks it"),
     ],
 )
 def test_each_fault_is_named(tmp_path, old, new, complaint):

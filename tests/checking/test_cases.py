@@ -71,3 +71,11 @@ def test_given_values_survive_every_layout(variant, values, dtype):
     given = Draw(variant, 1, "seed").given(values, dtype)
     tensor = eval(given.buffer.code + given.expression)
     assert (tensor.tolist(), tensor.dtype) == (values, getattr(torch, dtype))
+
+
+def test_an_oracle_sees_the_size_of_each_arguments_storage():
+    exercise = samples.exercise(
+        "slots", lambda x: x.storage_size, cases=lambda draw: [(draw.tensor(*draw.sizes(2)),)]
+    )
+    wanted = [expected.result for expected in plan_for(exercise, 0).expected]
+    assert wanted == [x.untyped_storage().nbytes() // x.itemsize for x in tensors(exercise, 0)]

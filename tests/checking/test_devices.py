@@ -26,6 +26,11 @@ def moved_if_needed(x):
     return x + ramp
 
 
+def beside_another_cpu_tensor(x):
+    ramp = numbers(x)
+    return x + (ramp + torch.zeros(len(ramp), device=ramp.device)).to(x)
+
+
 def moved_if_cuda(x):
     return x + (numbers(x).cuda() if x.is_cuda else numbers(x))
 
@@ -79,6 +84,7 @@ PORTABLE = [
     (RAMP, lambda x: x[:, numbers(x)] + numbers(x).expand_as(x).to(x)),
     (RAMP, lambda x: (x.cpu() + numbers(x)).to(x.device)),
     (RAMP, moved_if_needed),
+    (RAMP, beside_another_cpu_tensor),
     (RAMP, moved_if_cuda),
     (RAMP, moved_unless_cpu),
     (RAMP, under_a_default_device),

@@ -83,7 +83,7 @@ def sums_by_recursion(x):
 
 def transpose_axis_by_axis(x):
     assert all(size > 0 for size in x.shape)
-    return x.permute([axis for axis in reversed(range(x.ndim))])
+    return x.permute([x.ndim - 1 - axis for axis in range(x.ndim)])
 
 
 def stub(x):

@@ -69,7 +69,7 @@ def _before_and_after(exercise: Exercise, trial: Trial, grid: Grid) -> list[Pane
     due = grid if in_place else Grid(spec.shape, [before[slot] for slot in slots], dtype)
     wrong = _marked(due, [after[slot] for slot in slots])
     return [
-        Panel(f"{name} before", spec.layout, dtype, before, "before", len(before)),
+        Panel(f"{name} before", spec.layout, dtype, before, None, 0),
         _values_alone("expected", due),
-        Panel(f"{name} after", spec.layout, dtype, after, "after", len(after), wrong),
+        Panel(f"{name} after", spec.layout, dtype, after, buffer, len(after), wrong),
     ]

@@ -144,10 +144,9 @@ class PlacementRecorder(Recorder):
         if call.name in _DEVICE_TESTS or call.name == "type":
             self._give_up()
         elif call.name == "device" and args and isinstance(args[0], torch.Tensor):
+            self._knows_device = True
             # `if mask.device != x.device: mask = mask.to(x.device)` is right on any device.
-            if self._strays.pop(id(storage_of(args[0])), None) is None:
-                self._knows_device = True
-            if _caller_reads_device_type():
+            if self.is_stray(args[0]) or _caller_reads_device_type():
                 self._give_up()
         elif call.name in ("numpy", "__array__") and not self.is_stray(args[0]):
             self._violate(call, "hands NumPy a tensor that is on the device. Call `.cpu()` first.")
