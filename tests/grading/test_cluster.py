@@ -13,6 +13,7 @@ from stridewise.grading.grader import Resources
 from stridewise.grading.records import load_records
 from tests.grading.classroom import NAME, RIGHT, Classroom, graded, sums
 
+dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
 STUDENTS = 12
 
@@ -21,7 +22,10 @@ STUDENTS = 12
 def cluster(tmp_path):
     """The scheduler's address, and the workers' processes."""
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
-    with distributed.LocalCluster(n_workers=0, **options) as scheduler:
+    with (
+        dask.config.set({"temporary-directory": str(tmp_path)}),
+        distributed.LocalCluster(n_workers=0, **options) as scheduler,
+    ):
         address = scheduler.scheduler_address
         command = [sys.executable, "-m", "distributed.cli.dask_worker", address]
         command += ["--no-nanny", "--nthreads", "1", "--host", "127.0.0.1", "--no-dashboard"]

@@ -29,6 +29,8 @@ from stridewise.grading.submission import read_files
 from stridewise.grading.version import code_digest, digest_files
 
 _STEPS = ("source", "release", "submitted", "autograded", "feedback")
+# When an upgrade mends one of these, a rerun regrades the class.
+_DECIDES_GRADES = ("catalog", "checking", "notebooks", "grading/kernel")
 _EARLIER_GRADES = "The gradebook still holds the scores of an earlier run."
 
 
@@ -138,12 +140,11 @@ class _Batch:
             policy = inspect.getsource(type(plugin))
         except (OSError, TypeError):
             policy = type(plugin).__qualname__
-        return repr([
-            self._assignment.digest(), code_digest(), derive(self._seed, "fingerprint"),
-            self._limits, self._resources.device_name, settings.readable, settings.environment,
-            self._course.config.IgnorePattern, self._course.config.LimitOutput,
-            self._ledger.due, policy, sorted(plugin.trait_values(config=True).items()),
-        ])  # fmt: skip
+        config = self._course.config
+        tests = self._assignment.digest(), code_digest(*_DECIDES_GRADES), derive(self._seed, "id")
+        kernel = self._limits, self._resources.device_name, settings.readable, settings.environment
+        lateness = self._ledger.due, policy, sorted(plugin.trait_values(config=True).items())
+        return repr([tests, kernel, lateness, config.IgnorePattern, config.LimitOutput])
 
     def _standing(self, student: str) -> Standing:
         return self._standings.get(student, Standing())

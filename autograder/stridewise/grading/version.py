@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
-_DECIDES_GRADES = ("catalog", "checking", "notebooks", "grading/kernel", "grading/running")
 
 
 def digest_files(files: Mapping[str, bytes]) -> str:
@@ -19,9 +18,8 @@ def digest_files(files: Mapping[str, bytes]) -> str:
 
 
 @functools.cache
-def code_digest() -> str:
-    """Changes with the exercises and the checker, so that a mended one regrades the class."""
-    paths = (path for part in _DECIDES_GRADES for path in (_PACKAGE / part).rglob("*.py"))
+def code_digest(*packages: str) -> str:
+    paths = (path for part in packages for path in (_PACKAGE / part).rglob("*.py"))
     # read_text, because a checkout on Windows has other line ends.
     return digest_files(
         {path.relative_to(_PACKAGE).as_posix(): path.read_text("utf-8").encode() for path in paths}

@@ -24,6 +24,7 @@ try:
 except ImportError:
     raise StridewiseError('--scheduler needs Dask: pip install "stridewise[cluster]".') from None
 
+_RUNS_ON_WORKERS = ("checking", "grading/kernel", "grading/running", "grading/sandbox")
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 _IDLE_SECONDS = 300
@@ -80,7 +81,7 @@ def _run_on_worker(
     run: str, digest: str, recipe: Recipe, setup: Setup, job: Job
 ) -> tuple[Replies, list[str]]:
     """A worker that joins or restarts in mid-run sets itself up with its first job."""
-    if digest != code_digest():
+    if digest != code_digest(*_RUNS_ON_WORKERS):
         raise StridewiseError("A worker has another version of Stridewise. Install the same one.")
     station = _Station.enter(run, recipe, setup)
     try:
@@ -92,7 +93,7 @@ def _run_on_worker(
 class ClusterPool:
     def __init__(self, address: str, recipe: Recipe, jobs: int | None) -> None:
         self._address, self._recipe, self._run = address, recipe, uuid.uuid4().hex
-        self._digest = code_digest()
+        self._digest = code_digest(*_RUNS_ON_WORKERS)
         self.missing_protections: list[str] = []
         try:
             self._client = distributed.Client(

@@ -121,7 +121,7 @@ class Launcher:
             self._server = self._start_server()
             if self._server.refusal is None:
                 break
-            self._refusals.append(f"{isolation}: {self._server.refusal}")
+            self._refusals.append(f"{isolation} refused by the system: {self._server.refusal}")
             self._server.stop()
         if not self._forks:
             self._server.stop()
