@@ -1,0 +1,491 @@
+# %% [markdown]
+# # 7. Unfold
+#
+# A vision transformer cuts a 224 by 224 image into 196 patches of 16 by 16 pixels. Many tutorials
+# do it with the one line below: two calls of `unfold`, and a `reshape`. We lay its patches out in a
+# grid, next to patches that were cut one at a time with slices.
+
+# %%
+import torch
+import torch.nn.functional as F
+
+from stridewise import explain_view, explore, show, trace
+from stridewise.props import (
+    best_device,
+    best_time,
+    expect_error,
+    plot_bars,
+    plot_lines,
+    sample_image,
+    show_images,
+)
+
+
+def mosaic(patches):
+    """196 patches as one picture, with a white line round each."""
+    framed = F.pad(patches, (1, 1, 1, 1), value=1).view(14, 14, 3, 18, 18)
+    return framed.permute(2, 0, 3, 1, 4).reshape(3, 252, 252)
+
+
+image = sample_image(224, 224)
+corners = [(top, left) for top in range(0, 224, 16) for left in range(0, 224, 16)]
+sliced = torch.stack([image[:, top : top + 16, left : left + 16] for top, left in corners])
+
+recipe = image.unfold(1, 16, 16).unfold(2, 16, 16).reshape(-1, 3, 16, 16)
+
+show_images({"cut with slices": mosaic(sliced), "the usual recipe": mosaic(recipe)})
+print(f"shape {tuple(recipe.shape)}: {sum(map(torch.equal, recipe, sliced))} of 196 are right")
+
+# %% [markdown]
+# The shape is right, and not one patch is.
+#
+# By the end of this chapter you will be able to work out the layout of any `unfold`, count its
+# windows and the elements that it drops, and say which later operation turns free windows into
+# gigabytes. You will cut audio into frames, images into patches, and a sequence into neighbourhoods
+# for attention. It takes about 45 minutes.
+#
+# ## A window is one more axis
+#
+# Slide a window of `size` elements along an axis, `step` elements at a time. Element $j$ of window
+# $n$ is position $n \cdot \text{step} + j$ of the axis, so its term in the address formula becomes
+#
+# $$(n \cdot \text{step} + j) \cdot \text{stride} =
+# n \cdot (\text{step} \cdot \text{stride}) + j \cdot \text{stride}$$
+#
+# That is the address formula again, with one more axis. So all the windows together are a view, and
+# `unfold(axis, size, step)` makes it.
+#
+# **Predict** the shape and strides of `x.unfold(0, 4, 2)`, for ten elements.
+
+
+# %%
+def layout(t):
+    print(f"shape {tuple(t.shape)}, strides {t.stride()}, offset {t.storage_offset()}")
+
+
+x = torch.arange(10)
+show(x.unfold(0, 4, 2))
+
+# %% [markdown]
+# Sixteen elements live in ten slots. Chapter 2 cut an axis with the same arithmetic, but there the
+# step had to equal the size. `unfold` lets you choose the two separately, which gives three cases:
+# windows that overlap, windows that touch, and windows with gaps.
+
+# %%
+print("step < size:", x.unfold(0, 3, 2).tolist())
+print("step = size:", x.unfold(0, 3, 3).tolist())
+print("step > size:", x.unfold(0, 3, 5).tolist())
+
+# %% [markdown]
+# **True or false?** `unfold` needs a contiguous tensor.
+
+# %%
+column = torch.arange(18).view(6, 3)[:, 1]
+show(column, column.unfold(0, 3, 2))
+
+# %% [markdown]
+# False. The derivation assumed nothing about the stride. Here it was 3, so the next window is 6
+# slots on, and the next element of a window is 3. A `contiguous()` before `unfold` only adds a copy.
+#
+# ## How many windows?
+#
+# On an axis of length $L$, the first window leaves $L - \text{size}$ elements to spare. Each further
+# window uses up one step of them. What is too little for another step is **dropped**:
+#
+# $$\text{count} = \left\lfloor \frac{L - \text{size}}{\text{step}} \right\rfloor + 1
+# \qquad\qquad \text{tail} = (L - \text{size}) \bmod \text{step}$$
+#
+# **True or false?** When the step equals the size, `unfold` is the same as `split`, or as `reshape`.
+
+# %%
+print("unfold:", x.unfold(0, 4, 4).tolist())
+print("split: ", [piece.tolist() for piece in x.split(4)])
+with expect_error():
+    x.reshape(-1, 4)
+
+# %% [markdown]
+# False, unless the size divides the length. Each has its own answer to a remainder. `split` keeps
+# it as a short piece, and `reshape` raises. `unfold` loses the 8 and the 9 without a word.
+#
+# Now the limits. **Predict** each line: a window as long as the axis, a step longer than the axis,
+# a window longer than the axis, and a step of 0.
+
+# %%
+layout(x.unfold(0, 10, 1))
+layout(x.unfold(0, 3, 50))
+with expect_error():
+    x.unfold(0, 11, 1)
+with expect_error():
+    x.unfold(0, 3, 0)
+
+# %% [markdown]
+# There is always at least one window. An input that is too short is an error, not an empty result,
+# so code that unfolds real data needs a plan for the shortest clip in it.
+#
+# ## The window axis comes last
+#
+# The axis that you unfold stays where it is, and now counts windows. The new axis, which runs along
+# one window, goes to the **end**, wherever the first one was.
+#
+# Take four tokens with two features each. The value 21 is feature 1 of token 2.
+# **Predict** the shape of `tokens.unfold(0, 3, 1)`. Is the first window three tokens of two features?
+
+# %%
+tokens = torch.tensor([[10, 11], [20, 21], [30, 31], [40, 41]])
+runs = tokens.unfold(0, 3, 1)
+show(runs)
+
+# %% [markdown]
+# It is the transpose of that: (count, D, size). Each row follows one feature through time.
+#
+# **Find the bug.** A model wants (count, size, D), so somebody asks for that shape.
+
+# %%
+print("reshape:  ", runs.reshape(2, 3, 2)[0].tolist())
+print("transpose:", runs.transpose(1, 2)[0].tolist())
+
+# %% [markdown]
+# `reshape` made up a token `[30, 11]`. The window axis has to cross the feature axis, and as in
+# chapter 2, regrouping moves nothing.
+#
+# ## Writing to windows
+#
+# Overlapping windows share their elements. One write shows up in every window that covers the slot,
+# and in the original. **Predict** how many 9s you will see.
+
+# %%
+signal = torch.zeros(6, dtype=torch.int64)
+frames = signal.unfold(0, 3, 1)
+frames[0, 2] = 9
+frames
+
+# %% [markdown]
+# That write had one target, and is well defined. Arithmetic on the whole view is not. In chapter 5,
+# torch refused it for an expanded tensor, but that guard looks for a stride of 0. Windows overlap
+# without one.
+
+# %%
+with expect_error():
+    torch.zeros(3).expand(4, 3).add_(1)
+
+torch.zeros(6).unfold(0, 3, 1).add_(1)
+print("no error for the windows")
+
+# %% [markdown]
+# A slot that lies in three windows is now read and written three times, in an order that nobody
+# promises. It may end up as 1, 2 or 3. The result is **undefined**, so we do not print it. The usual
+# victims are `frames -= frames.mean(-1, keepdim=True)` and `frames *= taper`. Write
+# `frames = frames * taper` instead, or copy the windows first.
+#
+# **True or false?** `contiguous()` is a good way to make that copy.
+
+# %%
+with trace() as steps:
+    x.unfold(0, 4, 2).contiguous()
+    x.unfold(0, 5, 5).contiguous()
+    x.unfold(0, 5, 5).clone()
+steps
+
+# %% [markdown]
+# False. Windows that touch can be contiguous already, and then you get the same tensor back and
+# write into your input. When you need memory of your own, say `clone()`.
+#
+# ## What materialises the windows
+#
+# **True or false?** A wide window with a step of 1 takes a great deal of memory.
+
+# %%
+torch.manual_seed(0)
+samples = torch.randn(10_000)
+wide = samples.unfold(0, 256, 1)
+
+layout(wide)
+print(f"its elements, if each had a slot: {wide.nbytes:>9,} bytes")
+print(f"its storage:                      {wide.untyped_storage().nbytes():>9,} bytes")
+
+# %% [markdown]
+# False. The view is free, and `nbytes` only multiplies the shape by the element size. But that
+# larger number is what you pay as soon as something gives each element a slot of its own. We say
+# that the windows are then **materialised**.
+#
+# **Predict** which of these six do so.
+
+
+# %%
+def kilobytes(operation):
+    with trace() as steps:
+        operation()
+    return steps.allocated / 1000
+
+
+operations = {
+    "wide.mean(-1)": lambda: wide.mean(-1),
+    "wide.std(-1)": lambda: wide.std(-1),
+    "wide.abs().amax(-1)": lambda: wide.abs().amax(-1),
+    "samples.abs().unfold(...).amax(-1)": lambda: samples.abs().unfold(0, 256, 1).amax(-1),
+    "wide.contiguous()": lambda: wide.contiguous(),
+    "wide.reshape(-1)": lambda: wide.reshape(-1),
+}
+plot_bars({name: kilobytes(run) for name, run in operations.items()}, "kB allocated", log=True)
+
+# %% [markdown]
+# A reduction follows the strides, and writes one number for each window. An elementwise operation
+# writes one for each *element* of each window. The third and the fourth line compute the same peaks,
+# and the fourth needs less than a hundredth of the memory.
+#
+# > Do elementwise work before you unfold, and reduce straight after.
+#
+# `contiguous()`, which is sometimes recommended against a memory spike, *is* the spike. And `reshape`
+# copies here for the reason that chapter 3 gave:
+
+# %%
+explain_view(x.unfold(0, 4, 2), (16,))
+
+# %% [markdown]
+# The outer stride is the step, and merging needs it to be the size. So the two axes merge only when
+# the windows touch.
+#
+# How bad can it get? At a step of 1 there are $(L - \text{size} + 1) \cdot \text{size}$ elements.
+# That peaks near $L^2 / 4$, when the window is half as long as the signal.
+
+# %%
+sizes = [1, *range(500, 10_001, 500)]
+megabytes = [samples.unfold(0, size, 1).nbytes / 1e6 for size in sizes]
+plot_lines(sizes, {"10,000 samples, step 1": megabytes}, "window size", "MB if materialised")
+print(f"at most {max(megabytes):.0f} MB, from a signal of {samples.nbytes / 1e6} MB")
+
+# %% [markdown]
+# `trace` counts the tensors that operations return. It cannot see scratch memory inside a kernel,
+# and a matrix product such as `wide @ weights` is free to pack its input there. Chapter 10 brings the
+# profiler, which can.
+#
+# ## A moving average
+#
+# Here are four ways to average each run of 256 samples. First we check that they agree.
+
+
+# %%
+def by_loop(x, size):
+    return torch.stack([x[start : start + size].mean() for start in range(len(x) - size + 1)])
+
+
+def by_unfold(x, size):
+    return x.unfold(0, size, 1).mean(-1)
+
+
+def by_pooling(x, size):
+    return F.avg_pool1d(x[None], size, stride=1)[0]
+
+
+def by_cumsum(x, size):
+    total = F.pad(x, (1, 0)).cumsum(0)  # F.pad(x, (1, 0)) puts one zero in front
+    return (total[size:] - total[:-size]) / size
+
+
+ways = [by_loop, by_unfold, by_pooling, by_cumsum]
+print([torch.allclose(way(samples, 256), by_unfold(samples, 256), atol=1e-5) for way in ways])
+
+# %% tags=["nbval-ignore-output"]
+on_device = samples.to(best_device())
+times = {way.__name__: best_time(lambda way=way: way(on_device, 256), repeats=3) for way in ways}
+plot_bars(times, "ms", f"9,745 means of 256 samples, on {on_device.device.type}", log=True)
+
+# %% [markdown]
+# Your numbers will differ, but the loop should lose by a wide margin. It calls torch twice for each
+# window, where `unfold` calls it twice in all.
+#
+# Free in memory is not free in work, though: `mean` still visits every element of every window. The
+# running sum does the same work for any size of window. That trick is special to sums, while
+# `unfold` serves just as well for a maximum, a median or a standard deviation.
+#
+# ## Audio frames
+#
+# Speech is usually cut into frames of 25 ms, one every 10 ms. At 16,000 samples a second that is a
+# size of 400 and a step, or **hop**, of 160.
+#
+# **True or false?** If the length is a multiple of the hop, no sample is lost.
+
+# %%
+size, hop = 400, 160
+for length in (1600, 1680):
+    last_kept = int(torch.arange(length).unfold(0, size, hop)[-1, -1])
+    print(f"length {length}: length % hop = {length % hop:>2}, lost {length - 1 - last_kept}")
+
+# %% [markdown]
+# False. Frames end at 400, 560, 720 and so on, so it is `length - size` that has to be a multiple.
+# To keep the tail, pad the signal until it is. `F.pad(x, (before, after))` adds zeros to the last
+# axis, and makes one copy of the signal.
+#
+# **Find the bug.** This is meant to pad a clip of 1,000 samples to a whole number of frames.
+
+# %%
+clip = torch.ones(1000)
+target = (len(clip) - size) // hop * hop + size
+print(len(F.pad(clip, (0, target - len(clip)))))
+
+# %% [markdown]
+# It got shorter. `//` rounds down, to the end of the last frame that fitted anyway, and `F.pad` takes
+# a negative amount as an order to cut. The hops have to be rounded *up*.
+
+# %%
+hops = (len(clip) - size + hop - 1) // hop
+frames = F.pad(clip, (0, hops * hop + size - len(clip))).unfold(0, size, hop)
+print("real samples in each frame:", frames.sum(-1).int().tolist())
+
+# %% [markdown]
+# A clip that is shorter than one frame needs a little more care, which is left to you in the
+# exercises.
+#
+# Frames are the first step of a spectrogram. Taper each one, take its Fourier transform, and you can
+# see which pitch sounds when. Here is one second of a rising tone, with a short beep in the middle.
+
+# %%
+seconds = torch.arange(16_000) / 16_000
+rising = torch.sin(2 * torch.pi * (200 + 1600 * seconds) * seconds)
+beep = torch.sin(2 * torch.pi * 3000 * seconds) * ((seconds - 0.5).abs() < 0.1)
+sound, taper = rising + beep, torch.hann_window(size)
+
+spectra = torch.fft.rfft(sound.unfold(0, size, hop) * taper)
+show_images({"time across, pitch up to 4 kHz": spectra[:, :100].abs().t().flip(0)})
+
+built_in = torch.stft(sound, size, hop, window=taper, center=False, return_complex=True)
+print("the same as torch.stft:", torch.allclose(spectra.t(), built_in, atol=1e-3))
+
+# %% [markdown]
+# The product with the taper materialises the frames. That costs about size / hop times the signal,
+# here 2.5 times, which is no cause for worry. Look at that ratio before you look for a trick.
+#
+# ## Two unfolds make patches
+#
+# Unfold the rows, and then the columns. Each call leaves its axis in place and appends another, so
+# the second call still finds the columns at the same axis number.
+#
+# **Predict** the four strides for 2 by 2 patches of a 4 by 6 matrix.
+
+# %%
+grid = torch.arange(24).view(4, 6)
+tiles = grid.unfold(0, 2, 2).unfold(1, 2, 2)
+show(tiles)
+
+# %% [markdown]
+# The axes are (patch row, patch column, $i$, $j$). The first two strides lead from patch to patch,
+# and the last two are the matrix's own.
+#
+# Now the opening puzzle. With colour there is one more axis, and it stays in front.
+
+# %%
+tiles = image.unfold(1, 16, 16).unfold(2, 16, 16)
+layout(tiles)
+print("'green' of patch 0 is red of patch 1:", torch.equal(recipe[0, 1], sliced[1, 0]))
+
+# %% [markdown]
+# In reading order come all 196 red tiles, then the green ones, then the blue. `reshape(-1, 3, 16, 16)`
+# takes them three at a time, and calls three neighbouring red tiles "red, green and blue". Neighbours
+# are mostly alike, and equal amounts of the three colours make grey. That is the picture you saw:
+# three grey bands, one from each channel, with false colours wherever neighbours differ.
+#
+# The colour axis has to cross the two patch axes, and that takes a `permute`.
+
+# %%
+with trace() as steps:
+    moved = tiles.permute(1, 2, 0, 3, 4)
+    patches = moved.flatten(0, 1)
+
+print(f"{sum(map(torch.equal, patches, sliced))} of 196 are right")
+steps
+
+# %% [markdown]
+# Only the last step copies. The next patch in a row is 16 slots on, but the next row of patches is
+# 16 · 224 slots on and not 16 · 14, so no one stride can number all 196. If the patches may stay in
+# a 14 by 14 grid, they are free.
+#
+# Why does the recipe survive? With one channel, there is nothing to cross.
+
+# %%
+grey = image[:1].unfold(1, 16, 16).unfold(2, 16, 16).reshape(-1, 1, 16, 16)
+print("right on a grey image:", torch.equal(grey, sliced[:, :1]))
+
+# %% [markdown]
+# ## Local attention
+#
+# Attention scores each of `T` tokens against every other, which takes a `T` by `T` matrix. *Local*
+# attention lets a token see only those within some `radius` of it. Those neighbourhoods are windows
+# of `2 * radius + 1`.
+#
+# **True or false?** Unfolding with that size gives each token a window with itself in the middle.
+
+# %%
+ids = torch.arange(1, 7)
+print("as it is:", ids.unfold(0, 5, 1).tolist())
+F.pad(ids, (2, 2)).unfold(0, 5, 1)
+
+# %% [markdown]
+# False: six tokens have only two windows of five. Padding both ends by the radius gives each token
+# its own, but the zeros are tokens that do not exist. To tell them apart, send a row of `True` through
+# the same two steps.
+#
+# **Find the bug.** One head, eight tokens, radius 2. `F.pad` takes its amounts from the last axis
+# backwards, so `(0, 0, 2, 2)` leaves the features alone and pads the tokens.
+
+# %%
+torch.manual_seed(1)
+q, k = torch.randn(8, 4), torch.randn(8, 4)
+
+keys = F.pad(k, (0, 0, 2, 2)).unfold(0, 5, 1)  # (T, D, 5)
+scores = (q[:, :, None] * keys).sum(1) / 4**0.5  # (T, 5)
+weights = scores.softmax(-1)
+
+real = F.pad(torch.ones(8, dtype=torch.bool), (2, 2)).unfold(0, 5, 1)
+print("weight on real tokens:", [round(total, 2) for total in (weights * real).sum(-1).tolist()])
+
+# %% [markdown]
+# A key of zeros gets a score of 0, and $e^0$ is 1, not 0. So near both ends the padding takes a share
+# of the softmax. Setting its scores to $-\infty$ beforehand gives that share back.
+
+# %%
+weights = scores.masked_fill(~real, -torch.inf).softmax(-1)
+
+near = (torch.arange(8)[:, None] - torch.arange(8)).abs() <= 2
+dense = (q @ k.t() / 4**0.5).masked_fill(~near, -torch.inf).softmax(-1)
+
+show_images(
+    {"dense: (T, T), in %": (dense * 100).round(), "local: (T, 5)": (weights * 100).round()}
+)
+print("the same weights:", torch.allclose(weights[real], dense[near], atol=1e-6))
+
+# %% [markdown]
+# The local scores are the band of the dense matrix, pushed upright. They grow with `T` and not with
+# its square: for 8,192 tokens and a radius of 64, that is 129 scores a token instead of 8,192.
+#
+# > Padding has to be invisible to whatever comes next: 0 for a sum, $-\infty$ for a maximum, and a
+# > mask for a softmax.
+#
+# ## Try it yourself
+#
+# The picture below starts from windows of 4 with a step of 2. In JupyterLab, change its strides.
+# Which give windows with gaps? Which give windows that skip every second element?
+
+# %%
+explore(x.unfold(0, 4, 2))
+
+# %% [markdown]
+# ## Recap
+#
+# For `x.unfold(axis, size, step)`, on an axis of length $L$ and stride $s$:
+#
+# | Question | Answer |
+# |---|---|
+# | View or copy? | always a view, for any layout, with the same offset |
+# | The unfolded axis | stays in place, with size $\lfloor (L - \text{size}) / \text{step} \rfloor + 1$ and stride $\text{step} \cdot s$ |
+# | The window axis | comes last, with size `size` and stride $s$ |
+# | What is dropped? | the last $(L - \text{size}) \bmod \text{step}$ elements, and any gaps |
+# | When does it raise? | if `size` is more than $L$, or `step` is less than 1 |
+# | What stays cheap? | further views, and reductions such as `mean`, `std` and `amax` |
+# | What materialises it? | elementwise operations, `clone`, and (unless the windows touch) `contiguous` and merging its two axes |
+# | Arithmetic in place | undefined if the windows overlap, and not refused |
+#
+# - After an unfold, name every axis. Then `permute`, and only then `reshape`.
+# - Round up when you pad, and mask what you padded.
+#
+# Now do [the exercises](../exercises/07_unfold/07_unfold.ipynb). Then
+# [chapter 8, fold](08_fold.ipynb) puts the windows back together.
