@@ -20,6 +20,7 @@ dependencies:
   - numpy>=1.26
   - pillow>=10.1
   - psutil>=5.9
+  - pygments>=2.17
   - rich>=13.7
   - typer>=0.15
   - pip

@@ -27,9 +27,7 @@ jobs:
         with:
           python-version: "3.11"
       - name: Allow the sandbox, which Ubuntu restricts by default
-        run: |
-          sudo apt-get update && sudo apt-get install -y bubblewrap
-          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: make test
 
   torch:
