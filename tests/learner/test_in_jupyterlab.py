@@ -74,16 +74,6 @@ def test_from_the_welcome_page_to_the_first_points(address, browser, tmp_path):
                 break
         expect(prompt).to_have_text(re.compile(r"\[\d+\]"), timeout=WAIT)
 
-    def scroll_to(target):
-        # JupyterLab draws only the cells near the window.
-        notebook.hover()
-        for _ in range(200):
-            if target.is_visible():
-                break
-            page.mouse.wheel(0, 1000)
-            page.wait_for_timeout(100)
-        return target
-
     page.goto(address)
     notebook = panel("Welcome")
     see("Welcome to Stridewise")
@@ -94,7 +84,7 @@ def test_from_the_welcome_page_to_the_first_points(address, browser, tmp_path):
     notebook.get_by_role("link", name="2. Views").first.click()
     notebook = panel("2. Views")
     see("An image library hands you pixels")
-    scroll_to(notebook.locator('a[href*="exercises/02_views"]').last).click()
+    notebook.locator('a[href*="exercises/02_views"]').last.click()
     notebook = panel("Exercises 2")
     see("Predict: a slice")
     expect(notebook.locator(".jp-Toolbar").first).not_to_contain_text("Validate")

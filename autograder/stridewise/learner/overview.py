@@ -50,9 +50,14 @@ def as_markdown(progress: Progress, workspace: Workspace, here: Path) -> str:
     parts = ["\n".join([*head, *rows]), f"**{_total(progress)}**"]
     if progress.next:
         assignment, entry = progress.next
-        exercise = link(f"`{entry.id}`", workspace.notebook(assignment.name), entry.heading)
+        exercise = link(
+            entry.id.replace("_", r"\_"), workspace.notebook(assignment.name), entry.heading
+        )
         chapter = link(assignment.title, workspace.chapter(assignment.name))
-        parts.append(f"**Next:** {exercise}, which goes with chapter {chapter}.")
+        parts.append(
+            f"**Next:** {exercise}, which goes with chapter {chapter}. "
+            "Run the imports at the top of its notebook first."
+        )
     else:
         parts.append(_FINISHED)
     for mistake, slips in progress.recurring.items():

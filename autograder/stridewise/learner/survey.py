@@ -114,6 +114,7 @@ def _outcomes(
     known = _revived(record.get("outcomes", {}))
     if known and record.get("file") == {"state": state}:
         return list(known.values()), ""
+    runner.start()
     try:
         program = load(path, assignment)
     except StridewiseError as error:
