@@ -18,9 +18,9 @@ def code_spans(markdown):
 
 
 def example_names(page):
-    """Fresh copies of the tensors that the page's one code block defines."""
+    """A fresh set of the names that the page's one code block defines."""
     (block,) = _FENCE.findall(page)
-    names = {"torch": torch, "F": torch.nn.functional}
+    names = {"torch": torch}
     exec(block, names)
     return names
 

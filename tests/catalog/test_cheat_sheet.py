@@ -1,6 +1,5 @@
 """Runs every row of chapters/cheat-sheet.md against torch."""
 
-import ast
 import re
 
 import pytest
@@ -12,9 +11,10 @@ PAGE = (CHAPTERS / "cheat-sheet.md").read_text("utf-8")
 TAUGHT = """
     detach from_numpy numpy data_ptr untyped_storage clone copy_ select narrow t T mT transpose
     permute movedim squeeze unsqueeze unflatten diagonal split chunk tensor_split unbind flip cat
-    stack view reshape flatten contiguous is_contiguous channels_last where masked_fill expand
+    stack view reshape flatten contiguous is_contiguous to where masked_fill expand
     expand_as broadcast_to repeat tile repeat_interleave index_select gather take_along_dim
-    scatter_add_ index_add_ index_put_ pad unfold fold as_strided
+    scatter_ scatter_add_ index_add_ index_put_ pad unfold fold as_strided stride storage_offset
+    as_tensor tensor broadcast_tensors embedding grad
 """
 
 
@@ -47,10 +47,11 @@ def channels_last(tensor):
 def evaluate(code, arrange=lambda tensor: tensor):
     """The result, and whether it is a view of one of the page's tensors or a copy."""
     names = example_names(PAGE)
-    tensors = {name: arrange(value) for name, value in names.items() if torch.is_tensor(value)}
-    result = eval(code, names | tensors)
+    given = {name: value for name, value in names.items() if torch.is_tensor(value)}
+    arranged = {name: arrange(tensor) for name, tensor in given.items()}
+    result = eval(code, names | arranged)
     # By address, because from_numpy wraps a second storage round the same bytes.
-    storages = [tensor.untyped_storage() for tensor in tensors.values()]
+    storages = [tensor.untyped_storage() for tensor in (*given.values(), *arranged.values())]
     shared = any(0 <= result.data_ptr() - each.data_ptr() < each.nbytes() for each in storages)
     return result, "view" if shared else "copy"
 
@@ -80,13 +81,12 @@ def true_cells(code, row):
         return {
             "Gives": gives(code),
             "Shape": written(result.shape),
-            "Strides+offset": strides + offset,
+            "Strides": strides + offset,
         }
     names = example_names(PAGE)
     if "Write" in row:
-        title = f"`v` was {as_answer(names['v'])}"
         exec(code, names)
-        return {title: as_answer(names["v"])}
+        return {"`v` after": as_answer(names["v"])}
     return {"Answer": as_answer(eval(code, names))}
 
 
@@ -131,19 +131,19 @@ def test_torch_agrees_with_the_row(row):
 @pytest.mark.parametrize(
     ("true", "false", "columns"),
     [
-        ("`x[1:3, 1::2]`", "`x[1:3, 2::2]`", {"Shape", "Strides+offset"}),
+        ("`x[1:3, 1::2]`", "`x[1:3, 2::2]`", {"Shape", "Strides"}),
         ("`x.mT`", "`x.mT.clone()`", {"Gives"}),
         ("| view | (2,3) |", "| copy | (2,3) |", {"Gives"}),
         ("| view | (2,3) |", "| view† | (2,3) |", {"Gives"}),
         ("| view† | (6,4) |", "| view | (6,4) |", {"Gives"}),
         ("| view | (2,3) |", "| view | (3,2) |", {"Shape"}),
-        ("(6,2)+7", "(3,1)+7", {"Strides+offset"}),
-        ("(6,2)+7", "(6,2)", {"Strides+offset"}),
-        ("(6,2)+7", "(6,any)+7", {"Strides+offset"}),
-        ("(6,any,1)", "(6,6,1)", {"Strides+offset"}),
+        ("(6,2)+7", "(3,1)+7", {"Strides"}),
+        ("(6,2)+7", "(6,2)", {"Strides"}),
+        ("(6,2)+7", "(6,any)+7", {"Strides"}),
+        ("(6,any,1)", "(6,6,1)", {"Strides"}),
         ("`x.narrow(1, 4, 5)`", "`x[:, 4:9]`", {"Raises"}),
         ("`x.narrow(1, 4, 5)`", "always", {"Raises"}),
-        ("[1,1,2,4]", "[1,1,2,5]", {"`v` was [0,1,2,3]"}),
+        ("[1,1,2,4]", "[1,1,2,5]", {"`v` after"}),
         ("[3,3,0,0,3,3]", "[3,0,3,3,0,3]", {"Answer"}),
     ],
 )
@@ -158,6 +158,7 @@ def test_the_strides_in_the_opening_comment_are_true():
 
 
 def test_every_operation_that_the_course_teaches_has_a_row():
-    nodes = (node for row in ROWS for code in examples(row) for node in ast.walk(ast.parse(code)))
-    shown = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    shown = {
+        word for row in ROWS for code in examples(row) for word in re.findall(r"\.(\w+)", code)
+    }
     assert set(TAUGHT.split()) - shown == set()
