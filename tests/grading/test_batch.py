@@ -64,6 +64,22 @@ def test_the_source_notebook_is_never_among_the_given_files(classroom):
     assert Assignment.load(classroom.source, Config()).files == {}
 
 
+def test_autotest_lines_stand_for_what_generate_assignment_stored(classroom):
+    edit_source(classroom, "assert c() == 1", "### AUTOTEST c()")
+    with pytest.raises(StridewiseError, match="AUTOTEST lines of c-test"):
+        Assignment.load(classroom.source, Config())
+    classroom.submit("bob", {**RIGHT, "c": "c = int"})
+    assert [record.score for record in classroom.grade().values()] == [7, 3]
+
+
+def test_a_shared_course_gets_group_permissions(classroom):
+    classroom.configure("c.CourseDirectory.groupshared = True")
+    classroom.grade()
+    folder = classroom.folder("ada", "autograded")
+    assert (folder / "main.ipynb").stat().st_mode & 0o777 == 0o664
+    assert folder.stat().st_mode & folder.parent.stat().st_mode & 0o2770 == 0o2770
+
+
 def test_regrading_keeps_manual_grades_and_comments(classroom):
     classroom.submit("ada", {**WRONG_A, "why": "Because."})
     classroom.grade()
@@ -156,6 +172,14 @@ def test_nbgraders_settings_for_students_and_hooks(classroom):
     assert "c.Autograde.post_convert_hook failed for ada: ValueError('ada')" in classroom.warnings
 
 
+def test_a_test_that_nobody_passes_is_pointed_out(classroom):
+    edit_source(classroom, "c() == 1", "open('elsewhere.csv')")
+    for number in range(4):
+        classroom.submit(f"s{number}", WRONG_A)
+    classroom.grade()
+    assert "All 5 submissions scored 0 on c-test. " in classroom.warnings[-1]
+
+
 def test_a_students_file_cannot_stand_in_a_given_files_way(tmp_path):
     classroom = Classroom(tmp_path / "course", {"main": sums()}, files={"data/x.txt": "1"})
     folder = classroom.submit("ada", {**RIGHT, "a": "a = lambda: int(open('data/x.txt').read())"})
@@ -171,6 +195,7 @@ def test_a_students_file_cannot_stand_in_a_given_files_way(tmp_path):
         ("c.Stridewise.memory = 1", "Use memory_mb"),
         ("c.Stridewise.memory_mb = 'lots'", "memory_mb"),
         ("c.Stridewise.isolation = 'docker'", "namespaces"),
+        ("c.Stridewise.readable = ['no-such-data']", "no-such-data is not on"),
         ("c.Execute.timeout = 'long'", "number of seconds"),
         ("c.AssignLatePenalties.plugin_class = 'no.such'", "plugin cannot be loaded"),
         ("c.Stridewise.isolation = 'none'\nc.Stridewise.require_isolation = True", "the network"),

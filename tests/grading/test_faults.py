@@ -96,6 +96,16 @@ def test_every_autograded_notebook_is_small_and_valid(graded):
     assert "Output truncated" in classroom.outputs("scratch-long-output")
 
 
+def test_many_loud_cells_have_one_limit_and_keep_their_scores(tmp_path):
+    config = "c.Stridewise.output_kb = 1"
+    classroom = Classroom(tmp_path / "course", {"main": sums()}, config=config)
+    scratch = [f"print('y' * 900) # {number}" for number in range(100)]
+    warns = "import sys\nc = lambda: print('oh', file=sys.stderr) or 1"
+    classroom.submit("ada", {**RIGHT, "b": "b = int", "c": warns}, scratch=scratch)
+    assert classroom.grade()["ada"].score == 1
+    assert 10 < classroom.outputs("ada").count("y" * 900) < 20
+
+
 def test_an_interrupted_cell_keeps_what_it_defined_and_the_whole_has_a_limit(tmp_path):
     config = "c.Execute.timeout = 1\nc.Stridewise.submission_timeout = 4"
     classroom = Classroom(tmp_path / "course", {"main": sums()}, config=config)

@@ -7,6 +7,7 @@ import hashlib
 import inspect
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +32,7 @@ from stridewise.grading.version import code_digest, digest_files
 _STEPS = ("source", "release", "submitted", "autograded", "feedback")
 # When an upgrade mends one of these, a rerun regrades the class.
 _DECIDES_GRADES = ("catalog", "checking", "notebooks", "grading/kernel")
+_SUSPICIOUS_CLASS = 5
 _EARLIER_GRADES = "The gradebook still holds the scores of an earlier run."
 
 
@@ -192,7 +194,23 @@ class _Batch:
         private = _private_paths(self._course)
         arguments = (self._assignment, self._settings, self._seed, self._resources)
         with Grader(*arguments, private, self._warn) as grader:
-            yield from grader.grade(self._announced(admitted))
+            yield from self._watching_for_broken_tests(grader.grade(self._announced(admitted)))
+
+    def _watching_for_broken_tests(self, outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
+        """A test that needs what the sandbox withholds would otherwise be a silent 0 for all."""
+        zeros: Counter[tuple[str, str]] = Counter()
+        graded = 0
+        for outcome in outcomes:
+            graded += outcome.submission is not None
+            lost = (cell for cell in outcome.record.cells if not cell.passed and not cell.score)
+            zeros.update((cell.notebook, cell.grade_id) for cell in lost)
+            yield outcome
+        unpassed = [name for (_, name), count in zeros.items() if count == graded]
+        if unpassed and graded >= _SUSPICIOUS_CLASS:
+            self._warn(
+                f"All {graded} submissions scored 0 on {', '.join(unpassed)}. If that is odd, "
+                "look in autograded/: a test may need a file, a package or the network."
+            )
 
     def _why_not_admitted(self, student: str) -> str | None:
         if student.encode(errors="replace").decode() != student:

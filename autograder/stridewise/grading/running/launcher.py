@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import psutil
 
@@ -108,6 +109,11 @@ class Launcher:
     """Starts the strongest sandbox that works here. The server warms up in the background."""
 
     def __init__(self, recipe: Recipe) -> None:
+        for path in recipe.shared:
+            if not Path(path).exists():
+                raise StridewiseError(
+                    f"{path} is not on {socket.gethostname()}. Mend c.Stridewise.readable."
+                )
         # On macOS, system libraries start threads that make a fork unsafe.
         self._forks = recipe.fork and sys.platform == "linux"
         self._environment = environment_for(recipe.environment)

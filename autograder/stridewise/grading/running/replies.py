@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import Any
 
-from stridewise.grading.kernel.outputs import Output
+from stridewise.grading.kernel.outputs import Output, Outputs
 from stridewise.grading.kernel.protocol import Files
 from stridewise.grading.running.kernel import Fault
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _JSON_TYPE = re.compile(r"application/(.*\+)?json")
 _DEEPEST = 50
+_MOST_ABRIDGED = 2000
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
 
@@ -74,6 +75,20 @@ def read_outputs(frame: bytes) -> list[Output]:
         return [_output(sent) for sent in json.loads(frame, parse_constant=str)]
     except _MALFORMED:
         raise garbled() from None
+
+
+def abridged(outputs: list[Output]) -> list[Output]:
+    """Only what a score depends on: any stderr, the result's text and the first error."""
+    kept = Outputs()
+    for output in outputs[:_MOST_ABRIDGED]:
+        if output["output_type"] == "stream":
+            kept.write(output["name"], output["text"])
+        elif output["output_type"] != "error":
+            kept.display(output["output_type"], output["data"], {})
+    errors = (output for output in outputs if output["output_type"] == "error")
+    if error := next(errors, None):
+        kept.error(error["ename"], error["evalue"], [])
+    return kept.finish()
 
 
 def read_files(frame: bytes) -> Files:

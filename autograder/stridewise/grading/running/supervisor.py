@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from stridewise.grading.kernel.protocol import MEGABYTE, Files, Limits, Order, Step, send_object
 from stridewise.grading.running.kernel import Fault, Kernel
 from stridewise.grading.running.launcher import Launcher
-from stridewise.grading.running.replies import Reply, read_files, read_outputs
+from stridewise.grading.running.replies import Reply, abridged, read_files, read_outputs
 
 # A cell is first interrupted from inside, which keeps its variables. This is its time to obey.
 _GRACE_SECONDS = 1.0
 _START_SECONDS = 120.0
+# A submission keeps as much output as this many cells may, however many cells it has.
+_CELLS_OF_OUTPUT = 16
 _OBSERVATION_BYTES = 16 * MEGABYTE
 
 
@@ -36,6 +38,7 @@ class Supervisor:
         self._launcher, self._limits, self._card = launcher, limits, card
         self._give_up_at = time.monotonic() + (limits.submission_seconds or math.inf)
         self._files: Files = {}
+        self._output_room = _CELLS_OF_OUTPUT * limits.output_bytes
 
     def run(self, job: Job) -> list[list[Reply]]:
         self._files = job.files
@@ -100,14 +103,18 @@ class Supervisor:
         deadline = min(time.monotonic() + seconds + grace, self._give_up_at)
         try:
             # JSON spends up to twelve bytes on a character.
-            outputs = kernel.read_frame(deadline, 12 * self._limits.output_bytes + MEGABYTE)
-            reply = Reply(read_outputs(outputs), kernel.read_frame(deadline, _OBSERVATION_BYTES))
+            printed = kernel.read_frame(deadline, 12 * self._limits.output_bytes + MEGABYTE)
+            outputs = read_outputs(printed)
+            observations = kernel.read_frame(deadline, _OBSERVATION_BYTES)
         except TimeoutError:
             self._check_total_time()
             message = f"This code ran for more than {seconds:g} s and was stopped."
             raise Fault("timeout", message) from None
         self._check_total_time()
-        return reply
+        self._output_room -= len(printed)
+        if self._output_room < 0:
+            outputs = abridged(outputs)
+        return Reply(outputs, observations if step.exercise else b"")
 
     def _check_total_time(self) -> None:
         if time.monotonic() >= self._give_up_at:
