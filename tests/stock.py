@@ -1,5 +1,6 @@
 """Helpers for tests that put notebooks through a course with unmodified nbgrader."""
 
+import csv
 import os
 import subprocess
 import sys
@@ -24,6 +25,12 @@ def run_module(module, *arguments, cwd):
 def nbgrader(course, *arguments):
     run = run_module("nbgrader", *arguments, cwd=course)
     assert run.returncode == 0, run.stderr
+
+
+def exported_scores(course, key):
+    nbgrader(course, "export")
+    with (course / "grades.csv").open() as sheet:
+        return {row[key]: float(row["score"]) for row in csv.DictReader(sheet)}
 
 
 def submit(course, student, assignment, *, solved=True, **answers):

@@ -1,13 +1,11 @@
 """A course made by `course init` is an ordinary nbgrader course."""
 
-import csv
-
 import pytest
 
 from stridewise import catalog
 from stridewise.authoring.course_init import init_course
 from stridewise.errors import StridewiseError
-from tests.stock import nbgrader, submit
+from tests.stock import exported_scores, nbgrader, submit
 
 COPIES = "def column(x, j):\n    return x[:, j].clone()"
 WARNS = """\
@@ -17,12 +15,6 @@ def column(x, j):
     print("to stderr", file=sys.stderr)
     x.storage()
     return x[:, j]"""
-
-
-def exported_scores(course, key):
-    nbgrader(course, "export")
-    with (course / "grades.csv").open() as sheet:
-        return {row[key]: float(row["score"]) for row in csv.DictReader(sheet)}
 
 
 def total(assignment):

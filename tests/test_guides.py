@@ -1,0 +1,120 @@
+"""The manual is true: its commands run, its examples give what it shows, and its links work."""
+
+import json
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+import typer
+
+from examples.sample_class import make_class, write_canvas_download, write_canvas_gradebook
+from stridewise import CheckFailed, check
+from stridewise.authoring.course_init import init_course
+from stridewise.cli.main import app
+from tests.stock import exported_scores, nbgrader, run_module, submit
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def follow(block, folder, status=0):
+    """Run a block's commands, leaving out only the parts that wait for a person."""
+    for line in block.splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "cd":
+            folder /= arguments[0]
+            continue
+        arguments = [word for word in arguments if word != "--watch"]
+        arguments += ["--no-launch"] if arguments[0] == "start" else []
+        run = run_module(program, *arguments, cwd=folder)
+        assert run.returncode == (status if arguments[0] == "check" else 0), run.stdout + run.stderr
+    return folder
+
+
+def test_the_learners_guide(tmp_path):
+    for block in blocks("docs/learners.md", "sh"):
+        follow(block, tmp_path, status=1)
+    assert "def column(" in (tmp_path / "workspace/exercises/02_views/02_views.py").read_text()
+
+
+def test_the_instructors_guide(tmp_path):
+    set_up, *week = blocks("docs/instructors.md", "sh")
+    course = follow(set_up, tmp_path)
+    students = [student for student in make_class(course, 4) if student.mishap != "cut short"]
+    write_canvas_download(students, tmp_path / "submissions.zip")
+    write_canvas_gradebook(students, tmp_path / "grades.csv")
+    for block in week:
+        follow(block, course)
+    text = (ROOT / "docs/instructors.md").read_text(encoding="utf-8")
+    promised = re.findall(r"^\| `((?:feedback|reports|grades)/[^`]+)`", text, re.MULTILINE)
+    assert len(promised) == 4
+    for path in promised:
+        assert list(course.glob(path.replace("STUDENT", "*"))), path
+
+
+def test_the_authors_exercise_is_graded_like_a_bundled_one(tmp_path):
+    definition, statement = blocks("docs/authoring.md", "python")
+    init_course(tmp_path, ["02_views"])
+    (tmp_path / "solutions/02_views/own_exercises.py").write_text(definition)
+    with (tmp_path / "solutions/02_views.py").open("a") as source:
+        source.write(f"\n{statement}")
+    follow(*blocks("docs/authoring.md", "sh"), tmp_path)
+    assert (tmp_path / "exercises/02_views/own_exercises.py").is_file()
+
+    submit(tmp_path, "right", "02_views")
+    submit(tmp_path, "copies", "02_views", even_rows="def even_rows(x): return x[::2].clone()")
+    nbgrader(tmp_path, "autograde", "02_views")
+    stock = exported_scores(tmp_path, "student_id")
+    run = run_module("stridewise", "grade", "02_views", "--force", "--json", cwd=tmp_path)
+    rows = json.loads(run.stdout)["submissions"]
+    full = rows[0]["max_score"]
+    assert stock == {row["student"]: row["score"] for row in rows}
+    assert stock == {"right": full, "copies": full - 2}
+
+
+def test_the_readme_shows_a_real_failure(capsys):
+    (code,), (shown,) = blocks("README.md", "python"), blocks("README.md", "text")
+    with pytest.raises(CheckFailed):
+        exec(code, {"check": check})
+    assert capsys.readouterr().out.startswith(shown)
+
+
+def commands(group, prefix=""):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{prefix}{name} ")
+        else:
+            options = (word for option in command.params for word in option.opts)
+            yield prefix + name, {word for word in options if word.startswith("--")}
+
+
+def test_the_reference_lists_every_command_and_option():
+    section = (ROOT / "docs/reference.md").read_text().partition("## JSON")[0]
+    rows = re.findall(r"^\| `([a-z]+(?: [a-z]+)?)[^`]*` \|([^|]*)\|", section, re.MULTILINE)
+    documented = {name: set(re.findall(r"--[a-z-]+", options)) for name, options in rows}
+    assert documented == dict(commands(typer.main.get_command(app)))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text(encoding="utf-8")):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_conda_users_get_every_dependency():
+    wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    listed = (ROOT / "environment.yml").read_text()
+    listed = listed.replace("pytorch-cpu", "torch").replace("matplotlib-base", "matplotlib")
+    assert [requirement for requirement in wanted if f"- {requirement}\n" not in listed] == []
