@@ -1,0 +1,511 @@
+# %% [markdown]
+# # 5. Expand against repeat
+#
+# We want to know which part of a picture a classifier looks at. So we make a batch of three copies,
+# and black out a different patch in each.
+
+# %%
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from stridewise import explain_view, show, trace
+from stridewise.props import (
+    best_device,
+    best_time,
+    expect_error,
+    expect_warning,
+    plot_bars,
+    plot_lines,
+    sample_image,
+    show_images,
+)
+
+
+def occlude(batch):
+    batch[0, :, 30:65, 4:32] = 0  # the tree
+    batch[1, :, 55:85, 46:66] = 0  # the door
+    batch[2, :, 4:30, 95:123] = 0  # the sun
+
+
+picture = sample_image()
+batch = picture.expand(3, -1, -1, -1)
+occlude(batch)
+show_images({f"batch[{n}]": batch[n] for n in range(3)} | {"the original": picture})
+
+# %% [markdown]
+# Every patch is in every picture, and the original is ruined too. There was no error. With `repeat`
+# in place of `expand` the code would have been right. Yet elsewhere it is `repeat` that is
+# the mistake: it spends memory on copies that nobody needs.
+#
+# By the end of this chapter you will be able to choose between the two, say in which order a
+# repetition puts its copies, and find the line at which a free expansion turns into a large copy.
+# It takes about 40 minutes.
+#
+# ## `expand` sets a stride to 0
+#
+# In chapter 4, broadcasting gave an operand stride 0 for the length of one operation. `expand` does
+# the same and hands you the view. You pass the shape that you want.
+
+
+# %%
+def layout(t):
+    print(f"shape {tuple(t.shape)}, strides {t.stride()}, offset {t.storage_offset()}")
+
+
+row = torch.tensor([[1, 2, 3]])
+expanded = row.expand(4, 3)
+repeated = row.repeat(4, 1)
+show(expanded, repeated)
+
+# %% [markdown]
+# The same twelve values, on three slots and on twelve. In `expanded`, element $(i, j)$ lives in slot
+# $i \cdot 0 + j \cdot 1$, whatever $i$ is.
+#
+# Look at the arguments too. `expand` takes **sizes** and `repeat` takes **counts**. Mix them up, and
+# `repeat` will not complain.
+
+# %%
+layout(row.repeat(4, 3))
+
+# %% [markdown]
+# ## What `expand` accepts
+#
+# The rules are those of broadcasting, in one direction. The shapes line up on the right. A size-1
+# axis may take any size, and new axes may appear on the left. A -1 means "leave this axis as it is".
+#
+# **Predict** the three layouts.
+
+# %%
+column = torch.tensor([[10], [20], [30]])
+layout(column.expand(3, 4))
+layout(column.expand(-1, 4))
+layout(column.expand(2, -1, 4))
+
+# %% [markdown]
+# Three things cannot work. An axis that is longer than 1 has no stride that would start it again. A
+# new axis has no size for -1 to keep. And a new axis anywhere but on the left has to be put there
+# first, with `None`.
+
+# %%
+v = torch.tensor([1, 2, 3])
+
+with expect_error():
+    v.expand(6)
+with expect_error():
+    v.expand(-1, 3)
+with expect_error():
+    v.expand(3, 5)
+layout(v[:, None].expand(3, 5))
+
+# %% [markdown]
+# Two things work that you may wish did not. When sizes coincide, a vector that was meant as a column
+# becomes a row. And a 1 may become 0.
+
+# %%
+print(v.expand(3, 3)[0])
+layout(row.expand(0, 3))
+
+# %% [markdown]
+# **True or false?** `expand` needs a contiguous input, and copies one that is not.
+
+# %%
+x = torch.arange(12).view(3, 4)
+strided = x.t()[1:, None]
+other = torch.zeros(3, 5, 3)
+
+with trace() as steps:
+    strided.expand(-1, 5, -1)
+    strided.expand_as(other)
+    torch.broadcast_to(strided, (3, 5, 3))
+steps
+
+# %% [markdown]
+# False. The other axes keep their strides, and the offset stays, so `expand` never copies.
+# `expand_as(other)` and `broadcast_to(shape)` are other spellings of it.
+#
+# ## Three ways to repeat
+#
+# `repeat`, `tile` and `repeat_interleave` always copy. They differ in the order of the copies.
+
+# %%
+print("repeat:           ", v.repeat(2).tolist())
+print("tile:             ", v.tile(2).tolist())
+print("repeat_interleave:", v.repeat_interleave(2).tolist())
+
+# %% [markdown]
+# Call the two orders ABAB and AABB. Both are an expansion followed by a merge. The only choice is
+# whether the axis of stride 0 is the outer one or the inner one.
+#
+# **Predict** which of these, read row by row, is which.
+
+# %%
+outer = v[None, :].expand(2, 3)
+inner = v[:, None].expand(3, 2)
+show(outer, inner)
+print(outer.flatten().tolist(), inner.flatten().tolist())
+
+# %% [markdown]
+# This also shows why a repetition has to copy. By the rule of chapter 3, two axes merge if the outer
+# stride is the inner stride times the inner size. With one stride 0 and the other not, that fails.
+
+# %%
+explain_view(outer, (6,))
+
+# %% [markdown]
+# With several axes, `repeat` takes one count for each, and extra counts add axes on the left. `tile`
+# is the same, except that it fills in missing counts with 1 where `repeat` raises.
+
+# %%
+m = torch.tensor([[1, 2, 3], [4, 5, 6]])
+layout(m.repeat(4, 1, 2))
+layout(m.tile(2))
+with expect_error():
+    m.repeat(2)
+
+# %% [markdown]
+# `repeat_interleave` works on one axis. If you name none, it flattens the tensor first. It can also
+# take a count for each position, which nothing else here can do.
+
+# %%
+print(m.repeat_interleave(2, dim=1).tolist())
+print(m.repeat_interleave(2).tolist())
+print(v.repeat_interleave(torch.tensor([3, 0, 1])).tolist())
+
+# %% [markdown]
+# NumPy has the names the other way round, which trips up many a port: its `repeat` is AABB.
+
+# %%
+print(v.numpy().repeat(2).tolist())
+
+# %% [markdown]
+# ## What they cost
+#
+# We give a vector of 1,024 floats more and more rows, and measure the storage behind each result.
+
+
+# %%
+def stored(t):
+    return t.untyped_storage().nbytes()
+
+
+features = torch.ones(1024)
+rows = [1, 10, 100, 1000, 10_000]
+memory = {
+    "repeat": [stored(features.repeat(n, 1)) for n in rows],
+    "expand": [stored(features.expand(n, -1)) for n in rows],
+}
+print(memory)
+plot_lines(rows, memory, "rows", "bytes stored", log=True)
+
+# %% [markdown]
+# Time follows memory. This cell runs on a GPU if you have one.
+
+# %% tags=["nbval-ignore-output"]
+on_device = features.to(best_device())
+times = {
+    "repeat": [best_time(lambda n=n: on_device.repeat(n, 1)) for n in rows],
+    "expand": [best_time(lambda n=n: on_device.expand(n, -1)) for n in rows],
+}
+plot_lines(rows, times, "rows", "milliseconds", log=True)
+
+# %% [markdown]
+# Your numbers will differ, but not the shapes of the lines. `expand` sets a few integers, whatever the
+# size. `repeat` has a fixed cost too, and then has to write every element.
+#
+# Do not use `nbytes` to see this. It is `numel()` times the size of an element, and knows nothing
+# about strides.
+
+# %%
+huge = features.expand(1_000_000_000, -1)
+print(f"nbytes: {huge.nbytes:,}")
+print(f"stored: {stored(huge):,}")
+
+# %% [markdown]
+# ## When an expansion becomes a copy
+#
+# An expansion stays free as long as you only take views of it. Anything that computes a result gives
+# each element of that result a slot of its own.
+#
+# **Predict** which of these lines allocate, and how much.
+
+# %%
+e = torch.zeros(1, 100).expand(1000, 100)
+
+with trace() as steps:
+    e.t()[10:20]
+    e.reshape(10, 100, 100)
+    e.reshape(-1)
+    e.contiguous()
+    e.half()
+    e * 2
+steps
+
+# %% [markdown]
+# The storage of `e` has 400 bytes. Slicing, moving and cutting keep it. Merging the stretched axis
+# copies, and so does `contiguous()`, which here makes the tensor a thousand times larger. The last
+# two lines do the same 100 conversions or products a thousand times over.
+#
+# > Compute first and expand last.
+#
+# ### A shared attention mask
+#
+# **True or false?** Expanding a mask to the shape of the scores makes `masked_fill` more efficient.
+
+# %%
+scores = torch.zeros(4, 8, 64, 64)  # (B, heads, T, T)
+causal = torch.ones(64, 64).tril()
+
+hidden = {
+    "expanded, then compared": causal.expand_as(scores) == 0,
+    "compared, then expanded": (causal == 0).expand_as(scores),
+    "never expanded": causal == 0,
+}
+for name, mask in hidden.items():
+    right = torch.equal(scores.masked_fill(mask, -1), scores + causal - 1)
+    print(f"{name}: {stored(mask):,} bytes, right: {right}")
+
+# %% [markdown]
+# False. `masked_fill` broadcasts its mask anyway, so expanding gains nothing. Expanding *before* the
+# comparison costs 32 times the memory, once for each sample and head.
+#
+# ### A linear layer's bias
+#
+# The same goes for a bias. Here are three ways to add one to a batch of 512 outputs.
+
+
+# %%
+def allocated(function):
+    with trace() as steps:
+        function()
+    return steps.allocated
+
+
+outputs, bias = torch.zeros(512, 256), torch.ones(256)
+ways = {
+    "outputs + bias": lambda: outputs + bias,
+    "outputs + bias.expand(512, -1)": lambda: outputs + bias.expand(512, -1),
+    "outputs + bias.repeat(512, 1)": lambda: outputs + bias.repeat(512, 1),
+}
+plot_bars({name: allocated(way) / 1024 for name, way in ways.items()}, "KiB", "Allocated")
+
+# %% [markdown]
+# The first two allocate the result and nothing else. So for elementwise arithmetic, use neither
+# `expand` nor `repeat`. `expand` is for the functions that do *not* broadcast, such as `cat` and
+# `stack`.
+#
+# ## Writing into stride 0
+#
+# What should `add_(1)` do to four rows that are one row? Add 1, or add 4? Torch refuses to choose.
+
+# %%
+base = torch.zeros(3)
+grid = base.expand(4, 3)
+
+with expect_error():
+    grid.add_(1)
+
+# %% [markdown]
+# **True or false?** So torch protects you from writes to an expanded tensor.
+
+# %%
+grid[0, 2] = 8
+grid[1] += 1
+show(grid)
+
+# %% [markdown]
+# False. The guard looks only at the tensor that is written to. `grid[1]` is an ordinary row with
+# stride 1, and it does not know that the other rows, and `base`, are the same slots. That is the
+# opening bug: each `batch[n]` was the picture itself.
+#
+# A masked write only warns. Each row's mask lands in the one shared row, so do not rely on the
+# result. The version without the underscore makes a new tensor, and is right.
+
+# %%
+diagonal = torch.eye(2, 3, dtype=torch.bool)
+print(torch.ones(3).expand(2, 3).masked_fill(diagonal, 0))
+
+with expect_warning():
+    torch.ones(3).expand(2, 3).masked_fill_(diagonal, 0)
+
+# %% [markdown]
+# The write need not be in your own code. **Find the bug.** This module cannot load its own
+# checkpoint.
+
+
+# %%
+class Positions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("ids", torch.arange(3).expand(2, 3))
+
+
+with expect_error():
+    Positions().load_state_dict(Positions().state_dict())
+
+# %% [markdown]
+# Loading copies into each buffer in place. Whatever may be written to needs slots of its own, so use
+# `repeat`, or `clone()` *after* the `expand`.
+#
+# **True or false?** `expand(...).contiguous()` is just as good.
+
+# %%
+for n in (2, 1):
+    source = torch.zeros(3)
+    source.expand(n, 3).contiguous()[0, 0] = 9
+    source.expand(n, 3).clone()[0, 1] = 9
+    source.repeat(n, 1)[0, 2] = 9
+    print(f"n = {n}: source is now {source.tolist()}")
+
+# %% [markdown]
+# False. With `n = 1` nothing is stretched, the view is contiguous, and `contiguous()` returns it as
+# it is. `clone` and `repeat` always copy. Here is the opening example, mended.
+
+# %%
+picture = sample_image()
+batch = picture.repeat(3, 1, 1, 1)
+occlude(batch)
+show_images({f"batch[{n}]": batch[n] for n in range(3)} | {"the original": picture})
+
+# %% [markdown]
+# ## The gradient of a repetition is a sum
+#
+# Mark a tensor with `requires_grad=True`, compute a number from it and call `backward()`. Its `.grad`
+# then says how much that number changes for a small change in each element.
+#
+# An element that is used in four places changes the result through all four, so their gradients add
+# up. It makes no difference whether those places were views or copies.
+#
+# **Predict** the gradient, when the rows count 1, 10, 100 and 1000 times.
+
+# %%
+importance = torch.tensor([[1.0], [10.0], [100.0], [1000.0]])
+
+for name in ("expand", "repeat"):
+    w = torch.zeros(3, requires_grad=True)
+    used = w.expand(4, 3) if name == "expand" else w.repeat(4, 1)
+    (used * importance).sum().backward()
+    print(name, w.grad)
+
+# %% [markdown]
+# So the backward pass of `expand`, and of broadcasting, is a sum over every axis that had stride 0.
+# It works the other way round too. Every term of a sum has the same gradient, so the backward pass
+# of `sum` is an `expand`, and you can see its strides.
+
+# %%
+terms = torch.zeros(4, 3, requires_grad=True)
+(gradient,) = torch.autograd.grad(terms.sum(0), terms, torch.tensor([1.0, 2.0, 3.0]))
+layout(gradient)
+
+# %% [markdown]
+# A repetition inside the forward pass still has one set of weights. To get rows that *learn* to
+# differ, repeat first and make the result the parameter.
+#
+# ## A class token
+#
+# A vision transformer puts one learned token in front of every sample's patches. `cat` does not
+# broadcast, so the token has to be given the batch size.
+
+# %%
+patches = torch.zeros(32, 49, 64)  # (B, T, D)
+token = torch.zeros(1, 1, 64, requires_grad=True)
+
+with expect_error():
+    torch.cat([token, patches], dim=1)
+
+with trace() as steps:
+    sequence = torch.cat([token.expand(32, -1, -1), patches], dim=1)
+steps
+
+# %% [markdown]
+# This is `expand` at its best. It is only read, and `cat` makes the one copy that was needed anyway.
+# The result has slots of its own, and the token collects a gradient from all 32 samples.
+
+# %%
+sequence.sum().backward()
+print(token.grad[0, 0, :4])
+
+# %% [markdown]
+# ## Grouped-query attention
+#
+# To save memory, many language models have fewer key heads than query heads. With 4 query heads and 2
+# key heads, query heads 0 and 1 share key head 0, and query heads 2 and 3 share key head 1.
+#
+# **Find the bug.** One of these lines gives each query head its keys. Both have the right shape, and
+# the wrong one has been shipped in real libraries. Torch's own attention is the referee.
+
+# %%
+torch.manual_seed(0)
+q = torch.randn(1, 4, 5, 8)  # (B, heads, T, d)
+kv = torch.randn(1, 2, 5, 8)
+reference = F.scaled_dot_product_attention(q, kv, kv, enable_gqa=True)
+
+for name, shared in {
+    "repeat": kv.repeat(1, 2, 1, 1),
+    "repeat_interleave": kv.repeat_interleave(2, dim=1),
+}.items():
+    result = F.scaled_dot_product_attention(q, shared, shared)
+    agree = torch.isclose(result, reference, atol=1e-5).flatten(2).all(2)[0]
+    print(f"{name}: heads that are right: {agree.tolist()}")
+
+# %% [markdown]
+# The heads are wanted as AABB, and `repeat` gives ABAB. The first and the last head are right either
+# way, so a spot check passes. The same trap waits wherever each sample's data is repeated for its
+# beams or its candidates: find out which order the other tensor uses.
+#
+# Can we avoid the copy? Give the keys a size-1 axis for the group, and let the matrix product
+# broadcast. Here one new token, with 2 groups of 8 heads, meets 1,000 stored keys.
+
+# %%
+q = torch.zeros(1, 2, 8, 1, 64)  # (B, key heads, group, 1, d)
+keys = torch.zeros(1, 2, 1, 1000, 64)
+
+with trace() as steps:
+    q @ keys.mT
+print(f"the keys have {stored(keys):,} bytes, and the product copied {steps.copied:,}")
+
+# %% [markdown]
+# Eight copies after all. A matrix product merges its batch axes into one, and we have seen what
+# happens when an axis of stride 0 is merged. Broadcasting is free for *elementwise* operations; for
+# anything else, measure. There is a way to do without the copy, and it is the last exercise.
+#
+# ## Upsampling
+#
+# On a picture you can see the two orders. `repeat` lays whole pictures side by side, and
+# `repeat_interleave` turns each pixel into a block.
+
+# %%
+small = sample_image(24, 32)
+tiled = small.repeat(1, 4, 4)
+enlarged = small.repeat_interleave(4, dim=1).repeat_interleave(4, dim=2)
+show_images({"repeat": tiled, "repeat_interleave": enlarged})
+
+# %% [markdown]
+# Both are one expansion and one merge away from `small`. A new axis *before* the rows repeats all of
+# them together, and one *after* the rows repeats each on the spot. The second is what
+# nearest-neighbour upsampling does.
+
+# %%
+first = small[:, None, :, None, :].expand(3, 4, 24, 4, 32).reshape(3, 96, 128)
+second = small[:, :, None, :, None].expand(3, 24, 4, 32, 4).reshape(3, 96, 128)
+print(torch.equal(first, tiled), torch.equal(second, enlarged))
+print(torch.equal(second, F.interpolate(small[None], scale_factor=4, mode="nearest")[0]))
+
+# %% [markdown]
+# ## Recap
+#
+# | Call | Takes | Order | Memory | Safe to write to |
+# |---|---|---|---|---|
+# | broadcasting | nothing | | none | there is no tensor to write to |
+# | `expand`, `expand_as`, `broadcast_to` | sizes | size-1 and new leading axes only | none: stride 0 | no |
+# | `repeat`, `tile` | a count for each axis | ABAB | a full copy | yes |
+# | `repeat_interleave` | counts and an axis | AABB | a full copy | yes |
+#
+# - If the operation broadcasts, do nothing. If it only reads, `expand`. If anything writes, copy.
+# - Compute first and expand last. A merge, a conversion or a matrix product may write the expansion
+#   out in full.
+# - Torch stops some writes into stride 0, but not those to one row or one element.
+# - The gradient of every kind of repetition is a sum.
+#
+# Now do [the exercises](../exercises/05_expand_vs_repeat/05_expand_vs_repeat.ipynb). Then
+# [chapter 6, indexing](06_indexing.ipynb) turns to selections that follow no stride at all.
