@@ -1,0 +1,563 @@
+# %% [markdown]
+# # 6. Indexing
+#
+# Let us turn a blue sky into an evening one, by setting the red of every sky pixel to 1. We select
+# the pixels with a mask and the colour with a 0. Surely the order of the two cannot matter.
+
+# %%
+import torch
+import torch.nn.functional as F
+
+from stridewise import show, trace
+from stridewise.props import expect_error, plot_lines, sample_image, show_images
+
+photo = sample_image().permute(1, 2, 0)  # (H, W, colour)
+sky = photo[..., 2] == 1
+
+first, second = photo.clone(), photo.clone()
+first[sky][..., 0] = 1
+second[..., 0][sky] = 1
+show_images(
+    {"[sky][..., 0] = 1": first.permute(2, 0, 1), "[..., 0][sky] = 1": second.permute(2, 0, 1)}
+)
+
+# %% [markdown]
+# The first line ran without an error, and did nothing.
+#
+# By the end of this chapter you will be able to say whether any expression in brackets is a view or a
+# copy, give its shape, and tell whether a write through it arrives, is lost or is undefined. It takes
+# about 45 minutes.
+#
+# ## Two kinds of index
+#
+# Integers, slices, `None` and `...` are **basic** indices. Chapter 2 showed that they only change the
+# shape, the strides and the offset. A list or a tensor is an **advanced** index.
+#
+# Rows 0, 1 and 3 of the matrix below start in slots 0, 3 and 9. The steps are 3 and then 6, and an
+# axis has only one stride. So no view can hold those rows, and torch copies them.
+
+# %%
+x = torch.arange(12).view(4, 3)
+show(x[1::2], x[[0, 1, 3]])
+
+# %% [markdown]
+# **True or false?** If the listed rows are evenly spaced, you get a view. **Predict** each line.
+
+
+# %%
+def kind(result):
+    shared = result.untyped_storage().data_ptr() == x.untyped_storage().data_ptr()
+    return f"{'view' if shared else 'copy'} of shape {tuple(result.shape)}"
+
+
+print("x[1:3]              ", kind(x[1:3]))
+print("x[[1, 2]]           ", kind(x[[1, 2]]))
+print("x[torch.tensor([1])]", kind(x[torch.tensor([1])]))
+print("x[torch.tensor(1)]  ", kind(x[torch.tensor(1)]))
+
+# %% [markdown]
+# False. The *type* of the index decides, never its values. The last line is the one oddity: an
+# integer tensor with no axes counts as a plain integer. That is what `argmax()` returns, so
+# `x[scores.argmax()]` is a view, and a write to it changes `x`.
+#
+# ## An index tensor is a look-up
+#
+# With one index tensor, the rule for an element is
+#
+# $$\text{out}[i, j] = x[\,\text{index}[i],\ j\,]$$
+#
+# The address formula is the same as ever, except that one index is looked up first. So rows may come
+# in any order, and more than once. The index may have any shape, and **that shape replaces the axis**.
+#
+# An embedding layer is exactly this. **Predict** the shape for a (2, 4) batch of token ids.
+
+# %%
+table = torch.tensor([[0.0, 0.5, 1.0], [10.0, 10.5, 11.0], [20.0, 20.5, 21.0]])  # (vocabulary, D)
+ids = torch.tensor([[2, 0, 2, 1], [1, 1, 0, 0]])
+
+print(table[ids].shape)
+print(table[ids][0])
+print(torch.equal(table[ids], F.embedding(ids, table)))
+
+# %% [markdown]
+# So is a picture with a palette. Ours has few colours, so it can be stored as one small number for
+# each pixel. Indexing a (colours, 3) table with that (H, W) tensor gives (H, W, 3).
+
+# %%
+palette, numbers = photo.reshape(-1, 3).unique(dim=0, return_inverse=True)
+numbers = numbers.view(96, 128)
+show_images(
+    {
+        "numbers": numbers,
+        "palette[numbers]": palette[numbers].permute(2, 0, 1),
+        "(1 - palette)[numbers]": (1 - palette)[numbers].permute(2, 0, 1),
+    }
+)
+
+# %% [markdown]
+# A slice that runs past the end is cut short, but an index that does so raises. A negative index
+# counts from the end. That hides a bug when -1 was meant as "no token": brackets give you the last
+# row, where `F.embedding` objects.
+
+# %%
+with expect_error(IndexError):
+    table[torch.tensor([3])]
+print(table[torch.tensor([-1])])
+with expect_error(IndexError):
+    F.embedding(torch.tensor([-1]), table)
+
+# %% [markdown]
+# ## Index tensors broadcast together
+#
+# **True or false?** `x[[0, 3], [0, 2]]` is the block of rows 0 and 3 and columns 0 and 2.
+
+# %%
+rows, columns = torch.tensor([0, 3]), torch.tensor([0, 2])
+print(x[rows, columns])
+
+# %% [markdown]
+# False. Several index tensors are read *together*, and pick points:
+#
+# $$\text{out}[k] = x[\,\text{rows}[k],\ \text{columns}[k]\,]$$
+#
+# If their shapes differ they broadcast, by the rules of chapter 4, and the result takes the broadcast
+# shape. So a block is an outer product of indices. Here the places that each expression picks are lit.
+
+# %%
+points, block = torch.zeros(4, 3), torch.zeros(4, 3)
+points[rows, columns] = 1
+block[rows[:, None], columns] = 1
+
+print(x[rows[:, None], columns])
+show_images({"[rows, columns]": points, "[rows[:, None], columns]": block})
+
+# %% [markdown]
+# Points are what a classification loss needs: from each row, the score of that row's label.
+#
+# **Find the bug.** These predictions are confident and right, so the loss should be close to 0.
+
+# %%
+log_probs = (10 * torch.eye(3)).log_softmax(1)
+labels = torch.tensor([0, 1, 2])
+
+print(f"{-log_probs[:, labels].mean():.3f}")
+
+# %% [markdown]
+# A `:` does not pair up with anything. It takes *every* row for every label, which makes (N, N), and
+# `mean()` hides that. To walk down the rows in step with the labels, give the rows an index too.
+
+# %%
+samples = torch.arange(3)
+print(log_probs[:, labels].shape, log_probs[samples, labels].shape)
+print(f"ours:    {-log_probs[samples, labels].mean():.4f}")
+print(f"torch's: {F.nll_loss(log_probs, labels):.4f}")
+
+# %% [markdown]
+# Axes that you do not index come along whole. So the same idiom takes each sample's last real token
+# from a (B, T, D) batch that is padded on the right. Below, 21 is sample 2's token 1.
+
+# %%
+tokens = (10 * samples[:, None] + torch.arange(4))[..., None].expand(3, 4, 2)
+lengths = torch.tensor([4, 1, 2])
+print(tokens[samples, lengths - 1])
+
+# %% [markdown]
+# ## Where the axes land
+#
+# The index tensors use up their axes, and their broadcast shape has to go somewhere in the result.
+#
+# - If the indexed axes are **neighbours**, it takes their place.
+# - If a slice stands **between** them, neither place is better than the other, and it goes to the
+#   **front**.
+#
+# **Predict** the three shapes. The index has size 2.
+
+# %%
+t = torch.zeros(5, 6, 7, 8)
+i = torch.tensor([0, 1])
+
+print(t[:, i].shape)
+print(t[:, i, i].shape)
+print(t[:, i, :, i].shape)
+
+# %% [markdown]
+# In the last line the batch axis is no longer first. If the batch had size 2, the shape would not
+# even tell you.
+#
+# What about a plain integer? Torch applies it first, as a view, and it plays no further part. NumPy
+# counts it as one more advanced index. So the same expression has two different shapes.
+
+# %%
+print("torch:", tuple(t[0, :, i].shape))
+print("NumPy:", t.numpy()[0, :, i.numpy()].shape)
+
+# %% [markdown]
+# When in doubt, take two steps. `t[0][:, i]` means the same in both.
+#
+# ## A mask is a list of points
+#
+# A bool index selects the places where it is true, in reading order. It is short for the index
+# tensors that `nonzero` returns, one for each of its axes.
+
+# %%
+mask = x % 5 == 0
+print(x[mask])
+print(mask.nonzero(as_tuple=True))
+print(x[mask.nonzero(as_tuple=True)])
+
+# %% [markdown]
+# All the axes that the mask covers collapse into one, whose length depends on the data. A (B, T) mask
+# on (B, T, D) gives the real tokens of all samples in one list. To keep the shape, use `where` or
+# `masked_fill`. Unlike those two, a mask in brackets lines up on the *left* and does not broadcast.
+
+# %%
+real = torch.arange(4) < lengths[:, None]
+print(tokens[real].shape)
+with expect_error(IndexError):
+    tokens[real[:1]]
+
+# %% [markdown]
+# **Find the bug.** A tokenizer marks real tokens with 1 and padding with 0.
+
+# %%
+words = torch.tensor([71, 72, 73, 0])
+attention_mask = torch.tensor([1, 1, 1, 0])
+print(words[attention_mask])
+
+# %% [markdown]
+# That "mask" is int64, so it is a list of positions: 1, 1, 1 and 0. Only the dtype tells the two
+# apart.
+
+# %%
+print(words[attention_mask.bool()])
+
+# %% [markdown]
+# ## `index_select`, `gather` and `scatter`
+#
+# These functions take the axis as an argument. For axis 1 of a matrix:
+#
+# | Call | Rule | The index is |
+# |---|---|---|
+# | `x.index_select(1, index)` | `out[i, j] = x[i, index[j]]` | 1-D: the same for every row |
+# | `x.gather(1, index)` | `out[i, j] = x[i, index[i, j]]` | of the same rank as `x`: one for each row |
+# | `x.scatter_(1, index, src)` | `x[i, index[i, j]] = src[i, j]` | as for `gather` |
+#
+# `gather` is the partner of `sort`, `topk` and `argmax`, which return just such an index.
+
+# %%
+scores = torch.tensor([[3, 9, 5], [8, 1, 4]])
+names = torch.tensor([[10, 11, 12], [20, 21, 22]])
+best = scores.topk(2, dim=1).indices
+
+print("best:        ", best.tolist())
+print("gather:      ", names.gather(1, best).tolist())
+print("index_select:", names.index_select(1, best[0]).tolist())
+
+# %% [markdown]
+# `scatter_` goes the other way, and writes to the places that `gather` reads.
+
+# %%
+torch.zeros_like(names).scatter_(1, best, names.gather(1, best))
+
+# %% [markdown]
+# **True or false?** `gather` broadcasts its index, or else complains. We want the whole of token 3 from
+# sample 0, of token 0 from sample 1 and of token 1 from sample 2, each with its two features.
+
+# %%
+last = (lengths - 1).view(3, 1, 1)
+
+print("gather:          ", tokens.gather(1, last).shape)
+print("gather, expanded:", tokens.gather(1, last.expand(-1, -1, 2)).shape)
+print("take_along_dim:  ", tokens.take_along_dim(last, 1).shape)
+
+# %% [markdown]
+# False on both counts. The result has the shape of the index, so a small index silently drops data:
+# here, every feature but the first. Expand the index, which is free, or use `take_along_dim`, which is
+# `gather` with broadcasting. `scatter_` has the same trap: this was meant to fill a whole row.
+
+# %%
+torch.zeros(2, 3).scatter_(0, torch.tensor([[1]]), torch.ones(1, 3))
+
+# %% [markdown]
+# One more difference from brackets: `gather` and `index_select` take no negative indices.
+
+# %%
+with expect_error(IndexError):
+    x.index_select(0, torch.tensor([-1]))
+with expect_error():
+    x.gather(0, torch.tensor([[-1]]))
+
+# %% [markdown]
+# ## Reading copies, assigning writes
+#
+# If `x[mask]` is a copy, how can `x[mask] = 0` work? Because it never evaluates `x[mask]`. Python
+# turns brackets before an `=` into a different call, `x.__setitem__(mask, 0)`, and that writes straight
+# into the storage.
+#
+# Only the *last* pair of brackets gets that treatment. Any before it are ordinary reads. Here are the
+# two lines from the opening.
+
+# %%
+with trace() as steps:
+    first[sky][..., 0] = 1
+    second[..., 0][sky] = 1
+steps
+
+# %% [markdown]
+# The first line copied the sky, painted the copy and threw it away. In the second, the read is a basic
+# index, so the write goes through a view and arrives. Best of all is one pair of brackets.
+
+# %%
+first[sky, 0] = 1
+torch.equal(first, second)
+
+# %% [markdown]
+# **Predict** which of these five lines change `y`.
+
+# %%
+y = torch.zeros(5, dtype=torch.int64)
+
+y[[0]] = 1
+y[[1]] += 1
+y[[2]].add_(1)
+y[[3]][0] = 1
+y[4:][[0]] = 1
+y
+
+# %% [markdown]
+# A method such as `add_` needs a tensor to be called on, so the brackets before it read. `+=` works
+# because Python spells it out as a read, an addition and an assignment.
+#
+# An assignment can also take one value for each selected place. Through a mask, they are used up in
+# reading order.
+
+# %%
+canvas = torch.zeros(4, 3, dtype=torch.int64)
+canvas[mask] = torch.tensor([7, 8, 9])
+canvas
+
+# %% [markdown]
+# ## Repeated indices
+#
+# **Find the bug.** This counts how often each of three classes occurs.
+
+# %%
+seen = torch.tensor([1, 1, 1, 2])
+counts = torch.zeros(3, dtype=torch.int64)
+counts[seen] += 1
+counts
+
+# %% [markdown]
+# Follow the three steps of `+=`. The read gives `[0, 0, 0, 0]`. The addition makes that `[1, 1, 1, 1]`.
+# The assignment then stores a 1 in slot 1 three times. To add up, you need a call that adds *at* the
+# target.
+
+# %%
+zeros, ones = torch.zeros(3, dtype=torch.int64), torch.ones_like(seen)
+
+print(zeros.index_put((seen,), ones, accumulate=True))
+print(zeros.index_add(0, seen, ones))
+print(zeros.scatter_add(0, seen, ones))
+print(seen.bincount(minlength=3))
+
+# %% [markdown]
+# The first three have versions with an underscore that work in place.
+#
+# If a plain assignment or `scatter_` sends *different* values to one slot, the result is **undefined**.
+# The writes may run in parallel, so do not count on the last one winning, even if it does when you try
+# it. If you care which, say so with a reduction.
+
+# %%
+values = torch.tensor([5, 9, 7, 4])
+target = torch.zeros(3, dtype=torch.int64)
+
+target[seen] = values
+print("slot 1 holds one of its three values:", target[1].item() in (5, 9, 7))
+print("the largest:", zeros.scatter_reduce(0, seen, values, "amax").tolist())
+
+# %% [markdown]
+# Gradients do accumulate. As in chapter 5, a row that is read three times collects three gradients.
+
+# %%
+weights = torch.zeros(3, requires_grad=True)
+weights[seen].sum().backward()
+weights.grad
+
+# %% [markdown]
+# ## Copying a tensor onto itself
+#
+# Basic indices have a trap of their own. To move every element one step on, you would write
+# `v[1:] = v[:-1]`. On a Python list that is fine, because the right-hand side is a copy. On a tensor it
+# is a view.
+
+# %%
+v = torch.arange(5)
+show(v[:-1], v[1:])
+
+# %% [markdown]
+# Slots 1 to 3 are both read and written. If slot 1 is written before it is read, its old value is gone.
+# Torch notices, and refuses.
+
+# %%
+with expect_error():
+    v[1:] = v[:-1]
+
+# %% [markdown]
+# **True or false?** So an overlapping copy always raises.
+
+# %%
+batch = torch.arange(8).view(2, 4)
+batch[:, 1:] = batch[:, :-1]
+print("no error")
+
+# %% [markdown]
+# False. The guard gives up on views with gaps, and here each row leaves one out. The values are now
+# **undefined**: they depend on the order in which this build of torch, on this device, happens to
+# copy. Print `batch` and see what you got. This loop shows what a copy from left to right does.
+
+# %%
+smeared = [0, 1, 2, 3]
+for position in range(1, 4):
+    smeared[position] = smeared[position - 1]
+smeared
+
+# %% [markdown]
+# The cure is to finish reading before you write: `clone()` the source. `contiguous()` will not do,
+# since `v[:-1]` is contiguous already.
+
+# %%
+batch = torch.arange(8).view(2, 4)
+batch[:, 1:] = batch[:, :-1].clone()
+print(batch)
+with expect_error():
+    v[1:] = v[:-1].contiguous()
+
+# %% [markdown]
+# Python's way to swap two things fails for the same reason, and in silence. The right-hand side holds
+# two views, not two old values. An advanced index copies, which for once is just what we want.
+
+# %%
+pair = torch.tensor([[1, 1], [2, 2]])
+pair[0], pair[1] = pair[1], pair[0]
+print("with views: ", pair.tolist())
+
+pair = torch.tensor([[1, 1], [2, 2]])
+pair[[0, 1]] = pair[[1, 0]]
+print("with a copy:", pair.tolist())
+
+# %% [markdown]
+# ## Selecting positions and splitting heads
+#
+# An attention layer wants the tokens at certain positions, split into heads and packed for its kernel:
+# (B, T, D) to (B, heads, S, d). The selection has to copy. Does anything else?
+
+# %%
+hidden = torch.zeros(2, 100, 64)
+positions = torch.tensor([0, 50, 99])
+
+with trace() as steps:
+    chosen = hidden[:, positions]
+    chosen = chosen.unflatten(2, (4, 16)).transpose(1, 2)
+    chosen = chosen.contiguous()
+steps
+
+# %% [markdown]
+# That is two copies, because the transpose spoils the packing of the first. Take the views first and
+# select last, and the one copy that we need can do the packing too.
+#
+# **True or false?** An advanced index makes a new tensor, so its result is contiguous. We try
+# the same shape in three layouts.
+
+# %%
+time_major = torch.zeros(100, 2, 64).transpose(0, 1)
+batch_last = torch.zeros(64, 100, 2).permute(2, 1, 0)
+
+for name, source in {"row-major": hidden, "time-major": time_major, "reversed": batch_last}.items():
+    heads = source.unflatten(2, (4, 16)).transpose(1, 2)
+    brackets = heads[:, :, positions].is_contiguous()
+    function = heads.index_select(2, positions).is_contiguous()
+    print(f"{name}: contiguous with brackets: {brackets}, with index_select: {function}")
+
+# %% [markdown]
+# False, though most tests would not show it. Like the elementwise operations of chapter 3, brackets may
+# let their result follow the input's order in memory. When you need a packed result, end with `contiguous()`, which is free if there is
+# nothing to do.
+#
+# ## A KV cache
+#
+# A language model generates one token at a time, and keeps the keys of all earlier tokens. The easy way
+# is to `cat` each new key onto the old ones. The other way is to allocate room for all of them once,
+# *assign* each key to its place, and read the filled part as a slice.
+
+
+# %%
+def by_cat(keys):
+    cache = keys[:, :, :0]
+    for step in range(keys.shape[2]):
+        cache = torch.cat([cache, keys[:, :, step : step + 1]], dim=2)
+    return cache
+
+
+def by_assignment(keys):
+    room = torch.empty(keys.shape)
+    for step in range(keys.shape[2]):
+        room[:, :, step] = keys[:, :, step]
+        cache = room[:, :, : step + 1]
+    return cache
+
+
+def megabytes(method, length):
+    keys = torch.rand(1, 8, length, 64)  # (B, heads, T, d)
+    with trace() as steps:
+        cache = method(keys)
+    assert torch.equal(cache, keys)
+    return steps.allocated / 1e6
+
+
+generated = [8, 32, 128, 256]
+totals = {
+    "cat": [megabytes(by_cat, length) for length in generated],
+    "assignment": [megabytes(by_assignment, length) for length in generated],
+}
+print({name: f"{total[-1]:.1f} MB" for name, total in totals.items()})
+plot_lines(generated, totals, "tokens generated", "MB allocated in all", log=True)
+
+# %% [markdown]
+# `cat` copies the whole history at every step, so its total grows with the square of the length. The
+# assignment writes each key once.
+#
+# In a server, each sample has got to a different position, so a slice no longer does it. Pair the
+# samples with their positions. A slice stands between the two indices, so their axis goes to the front,
+# and the target is (B, heads, d).
+
+# %%
+room = torch.zeros(3, 2, 5, 4)  # (B, heads, T, d)
+filled = torch.tensor([4, 0, 2])
+
+room[samples, :, filled] = torch.ones(3, 2, 4)
+print(room[samples, :, filled].shape)
+show_images({"head 0, feature 0: samples by positions": room[:, 0, :, 0]})
+
+# %% [markdown]
+# ## Recap
+#
+# | Index | Reading gives | Shape |
+# |---|---|---|
+# | integer, slice, `None`, `...`, 0-dim integer tensor | a view | as in chapter 2 |
+# | one list or integer tensor | a copy | the index's shape replaces the axis |
+# | several | a copy | they broadcast; in place if neighbours, otherwise in front |
+# | bool mask | a copy | its axes become one, as long as its count of trues |
+# | `index_select` | a copy | the axis gets the index's length |
+# | `gather` | a copy | the index's shape, without broadcasting |
+#
+# | Line | Effect on `x` |
+# |---|---|
+# | `x[index] = v`, `x[basic][index] = v` | written |
+# | `x[advanced][index] = v`, `x[advanced].add_(v)` | none: the write goes to a copy |
+# | `x[repeated] += 1` | added once; use `index_add_` or `accumulate=True` |
+# | `x[repeated] = different values` | undefined |
+# | `x[:, 1:] = x[:, :-1]` | undefined, or an error; `clone()` the source |
+#
+# Now do [the exercises](../exercises/06_indexing/06_indexing.ipynb). Then
+# [chapter 7, unfold](07_unfold.ipynb) shows a selection that looks as if it needed an index tensor and
+# a copy, and needs neither: sliding windows.
