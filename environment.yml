@@ -11,6 +11,7 @@ dependencies:
   - filelock>=3.13
   - ipykernel>=6.29
   - jinja2>=3.1
+  - jupyter_client>=8.2
   - jupyterlab>=4.2,<5
   - jupytext>=1.16
   - matplotlib-base>=3.8
@@ -18,9 +19,11 @@ dependencies:
   - nbformat>=5.10
   - nbgrader>=0.9.5,<0.10
   - numpy>=1.26
+  - packaging>=23
   - pillow>=10.1
   - psutil>=5.9
   - pygments>=2.17
+  - pyzmq>=25
   - rich>=13.7
   - typer>=0.15
   - pip

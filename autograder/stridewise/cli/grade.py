@@ -69,8 +69,6 @@ def grade(
 
 
 def _start_and_end_quickly() -> None:
-    # jsonschema would spend two seconds compiling this optional grammar, which no notebook needs.
-    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     # Torch and nbgrader make a million objects that never die. Do not keep searching them.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
