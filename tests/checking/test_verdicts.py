@@ -322,3 +322,10 @@ def test_gradients_are_checked_even_where_the_learner_turned_them_off():
 def test_garbled_observations_are_refused(data):
     with pytest.raises(ValueError):
         decode(data)
+
+
+def test_patching_pointers_does_not_turn_a_copy_into_a_view(monkeypatch):
+    monkeypatch.setattr(torch.UntypedStorage, "data_ptr", lambda self: 0, raising=False)
+    monkeypatch.setattr(torch.Tensor, "data_ptr", lambda self: 0, raising=False)
+    assert "copied" in evaluate(s.IDENTITY, torch.clone).message
+    assert "the result is the right view" not in evaluate(s.IDENTITY, torch.clone).message

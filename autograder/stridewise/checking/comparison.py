@@ -6,9 +6,10 @@ from typing import Any
 
 from stridewise.checking.grid import ANY_INT, Grid
 from stridewise.checking.observation import Error, SeenTensor
-from stridewise.checking.phrases import counted, described, nested, number, on_line, why_no_view
+from stridewise.checking.phrases import described, nested, number, on_line, why_no_view
 from stridewise.checking.placement import TRANSFER
 from stridewise.checking.trial import Failure, Trial
+from stridewise.explain.wording import counted
 from stridewise.layout import indices
 
 # Wide enough for any order of summation in float32; the cases' values differ by 1/4 or more.

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 
 from stridewise.checking.exercise import Exercise, Mistake, Task
 from stridewise.checking.observation import Line
-from stridewise.checking.phrases import counted
 from stridewise.checking.rules import InPlace, LoopsAllowed
 from stridewise.checking.trial import Failure, Trial
+from stridewise.explain.wording import counted
 
 _STANDING_RULES = {
     "untouched": "arguments are left unchanged",

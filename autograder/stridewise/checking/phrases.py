@@ -6,14 +6,11 @@ from typing import Any
 
 from stridewise.checking.grid import Grid
 from stridewise.checking.observation import Line, Odd, SeenTensor, Step
+from stridewise.explain.wording import counted
 from stridewise.layout import Shape, Unmergeable, view_strides
 
 _MOST_SHOWN = 24
 _REGROUPERS = ("reshape", "reshape_as", "flatten", "ravel", "view", "view_as")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def on_line(line: Line) -> str:

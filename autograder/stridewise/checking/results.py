@@ -9,8 +9,9 @@ import torch
 from stridewise.checking.observation import MOST_VALUES, Odd, SeenTensor
 from stridewise.layout import Layout
 
-# Methods are taken from the C base class, which neither a subclass nor a patch can change.
+# Methods are taken from the C base classes, which neither a subclass nor a patch can change.
 Base: Any = torch._C.TensorBase
+_Storage: Any = torch._C.StorageBase
 _LONGEST_TUPLE = 1000
 _DEEPEST_TUPLE = 4
 
@@ -82,7 +83,7 @@ class ResultReader:
                 return number, 0, home.nbytes()
         # NumPy and DLPack wrap an argument's memory in a new storage object.
         for number, home in enumerate(homes):
-            shift = storage.data_ptr() - home.data_ptr()
+            shift = _Storage.data_ptr(storage) - _Storage.data_ptr(home)
             if home.device == storage.device and 0 <= shift < home.nbytes():
                 return number, shift, home.nbytes()
         if not any(other is storage for other in self._others):

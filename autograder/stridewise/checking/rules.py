@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from stridewise.checking.comparison import mismatches, wrong_positions
 from stridewise.checking.grid import itemsize
-from stridewise.checking.phrases import blame, called, counted, nested
+from stridewise.checking.phrases import blame, called, nested
 from stridewise.checking.trial import Failure, Trial
+from stridewise.explain.wording import counted
 from stridewise.layout import Layout
 
 _RIGHT = "the values are right, but"
