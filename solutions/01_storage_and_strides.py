@@ -7,7 +7,7 @@
 # %%
 import torch
 
-from stridewise import check, hint, show
+from stridewise import check, hint, show, solution
 
 # %% [markdown]
 # ## Predict: a new tensor

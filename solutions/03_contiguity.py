@@ -7,7 +7,7 @@
 # %%
 import torch
 
-from stridewise import check, explain_view, hint, show
+from stridewise import check, explain_view, hint, show, solution
 
 # %% [markdown]
 # ## Predict: which are contiguous?

@@ -8,7 +8,7 @@
 # %%
 import torch
 
-from stridewise import check, explain_broadcast, hint, show
+from stridewise import check, explain_broadcast, hint, show, solution
 
 # %% [markdown]
 # ## Predict: four sums

@@ -8,7 +8,7 @@
 # %%
 import torch
 
-from stridewise import check, hint, show, trace
+from stridewise import check, hint, show, solution, trace
 
 # %% [markdown]
 # ## Predict: an expanded slice

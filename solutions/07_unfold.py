@@ -8,7 +8,7 @@
 import torch
 import torch.nn.functional as F
 
-from stridewise import check, hint, show
+from stridewise import check, hint, show, solution
 
 # %% [markdown]
 # ## `window_count`

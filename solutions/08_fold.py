@@ -9,7 +9,7 @@
 import torch
 import torch.nn.functional as F
 
-from stridewise import check, hint, show
+from stridewise import check, hint, show, solution
 
 # %% [markdown]
 # ## `columns_shape`

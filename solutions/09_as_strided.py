@@ -8,7 +8,7 @@
 # %%
 import torch
 
-from stridewise import check, hint, show
+from stridewise import check, hint, show, solution
 
 # %% [markdown]
 # ## Predict: strides on a transpose

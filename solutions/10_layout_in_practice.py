@@ -9,7 +9,7 @@
 import torch
 import torch.nn.functional as F
 
-from stridewise import check, hint, show, trace
+from stridewise import check, hint, show, solution, trace
 
 # %% [markdown]
 # ## Predict: a gradient through views

@@ -26,7 +26,7 @@ class _Page:
 def hint(exercise_id: str) -> None:
     """Show one more hint than last time, from a nudge to nearly the answer."""
     journal = Journal.of(Workspace.around(Path.cwd()))
-    reveal = f'from stridewise import solution; solution("{exercise_id}", reveal=True)'
+    reveal = f'solution("{exercise_id}", reveal=True)'
     display(_Page(next_hints(exercise_id, Path.cwd(), journal, reveal)))
 
 

@@ -34,5 +34,6 @@ def _commented(markdown: str) -> str:
     text = re.sub(r"\[([^]]+)\]\([^)\s]+\.(?:ipynb|md)\)", r"\1", markdown)
     text = text.replace("the check under it", "`stridewise check --watch FILE`")
     text = text.replace('`hint("the_id")` in a new cell', "`stridewise hint ID`")
+    text = text.replace('`solution("the_id")`', "`stridewise solution ID`")
     lines = (line.lstrip("# ") if re.match("#+ ", line) else line for line in text.split("\n"))
     return "\n".join(f"# {line}".rstrip() for line in lines if not line.startswith("```"))
