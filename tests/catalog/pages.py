@@ -56,6 +56,7 @@ def relative_links(markdown):
 
 def resolves(link, page):
     """Whether the link's file exists, and has its heading if it names one."""
-    file, _, anchor = map(unquote, link.partition("#"))
-    target = page.parent / file if file else page
+    # JupyterLab does not decode an anchor, so `%2C` never finds a comma.
+    file, _, anchor = link.partition("#")
+    target = page.parent / unquote(file) if file else page
     return target.exists() and (not anchor or anchor in headings(target))

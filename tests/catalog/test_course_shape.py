@@ -198,7 +198,10 @@ def test_every_relative_link_resolves(page):
     assert [link for link in links if not resolves(link, page)] == []
 
 
-@pytest.mark.parametrize("link", ["02_view.ipynb", "02_views.ipynb#recap", "#Nowhere"])
+@pytest.mark.parametrize(
+    "link",
+    ["02_view.ipynb", "02_views.ipynb#recap", "#Nowhere", "07_unfold.ipynb#How-many-windows%3F"],
+)
 def test_a_broken_link_is_noticed(link):
     assert not resolves(link, CHAPTERS / "errors.md")
 

@@ -3,7 +3,6 @@
 import re
 import warnings
 from typing import NamedTuple
-from urllib.parse import unquote
 
 import pytest
 import torch
@@ -91,4 +90,4 @@ def test_the_link_leads_to_the_section_that_it_names(entry):
     number, title, link, file, anchor = found.groups()
     assert resolves(link, PATH)
     assert file.startswith(f"{int(number):02}_")
-    assert headings(CHAPTERS / file)[unquote(anchor)] == title
+    assert headings(CHAPTERS / file)[anchor] == title
