@@ -89,7 +89,7 @@ def make_class(course: Path, size: int) -> list[Student]:
     return [_student(number, release, solutions) for number in range(1, size + 1)]
 
 
-def _student(number: int, release: NotebookNode, solutions: dict[str | None, str]) -> Student:
+def _student(number: int, release: NotebookNode, solutions: dict[str, str]) -> Student:
     chance = random.Random(number)
     shakiness = 0 if number == 1 else chance.uniform(0.05, 0.8)
     notebook = copy.deepcopy(release)
@@ -97,7 +97,7 @@ def _student(number: int, release: NotebookNode, solutions: dict[str | None, str
     answers = list(filter(cells.is_answer, notebook.cells))
     deserved = 0.0
     for place, cell in enumerate(answers, 1):
-        name = str(cells.grade_id(cell))
+        name = cells.grade_id(cell)
         # The exercises get harder.
         slips = chance.random() < shakiness * (0.4 + place / len(answers))
         if cell.cell_type != "code":

@@ -6,11 +6,11 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from stridewise.cli.instructor import AssignmentArgument, open_course, say
 from stridewise.cli.output import EXIT_FAILED, DeviceOption, JsonOption, console, print_json
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _JSON_KEYS = ("student", "status", "score", "max_score", "notes")
 
 @app.command()
 def grade(
-    assignment: Annotated[str, typer.Argument(help="The assignment, such as 02_views.")],
+    assignment: AssignmentArgument,
     jobs: Annotated[
         int | None, typer.Option(min=1, help="Submissions to run at once. Default: one a core.")
     ] = None,
@@ -40,7 +40,6 @@ def grade(
     """Grade new and changed submissions into nbgrader's gradebook."""
     _start_and_end_quickly()
     from stridewise.grading.batch import grade_assignment
-    from stridewise.grading.course import Course
     from stridewise.grading.grader import Resources
 
     messages = console(stderr=True)
@@ -48,7 +47,7 @@ def grade(
         # An instructor's configuration, plugin or hook may print.
         with _progress_bar(messages) as progress, redirect_stdout(sys.stderr):
             report = grade_assignment(
-                Course.open(Path.cwd()),
+                open_course(),
                 assignment,
                 Resources(jobs, device, scheduler),
                 student=student,
@@ -92,24 +91,18 @@ def _progress_bar(terminal: "Console") -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def _printable(text: str) -> str:
-    """Students choose file names and code, which must not steer the terminal."""
-    return "".join(each if each.isprintable() else " " for each in text)
-
-
 def _print_report(report: "Report") -> None:
-    terminal = console()
     width = max(len(record.student) for record in report.records)
     for record in report.records:
         failed = record.score is None
         score = "" if failed else f"{record.score:g}/{record.max_score:g}"
-        line = f"{_printable(record.student):{width}}  {record.status:8}  {score:>7}"
-        terminal.print(line.rstrip(), style="red" if failed else None)
+        line = f"{record.student:{width}}  {record.status:8}  {score:>7}"
+        say(line.rstrip(), style="red" if failed else None)
         for note in record.notes:
-            terminal.print(f"    {_printable(note)}", style="dim")
+            say(f"    {note}", style="dim")
     counts = Counter(record.status for record in report.records)
     summary = ", ".join(f"{counts[status]} {status}" for status in ("graded", "repaired", "failed"))
     skipped = (
         f" {report.unchanged} had not changed, and did not run again." if report.unchanged else ""
     )
-    terminal.print(f"\n{summary}.{skipped}")
+    say("", f"{summary}.{skipped}")

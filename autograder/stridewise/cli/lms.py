@@ -1,6 +1,5 @@
 """The commands that talk to an LMS."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -9,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stridewise.cli.output import EXIT_FAILED, JsonOption, console, print_json
+from stridewise.cli.instructor import AssignmentArgument, open_course, say, shown
+from stridewise.cli.output import EXIT_FAILED, JsonOption, print_json
 from stridewise.errors import StridewiseError
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ OutputOption = Annotated[Path | None, typer.Option("--output", "-o", help="The f
 
 @app.command()
 def collect(
-    assignment: str,
+    assignment: AssignmentArgument,
     source: Annotated[Path, typer.Argument(metavar="ZIP_OR_DIR")],
     sheet: Annotated[
         Path | None,
@@ -42,15 +42,14 @@ def collect(
     json: JsonOption = False,
 ) -> None:
     """Put a download of submissions into the course."""
-    from stridewise.grading.course import Course
     from stridewise.lms.collect import collect
 
-    course = Course.open(Path.cwd())
+    course = open_course()
     result = collect(course, assignment, source, system=system, sheet=sheet, timezone=timezone)
     if json:
         print_json(asdict(result))
     else:
-        _print(_collection_lines(result, assignment))
+        say(*_collection_lines(result, assignment))
     if result.unplaced:
         raise typer.Exit(EXIT_FAILED)
 
@@ -78,10 +77,9 @@ def export(
     json: JsonOption = False,
 ) -> None:
     """Write the scores as CSV, or into an LMS's grade sheet."""
-    from stridewise.grading.course import Course
     from stridewise.lms.export import assignments_with_work, export_csv, export_sheet
 
-    course = Course.open(Path.cwd())
+    course = open_course()
     names = [assignment] if assignment else assignments_with_work(course)
     if len(names) > 1 and (sheet or output):
         raise StridewiseError(f"Name the assignment to export: {', '.join(names)}.")
@@ -98,26 +96,18 @@ def export(
     if json:
         print_json({"exports": [_export_document(result) for result in results]})
     else:
-        _print([line for result in results for line in _export_lines(result, partial)])
+        say(*(line for result in results for line in _export_lines(result, partial)))
     if any(result.filling and result.filling.unmatched for result in results):
         raise typer.Exit(EXIT_FAILED)
 
 
 @app.command()
-def gradescope(assignment: str, output: OutputOption = None) -> None:
+def gradescope(assignment: AssignmentArgument, output: OutputOption = None) -> None:
     """Build an assignment's autograder zip for Gradescope."""
-    from stridewise.grading.course import Course
     from stridewise.lms.gradescope import build_autograder
 
-    path = build_autograder(Course.open(Path.cwd()), assignment, output)
-    _print([f"Wrote {_shown(path)}. It holds the solutions: upload it, and do not share it."])
-
-
-def _print(lines: list[str]) -> None:
-    # Students choose these names, so no control character reaches the terminal.
-    text = "\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in lines)
-    out = console()
-    out.print(text.encode(out.encoding, "backslashreplace").decode(out.encoding))
+    path = build_autograder(open_course(), assignment, output)
+    say(f"Wrote {shown(path)}. It holds the solutions: upload it, and do not share it.")
 
 
 def _by_message(remarks: Iterable[tuple[str, str]]) -> list[str]:
@@ -160,7 +150,7 @@ def _collection_lines(result: "Collection", assignment: str) -> list[str]:
 
 def _export_lines(result: "Export", partial: bool) -> list[str]:
     standings, filling = result.scores.standings, result.filling
-    lines = [f"Wrote {_shown(result.path)}: {_tally(each.status for each in standings)}."]
+    lines = [f"Wrote {shown(result.path)}: {_tally(each.status for each in standings)}."]
     if filling:
         lines.append(f"Scores put in the column {filling.column!r}: {len(filling.filled)}.")
         lines += _section("Rows left as they were", filling.left)
@@ -176,10 +166,6 @@ def _export_lines(result: "Export", partial: bool) -> list[str]:
             effect = "Grade them in Formgrader, or give --partial to fill in the scores so far."
         lines.append(f"Submissions whose written answers await grading: {awaiting}. {effect}")
     return lines
-
-
-def _shown(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def _export_document(result: "Export") -> dict[str, object]:

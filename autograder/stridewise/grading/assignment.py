@@ -11,7 +11,7 @@ from typing import Self
 
 import nbformat
 from nbformat import NotebookNode
-from nbgrader import preprocessors, utils
+from nbgrader import preprocessors
 from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
@@ -20,6 +20,7 @@ from stridewise.files import read_text
 from stridewise.grading.kernel.protocol import Files, Step
 from stridewise.grading.steps import split_test
 from stridewise.grading.version import digest_files
+from stridewise.notebooks.cells import grade_id, is_test
 
 # What generate_assignment does to a source notebook before it stores its cells.
 _PREPARATION = (
@@ -38,14 +39,6 @@ _AUTOTEST = re.compile(r"^\s*#+\s*(HASHED )?AUTOTEST\b", re.MULTILINE)
 
 # The text that generate_assignment stored for each cell, by notebook and grade id.
 StoredCells = Mapping[tuple[str, str], str]
-
-
-def is_test(cell: NotebookNode) -> bool:
-    return bool(cell.cell_type == "code" and utils.is_grade(cell) and not utils.is_solution(cell))
-
-
-def grade_id(cell: NotebookNode) -> str:
-    return str(cell.metadata.get("nbgrader", {}).get("grade_id", ""))
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,14 @@
 
 import contextlib
 import dataclasses
-import glob
 import hashlib
 import inspect
-import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import filelock
 from nbgrader.converters import Autograde
 from sqlalchemy.engine import make_url
 from sqlalchemy.exc import DBAPIError
@@ -60,7 +57,7 @@ def grade_assignment(
 ) -> Report:
     """`progress` is told how many submissions are done, and of how many."""
     try:
-        with _only_grader(course), _importable(course.root), course.gradebook() as gradebook:
+        with course.lock(), _importable(course.root), course.gradebook() as gradebook:
             batch = _Batch(
                 course, Ledger(gradebook, Path(name).name, course.config), resources, warn
             )
@@ -82,28 +79,9 @@ def _importable(folder: Path) -> Iterator[None]:
         sys.path.remove(str(folder))
 
 
-@contextlib.contextmanager
-def _only_grader(course: Course) -> Iterator[None]:
-    course.state.mkdir(exist_ok=True)
-    try:
-        held = filelock.FileLock(course.state / "grade.lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise StridewiseError(
-            f"Another `stridewise grade` is running in {course.root}. Wait for it to finish."
-        ) from None
-    with held:
-        yield
-
-
 def _submitted(course: Course, assignment: str, only: str | None) -> dict[str, Path]:
-    before, _, after = str(course.folder("submitted", assignment, "\0")).partition("\0")
-    pattern = re.compile(f"{re.escape(before)}(.+){re.escape(after)}")
-    paths = glob.glob(f"{glob.escape(before)}*{glob.escape(after)}")  # noqa: PTH207
-    found = {
-        m[1]: Path(p) for p in sorted(paths) if (m := pattern.fullmatch(p)) and Path(p).is_dir()
-    }
-    excluded = course.directory.student_id_exclude.split(",")
-    chosen = {s: p for s, p in found.items() if s not in excluded and only in (None, s)}
+    found = course.submitters(assignment)
+    chosen = {s: course.folder("submitted", assignment, s) for s in found if only in (None, s)}
     if not chosen:
         raise StridewiseError(
             f"There is no submission in {course.folder('submitted', assignment, only or '*')}. "

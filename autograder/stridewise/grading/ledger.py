@@ -16,9 +16,11 @@ from sqlalchemy import Connection, Table, bindparam, delete, func, insert, selec
 from traitlets.config import Config
 
 from stridewise.errors import StridewiseError
-from stridewise.grading.assignment import Assignment, StoredCells, grade_id
+from stridewise.grading.assignment import Assignment, StoredCells
+from stridewise.grading.course import find_assignment
 from stridewise.grading.records import TABLE, SubmissionRecord
 from stridewise.grading.submission import Submission
+from stridewise.notebooks.cells import grade_id
 
 _STUDENTS: Table = api.Student.__table__
 _SUBMISSIONS: Table = api.SubmittedAssignment.__table__
@@ -46,14 +48,7 @@ class Standing(NamedTuple):
 
 class Ledger:
     def __init__(self, gradebook: api.Gradebook, name: str, config: Config) -> None:
-        try:
-            assignment = gradebook.find_assignment(name)
-        except api.MissingEntry:
-            known = ", ".join(each.name for each in gradebook.assignments) or "none"
-            raise StridewiseError(
-                f"The gradebook has no assignment {name!r} (it has: {known}). "
-                f"Check the name, or run `nbgrader generate_assignment {name}`."
-            ) from None
+        assignment = find_assignment(gradebook, name)
         self.name, self._id = name, assignment.id
         self.due: datetime | None = assignment.duedate
         self._notebooks = {each.name: _describe(each) for each in assignment.notebooks}
@@ -137,9 +132,8 @@ class Ledger:
         for name, notebook in submission.notebooks.items():
             known = self._notebooks[name]
             cleared = {"late_submission_penalty": None}
-            owner = _upsert(db, _NOTEBOOKS, cleared, assignment_id=row["id"], notebook_id=known.id)[
-                "id"
-            ]
+            key = {"assignment_id": row["id"], "notebook_id": known.id}
+            owner = _upsert(db, _NOTEBOOKS, cleared, **key)["id"]
             _save_cells(db, _GRADES, owner, dict(_grades(notebook, known)))
             _save_cells(db, _COMMENTS, owner, dict(_comments(notebook, known)))
             if late > 0:

@@ -13,9 +13,8 @@ from typing import Any, Literal, Self
 
 from sqlalchemy import Column, Connection, MetaData, String, Table, Text, inspect, select
 
-from stridewise.errors import StridewiseError
 from stridewise.explain.panel import Panel
-from stridewise.grading.course import Course
+from stridewise.grading.course import Course, require_known_format
 from stridewise.layout import Layout
 
 FORMAT = 1
@@ -74,10 +73,7 @@ class SubmissionRecord:
     @classmethod
     def from_json(cls, text: str) -> Self:
         fields = json.loads(text)
-        if fields.pop("format") > FORMAT:
-            raise StridewiseError(
-                "A newer Stridewise graded this course. Upgrade: pip install -U stridewise."
-            )
+        require_known_format(fields.pop("format"), FORMAT, "the gradebook's records")
         cells = [_cell_from(**cell) for cell in fields.pop("cells")]
         return cls(**fields, cells=cells)
 

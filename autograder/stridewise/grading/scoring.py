@@ -12,12 +12,13 @@ from traitlets.config import Config
 
 from stridewise.errors import StridewiseError
 from stridewise.explain.panel import Panel
-from stridewise.grading.assignment import Assignment, grade_id, is_test
+from stridewise.grading.assignment import Assignment
 from stridewise.grading.kernel.outputs import Output, error_output
 from stridewise.grading.kernel.protocol import Step
 from stridewise.grading.records import CellRecord, SubmissionRecord
 from stridewise.grading.running.replies import Reply
 from stridewise.grading.submission import Submission, steps_of
+from stridewise.notebooks.cells import grade_id, is_test
 from stridewise.notebooks.nodes import to_node
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import os
 import secrets
 
 from stridewise.errors import StridewiseError
-from stridewise.grading.course import Course
+from stridewise.grading.course import Course, require_known_format
 
 _FORMAT = 1
 
@@ -29,14 +29,12 @@ def course_seed(course: Course) -> str:
         draft.replace(path)
     try:
         stored = json.loads(path.read_bytes())
-        is_newer, seed = stored["format"] > _FORMAT, str(stored["seed"])
+        require_known_format(stored["format"], _FORMAT, path)
+        return str(stored["seed"])
     except (ValueError, KeyError, TypeError):
         raise StridewiseError(
             f"{path} is damaged. Restore it, or delete it to regrade everybody on new cases."
         ) from None
-    if is_newer:
-        raise StridewiseError(f"A newer Stridewise wrote {path}. Upgrade Stridewise.")
-    return seed
 
 
 def derive(seed: str, purpose: str) -> str:

@@ -6,17 +6,17 @@ from datetime import datetime
 from pathlib import Path, PurePosixPath
 
 from nbformat import NotebookNode
-from nbgrader.utils import parse_utc
 
 from stridewise.errors import StridewiseError
 from stridewise.files import decode_text
-from stridewise.grading.assignment import Assignment, files_under, grade_id, is_test
+from stridewise.grading.assignment import Assignment, files_under
 from stridewise.grading.kernel.protocol import MEGABYTE, Files, Step
 from stridewise.grading.running.supervisor import Job
+from stridewise.grading.timestamps import TIMESTAMP_FILE, as_nbgrader_reads
+from stridewise.notebooks.cells import grade_id, is_test
 from stridewise.notebooks.rebuild import rebuild
 from stridewise.notebooks.submission import recover
 
-TIMESTAMP = "timestamp.txt"
 _MOST_FILES = 10_000
 
 
@@ -83,15 +83,16 @@ def without_clashes(files: Files, given: Files) -> Files:
 
 
 def _timestamp(files: Files) -> datetime | None:
-    text = decode_text(files.get(TIMESTAMP, b"")).strip()
-    try:
-        moment: datetime | None = parse_utc(text) if text else None
-    except (ValueError, OverflowError):
+    """Without its zone, as the gradebook keeps it."""
+    text = decode_text(files.get(TIMESTAMP_FILE, b"")).strip()
+    if not text:
+        return None
+    if (moment := as_nbgrader_reads(text)) is None:
         raise StridewiseError(
-            f"{TIMESTAMP} holds {text[:40]!r}, so lateness is unknown. "
+            f"{TIMESTAMP_FILE} holds {text[:40]!r}, so lateness is unknown. "
             "Write a time such as 2030-01-31 23:59:00 UTC there, or delete the file."
-        ) from None
-    return moment
+        )
+    return moment.replace(tzinfo=None)
 
 
 def _is_absent(notebook: str, files: Files, assignment: Assignment) -> bool:

@@ -1,6 +1,5 @@
 """One attempt's files: read, unzipped, and named so that any file system can hold them."""
 
-import hashlib
 import io
 import re
 from collections.abc import Iterator
@@ -9,6 +8,8 @@ from datetime import UTC, datetime, tzinfo
 from pathlib import Path, PurePosixPath
 
 from stridewise.files import decode_text, write_atomically
+from stridewise.grading.timestamps import TIMESTAMP_FILE
+from stridewise.grading.version import digest_files
 from stridewise.lms.archive import (
     ATTEMPT_LIMIT,
     Member,
@@ -18,7 +19,6 @@ from stridewise.lms.archive import (
     zip_members,
 )
 from stridewise.lms.download import Upload, is_work, shared_folder
-from stridewise.lms.timestamps import TIMESTAMP_FILE
 
 MAX_ZIP_DEPTH = 2
 MAX_FOLDER_DEPTH = 8
@@ -65,8 +65,8 @@ class Attempt:
 
 
 def digest_of(files: Files) -> str:
-    listing = [(str(path), hashlib.sha256(files[path]).hexdigest()) for path in sorted(files)]
-    return hashlib.sha256(ascii(listing).encode()).hexdigest()[:16]
+    """Short, because it goes into folder names."""
+    return digest_files({str(path): content for path, content in files.items()})[:16]
 
 
 def read_attempt(uploads: list[Upload], notebooks: tuple[str, ...], zone: tzinfo) -> Attempt:

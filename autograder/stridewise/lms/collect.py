@@ -1,22 +1,19 @@
 """From a download to nbgrader's `submitted/` folder and roster."""
 
 from collections import defaultdict
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from filelock import FileLock, Timeout
-
 from stridewise.errors import StridewiseError
-from stridewise.grading.course import Course
+from stridewise.grading.course import Course, find_assignment
 from stridewise.lms import exchange
 from stridewise.lms.archive import Member, Refused, open_download
 from stridewise.lms.attempt import read_attempt
 from stridewise.lms.download import Expected, Upload
-from stridewise.lms.ledger import Entry, Ledger
-from stridewise.lms.roster import enrol, find_assignment
+from stridewise.lms.register import Entry, Register
+from stridewise.lms.roster import enrol
 from stridewise.lms.sheet import GradeSheet
 from stridewise.lms.shelf import Outcome, Shelf
 from stridewise.lms.systems import READERS, read_sheet, recognise
@@ -61,14 +58,16 @@ def collect(
     """Collect `source`, a zip or a folder. `sheet` is the LMS's grade sheet, for its logins."""
     expected = _expected(course, assignment)
     _refuse_own_folders(course, assignment, source)
-    with open_download(source) as members, _lock(course):
+    with open_download(source) as members, course.lock():
         collection, uploads = _read(source, members, expected, system)
         if sheet:
             uploads = _with_details(uploads, read_sheet(sheet), collection.system)
-        ledger = Ledger.open(course, assignment)
-        ledger.timezone = timezone or ledger.timezone
-        zone = _zone(ledger.timezone or course.config.Exchange.get("timezone"), uploads, collection)
-        _file_away(course, expected, ledger, uploads, zone, collection)
+        register = Register.open(course, assignment)
+        register.timezone = timezone or register.timezone
+        zone = _zone(
+            register.timezone or course.config.Exchange.get("timezone"), uploads, collection
+        )
+        _file_away(course, expected, register, uploads, zone, collection)
     if any(student.late and not student.timestamp for student in collection.students):
         collection.warnings.append(
             "Canvas marks late work but gives no time, so nbgrader's late policy cannot apply. "
@@ -94,17 +93,6 @@ def _refuse_own_folders(course: Course, assignment: str, source: Path) -> None:
             f"{source} holds the course's own submissions, which need no collecting. "
             "Give the download, or go on to `stridewise grade`."
         )
-
-
-def _lock(course: Course) -> AbstractContextManager[object]:
-    course.state.mkdir(exist_ok=True)
-    try:
-        # The grader's lock, so that no folder moves while it is being graded.
-        return FileLock(course.state / "grade.lock").acquire(blocking=False)
-    except Timeout:
-        raise StridewiseError(
-            f"`stridewise grade` or `collect` is running in {course.root}. Wait for it to finish."
-        ) from None
 
 
 def _read(
@@ -177,7 +165,7 @@ def _zone(name: str | None, uploads: list[Upload], collection: Collection) -> tz
 def _file_away(
     course: Course,
     expected: Expected,
-    ledger: Ledger,
+    register: Register,
     uploads: list[Upload],
     zone: tzinfo,
     collection: Collection,
@@ -185,16 +173,16 @@ def _file_away(
     system = collection.system
     with course.gradebook() as gradebook:
         people = {upload.key: upload.person for upload in uploads}
-        ids, notes = enrol(gradebook, people, ledger.owners(system))
+        ids, notes = enrol(gradebook, people, register.owners(system))
     grouped: dict[str, dict[str, list[Upload]]] = defaultdict(lambda: defaultdict(list))
     for upload in uploads:
         grouped[upload.key][upload.attempt].append(upload)
-        ledger.students.setdefault(ids[upload.key], Entry()).keys[system] = upload.key
+        register.students.setdefault(ids[upload.key], Entry()).keys[system] = upload.key
     # Saved before any file moves, so that a rerun after a crash gives out the same ids.
-    ledger.save()
+    register.save()
     try:
         for key in sorted(grouped, key=ids.__getitem__):
-            entry, attempts = ledger.students[ids[key]], []
+            entry, attempts = register.students[ids[key]], []
             for files in grouped[key].values():
                 try:
                     attempts.append(read_attempt(files, expected.notebooks, zone))
@@ -217,4 +205,4 @@ def _file_away(
             "Set PYTHONUTF8=1 and collect again."
         ) from None
     finally:
-        ledger.save()
+        register.save()

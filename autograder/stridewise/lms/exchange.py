@@ -4,10 +4,10 @@ import re
 from pathlib import PurePosixPath
 
 from stridewise.errors import StridewiseError
+from stridewise.grading.timestamps import TIMESTAMP_FILE, parse_timestamp
 from stridewise.lms.archive import Member
 from stridewise.lms.download import Expected, Upload
 from stridewise.lms.people import Person
-from stridewise.lms.timestamps import TIMESTAMP_FILE, parse_timestamp
 
 NAME = "exchange"
 

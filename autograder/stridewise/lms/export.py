@@ -7,7 +7,7 @@ from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.grading.course import Course
 from stridewise.lms.filling import Filling, fill_sheet, render_sheet
-from stridewise.lms.scores import Scores, Standing, load_scores, submitters
+from stridewise.lms.scores import Scores, Standing, load_scores
 from stridewise.lms.sheet import as_text, format_number, render
 from stridewise.lms.systems import read_sheet
 
@@ -28,7 +28,7 @@ class Export:
 def assignments_with_work(course: Course) -> list[str]:
     with course.gradebook() as gradebook:
         assignments = gradebook.assignments
-        names = [a.name for a in assignments if a.num_submissions or submitters(course, a.name)]
+        names = [a.name for a in assignments if a.num_submissions or course.submitters(a.name)]
     if not names:
         raise StridewiseError("No assignment has submissions. Run `stridewise collect` first.")
     return sorted(names)

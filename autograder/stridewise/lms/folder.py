@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 from stridewise.files import decode_text
+from stridewise.grading.timestamps import TIMESTAMP_FILE, parse_timestamp
 from stridewise.lms.archive import Member, Refused
 from stridewise.lms.download import Expected, Upload, is_work, shared_folder
 from stridewise.lms.people import Person, split_name
-from stridewise.lms.timestamps import TIMESTAMP_FILE, parse_timestamp
 
 NAME = "folder"
 

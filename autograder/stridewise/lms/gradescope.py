@@ -14,10 +14,9 @@ import stridewise
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.grading.assignment import Assignment
-from stridewise.grading.course import Course
+from stridewise.grading.course import Course, find_assignment
 from stridewise.grading.seed import course_seed, derive
 from stridewise.grading.settings import Settings
-from stridewise.lms.roster import find_assignment
 
 SETTINGS_FILE = "settings.json"
 _PACKAGE = Path(stridewise.__file__).resolve().parent

@@ -5,24 +5,12 @@ from collections import defaultdict
 from dataclasses import replace
 from itertools import chain, count
 
-from nbgrader.api import Assignment, Gradebook, MissingEntry, Student
+from nbgrader.api import Gradebook, Student
 
-from stridewise.errors import StridewiseError
 from stridewise.lms.people import Person, are_namesakes, match_people, words
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f<>:"/\\|?*\[\]{},#%]')
 _MAX_ID_LENGTH = 60
-
-
-def find_assignment(gradebook: Gradebook, name: str) -> Assignment:
-    try:
-        return gradebook.find_assignment(name)
-    except MissingEntry:
-        known = ", ".join(assignment.name for assignment in gradebook.assignments) or "none"
-        raise StridewiseError(
-            f"The course has no assignment {name!r} (it has: {known}). "
-            "Check the name, or run `nbgrader generate_assignment` first."
-        ) from None
 
 
 def person_of(student: Student) -> Person:

@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from stridewise.grading.course import Course
+from stridewise.grading.timestamps import TIMESTAMP_FILE, read_timestamp
 from stridewise.lms.attempt import Attempt, digest_of
-from stridewise.lms.ledger import Entry
-from stridewise.lms.timestamps import TIMESTAMP_FILE, read_timestamp
+from stridewise.lms.register import Entry
 
 Outcome = Literal["new", "updated", "unchanged"]
 

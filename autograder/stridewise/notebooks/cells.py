@@ -11,9 +11,10 @@ def _label(cell: NotebookNode) -> dict[str, Any]:
     return label if isinstance(label, dict) else {}
 
 
-def grade_id(cell: NotebookNode) -> str | None:
+def grade_id(cell: NotebookNode) -> str:
+    """Empty for a cell that has none."""
     name = _label(cell).get("grade_id")
-    return name if isinstance(name, str) and name else None
+    return name if isinstance(name, str) else ""
 
 
 def is_answer(cell: NotebookNode) -> bool:

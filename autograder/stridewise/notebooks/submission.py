@@ -143,7 +143,7 @@ def _answers_afresh(file: _File, template: NotebookNode, expected: str) -> bool:
     # Under another name, a variable or a place beside a familiar cell proves too little.
     return any(
         code.defined_functions(cell["source"])
-        & code.defined_functions(answers[cells.grade_id(cell) or ""])
+        & code.defined_functions(answers[cells.grade_id(cell)])
         for cell in coded
     )
 

@@ -11,7 +11,8 @@ from stridewise.grading.course import Course
 from stridewise.grading.pages.outcomes import Outcome, load_outcomes
 from stridewise.grading.pages.outline import Question, load_outline
 from stridewise.grading.pages.rendering import render
-from stridewise.grading.pages.results import Result, Results, load_results
+from stridewise.grading.results import Result, Results, load_graded
+from stridewise.grading.timestamps import TIMESTAMP_FILE
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def write_feedback(
     course: Course, assignment: str, student: str | None = None
 ) -> Iterator[Feedback]:
     """Write afresh for everybody who was graded or whose grading failed, or for one student."""
-    results = load_results(course, assignment)
+    results = load_graded(course, assignment)
     outline = load_outline(course, results)
     seen = [result for result in results.students if result.is_graded or result.failed]
     chosen = [result for result in seen if student in (None, result.student)]
@@ -81,7 +82,7 @@ def _write_exchange_files(course: Course, assignment: str, result: Result, folde
     steps = ["submitted"] if result.failed else ["autograded", "submitted"]
     origins = [course.folder(step, assignment, result.student) for step in steps]
     made_up = {
-        "timestamp.txt": f"{result.timestamp} UTC" if result.timestamp else "",
+        TIMESTAMP_FILE: f"{result.timestamp} UTC" if result.timestamp else "",
         "submission_secret.txt": secrets.token_hex(64),
     }
     # A made-up secret is kept, so that releasing again replaces the page in the exchange.

@@ -11,8 +11,8 @@ from stridewise.checking.verdict import NOT_ATTEMPTED
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course
 from stridewise.grading.pages.outline import Question
-from stridewise.grading.pages.results import Mark, Result
 from stridewise.grading.records import CellRecord
+from stridewise.grading.results import Mark, Result
 from stridewise.notebooks import cells
 from stridewise.notebooks.reading import read_notebook
 
@@ -88,7 +88,7 @@ def load_outcomes(
 
 
 def _outcome(
-    question: Question, result: Result, saved: dict[str | None, NotebookNode], is_open: bool
+    question: Question, result: Result, saved: dict[str, NotebookNode], is_open: bool
 ) -> Outcome:
     keys = [(question.notebook, name) for name in question.graded]
     marks = {key: result.marks[key] for key in keys if key in result.marks}

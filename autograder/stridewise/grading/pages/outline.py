@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from stridewise.grading.course import Course
-from stridewise.grading.pages.results import Results
+from stridewise.grading.results import Results
 from stridewise.notebooks import cells
 from stridewise.notebooks.reading import read_notebook
 
@@ -38,7 +38,7 @@ def _questions(course: Course, assignment: str, notebook: str, graded: set[str])
     questions = [Question(notebook)]
     for cell in read_notebook(path).cells if path else ():
         name = cells.grade_id(cell)
-        if name is None or not (name in graded or cells.is_answer(cell)):
+        if not name or not (name in graded or cells.is_answer(cell)):
             continue
         last = questions[-1]
         if last.is_marked_by_hand or (last.graded and not cells.is_test(cell)):

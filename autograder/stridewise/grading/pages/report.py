@@ -12,8 +12,8 @@ from stridewise.grading.course import Course
 from stridewise.grading.pages.outcomes import Outcome, State, load_outcomes
 from stridewise.grading.pages.outline import Question, load_outline
 from stridewise.grading.pages.rendering import render
-from stridewise.grading.pages.results import Result, Results, load_results
 from stridewise.grading.records import CellRecord
+from stridewise.grading.results import Result, Results, load_graded
 
 _BANDS = 10
 _KINDS = KINDS | {
@@ -118,7 +118,7 @@ def _name_of(fault: CellRecord) -> str:
 
 
 def make_report(course: Course, assignment: str) -> Report:
-    results = load_results(course, assignment)
+    results = load_graded(course, assignment)
     graded = [result for result in results.students if result.is_graded]
     tallies = []
     for questions in load_outline(course, results).values():

@@ -22,7 +22,9 @@ from stridewise.grading.version import code_digest
 try:
     import distributed
 except ImportError:
-    raise StridewiseError('--scheduler needs Dask: pip install "stridewise[cluster]".') from None
+    raise StridewiseError(
+        '--scheduler needs Dask. In a clone, run: pip install ".[cluster]"'
+    ) from None
 
 _RUNS_ON_WORKERS = ("checking", "grading/kernel", "grading/running", "grading/sandbox")
 _CONNECT_SECONDS = 10

@@ -13,16 +13,16 @@ TIMESTAMP_FILE = "timestamp.txt"
 
 def parse_timestamp(text: str) -> datetime | None:
     # After a space, nbgrader takes "+0100" for 100 seconds.
-    return _as_nbgrader_reads(re.sub(r" (?=[-+]\d\d:?\d\d$)", "", text.strip()))
+    return as_nbgrader_reads(re.sub(r" (?=[-+]\d\d:?\d\d$)", "", text.strip()))
 
 
 def read_timestamp(folder: Path) -> datetime | None:
     """The time of a submission in the course, as grading will read it."""
     path = folder / TIMESTAMP_FILE
-    return _as_nbgrader_reads(read_text(path).strip()) if path.is_file() else None
+    return as_nbgrader_reads(read_text(path).strip()) if path.is_file() else None
 
 
-def _as_nbgrader_reads(text: str) -> datetime | None:
+def as_nbgrader_reads(text: str) -> datetime | None:
     try:
         time: datetime = parse_utc(text)
     except (ValueError, OverflowError):

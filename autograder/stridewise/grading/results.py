@@ -1,7 +1,5 @@
 """A class's results for one assignment. Scores and comments are the gradebook's, read in bulk."""
 
-import difflib
-import glob
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -9,7 +7,7 @@ from nbgrader import api
 from sqlalchemy import Select, select
 
 from stridewise.errors import StridewiseError
-from stridewise.grading.course import Course
+from stridewise.grading.course import Course, find_assignment
 from stridewise.grading.records import CellRecord, SubmissionRecord, read_records
 
 # A notebook's name and a grade id.
@@ -44,12 +42,14 @@ class Result:
     penalties: dict[str, float] = field(default_factory=dict)
 
     @property
+    def is_marked_by_hand(self) -> bool:
+        by_hand = [mark.manual_score is not None for mark in self.marks.values()]
+        return bool(by_hand) and all(by_hand)
+
+    @property
     def failed(self) -> bool:
         """Whether grading failed, and the instructor has not marked everything by hand instead."""
-        by_hand = [mark.manual_score is not None for mark in self.marks.values()]
-        return bool(
-            self.record and self.record.status == "failed" and not (by_hand and all(by_hand))
-        )
+        return bool(self.record and self.record.status == "failed" and not self.is_marked_by_hand)
 
     @property
     def is_graded(self) -> bool:
@@ -91,9 +91,8 @@ class Results:
 
 
 def load_results(course: Course, assignment: str) -> Results:
-    """Raises unless at least one submission has been through a grader."""
     with course.gradebook() as gradebook:
-        found = _find(gradebook, assignment)
+        found = find_assignment(gradebook, assignment)
         notebooks = {
             notebook.name: {c.name: c.max_score for c in notebook.grade_cells + notebook.task_cells}
             for notebook in found.notebooks
@@ -105,26 +104,20 @@ def load_results(course: Course, assignment: str) -> Results:
         for record in read_records(gradebook.db.connection(), assignment):
             students.setdefault(record.student, Result(record.student, "")).record = record
         _read_scores(gradebook, found.id, students)
-    before, _, after = str(course.folder("submitted", assignment, "\0")).partition("\0")
-    for folder in glob.glob(f"{glob.escape(before)}*{glob.escape(after)}/"):  # noqa: PTH207
-        student = folder[len(before) : -len(after) - 1]
+    for student in course.submitters(assignment):
         students.setdefault(student, Result(student, "")).has_submitted = True
-    excluded = course.directory.student_id_exclude.split(",")
-    included = [students[student] for student in sorted(students) if student not in excluded]
-    if not any(result.is_graded or result.failed for result in included):
+    included = sorted(students.keys() - course.excluded)
+    return Results(assignment, notebooks, [students[student] for student in included])
+
+
+def load_graded(course: Course, assignment: str) -> Results:
+    """Raises unless at least one submission has been through a grader."""
+    results = load_results(course, assignment)
+    if not any(result.is_graded or result.failed for result in results.students):
         raise StridewiseError(
             f"Nothing of {assignment} is graded yet. Run `stridewise grade {assignment}` first."
         )
-    return Results(assignment, notebooks, included)
-
-
-def _find(gradebook: api.Gradebook, assignment: str) -> api.Assignment:
-    known = {each.name: each for each in gradebook.assignments}
-    if assignment in known:
-        return known[assignment]
-    close = difflib.get_close_matches(assignment, known, n=1)
-    advice = f"Did you mean {close[0]}?" if close else f"It has: {', '.join(known) or 'none'}."
-    raise StridewiseError(f"The gradebook has no assignment {assignment!r}. {advice}")
+    return results
 
 
 def _read_scores(gradebook: api.Gradebook, assignment_id: str, students: dict[str, Result]) -> None:

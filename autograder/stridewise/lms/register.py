@@ -7,7 +7,7 @@ from typing import Self
 
 from stridewise.errors import StridewiseError
 from stridewise.files import read_text, write_atomically
-from stridewise.grading.course import Course
+from stridewise.grading.course import Course, require_known_format
 
 FORMAT = 1
 
@@ -30,7 +30,7 @@ class Entry:
 
 
 @dataclass
-class Ledger:
+class Register:
     path: Path
     students: dict[str, Entry] = field(default_factory=dict)
     timezone: str | None = None
@@ -42,8 +42,7 @@ class Ledger:
             return cls(path)
         try:
             fields = json.loads(read_text(path))
-            if fields["format"] > FORMAT:
-                raise StridewiseError(f"A newer Stridewise wrote {path}. Upgrade Stridewise.")
+            require_known_format(fields["format"], FORMAT, path)
             students = {student: Entry(**entry) for student, entry in fields["students"].items()}
             return cls(path, students, fields["timezone"])
         except (ValueError, KeyError, TypeError, AttributeError):
