@@ -305,10 +305,11 @@ steps
 
 # %% [markdown]
 # The first line copied the sky, painted the copy and threw it away. In the second, the read is a basic
-# index, so the write goes through a view and arrives. Best of all is one pair of brackets.
+# index, so the write goes through a view and arrives. Best of all is one pair of brackets, here
+# with the mask's rows and columns.
 
 # %%
-first[sky, 0] = 1
+first[*sky.nonzero(as_tuple=True), 0] = 1
 torch.equal(first, second)
 
 # %% [markdown]
@@ -480,8 +481,8 @@ for name, source in {"row-major": hidden, "time-major": time_major, "reversed": 
 
 # %% [markdown]
 # False, though most tests would not show it. Like the elementwise operations of chapter 3, brackets may
-# let their result follow the input's order in memory. When you need a packed result, end with `contiguous()`, which is free if there is
-# nothing to do.
+# let their result follow the input's order in memory. When you need a packed result, end with
+# `contiguous()`, which is free if there is nothing to do.
 #
 # ## A KV cache
 #

@@ -337,9 +337,9 @@ def time_layouts(device):
 time_layouts("cpu")
 
 # %% [markdown]
-# Not as such. Torch is free to visit the elements in any order, and it picks the order of the storage. So a
-# transpose alone costs about nothing. What costs is *disagreement*: in `a + b.t()`, any order that
-# suits one input jumps through the other.
+# Not as such. Torch is free to visit the elements in any order, and it picks the order of the
+# storage. So a transpose alone costs about nothing. What costs is *disagreement*: in `a + b.t()`, any
+# order that suits one input jumps through the other.
 #
 # `contiguous()` has to settle the same disagreement, between what it reads and what it writes, so it
 # is never free. Whether it pays for itself is in the last two bars, and depends on your machine.

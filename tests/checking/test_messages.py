@@ -41,6 +41,36 @@ def test_a_refused_view_is_explained():
     assert "raised, because axes 0 and 1" in message
 
 
+def lost_write(x):
+    x.reshape(-1).mul_(2)
+    return x
+
+
+def breaks_backward(x):
+    y = x * 1
+    result = y * y
+    y.zero_()
+    return result
+
+
+@pytest.mark.parametrize(
+    ("exercise", "answer", "phrase"),
+    [
+        (samples.DOUBLE, lost_write, "nothing was written to `x`: `reshape` on line"),
+        (samples.IDENTITY, lambda x: x * 1, "`mul` on line"),
+        (samples.TRANSPOSE, lambda x: x.t()[torch.arange(x.shape[1])], "but indexing on line"),
+        (samples.TRANSPOSE, lambda x: x.t().squeeze(), "only where an axis has size 1"),
+        (samples.SQUARE, breaks_backward, "square(x).sum().backward()"),
+    ],
+)
+def test_the_message_names_the_cause(exercise, answer, phrase):
+    assert phrase in evaluate(exercise, answer).message
+
+
+def test_arithmetic_is_not_called_a_copy():
+    assert "copied" not in evaluate(samples.IDENTITY, lambda x: x * 1).message
+
+
 def test_the_failing_input_can_be_pasted():
     def answer(x, j):
         return x.contiguous()[:, j]

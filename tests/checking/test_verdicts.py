@@ -31,6 +31,10 @@ def in_inference_mode(x):
         return x.t()
 
 
+def by_setting_the_storage(x):
+    return x.new_empty(0).set_(x.untyped_storage(), x.storage_offset(), x.shape, x.stride())
+
+
 def rebinding_clones(x):
     for _ in range(3):
         x = x.clone()
@@ -151,6 +155,8 @@ LAYOUT_TRAPS = [
     (s.IDENTITY, lambda x: x, "passed"),
     (s.IDENTITY, lambda x: x.detach(), "passed"),
     (s.IDENTITY, lambda x: x.data, "passed"),
+    (s.IDENTITY, lambda x: x.expand_as(torch.empty(x.shape, device="meta")), "passed"),
+    (s.IDENTITY, by_setting_the_storage, "passed"),
     (s.IDENTITY, lambda x: torch.nn.Parameter(x, requires_grad=False), "passed"),
     (s.IDENTITY, lambda x: x if x.numel() else x.new_empty(x.shape), "passed"),
     (s.IDENTITY, lambda x: torch.from_dlpack(x), "passed"),
@@ -265,6 +271,7 @@ LOOPS = [
     (s.ROW_SUMS, lambda x: sum(x.t()), "loop"),
     (s.ROW_SUMS, lambda x: torch.stack(list(map(torch.sum, x))), "loop"),
     (s.ROW_SUMS, sums_by_recursion, "loop"),
+    (s.ROW_SUMS, lambda x: x.sum(1) if x.is_contiguous() else sum(x.t()), "loop"),
 ]
 
 ODDITIES = [

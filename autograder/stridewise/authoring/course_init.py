@@ -37,6 +37,8 @@ def init_course(folder: Path, chapters: Sequence[str] = ()) -> list[str]:
         write_atomically(folder / CONFIG_FILE, _CONFIG.format(course_id=course_id))
     course, material = Course.open(folder), material_root()
     added = [name for name in names if not course.folder("release", name).exists()]
+    for page in (material / "chapters").glob("*.md"):
+        _copy(page, course.root / "chapters")
     for name in added:
         source = course.folder("source", name)
         _copy(material / "chapters" / f"{name}.ipynb", course.root / "chapters")

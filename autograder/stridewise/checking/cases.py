@@ -65,8 +65,10 @@ class Case:
     """Arguments, and what to watch besides the result."""
 
     args: tuple[Any, ...]
-    # A probe is a large input on which only the work is counted, to see whether it grows.
+    # A probe is an input on which only the work is counted, to see whether it grows.
     probe: bool = False
+    # The probe that those after it are compared with.
+    baseline: bool = False
     pure: bool = False
     gradients: bool = False
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from stridewise.checking.grid import ANY_INT, Grid
-from stridewise.checking.observation import Error, SeenTensor
+from stridewise.checking.observation import IN_BACKWARD, Error, SeenTensor
 from stridewise.checking.phrases import described, nested, number, on_line, why_no_view
 from stridewise.checking.placement import TRANSFER
 from stridewise.checking.trial import Failure, Trial
@@ -74,6 +74,8 @@ def _compare_errors(trial: Trial) -> Failure | None:
         reason = f", because {wanted}" if str(wanted) else ""
         return Failure("raises", f"this input should raise {name}{reason}", name, got)
     assert error is not None
+    if error.message.startswith(IN_BACKWARD):
+        return Failure("error", "the call returned, but `backward` then raised", got=got)
     kind = "device" if any(text in error.message for text in _DEVICE_ERRORS) else "error"
     where = f"line {error.line.number}" if error.line.number else "the call"
     headline = f"{where} raised {error.types[0]}"

@@ -1,14 +1,15 @@
 """Turns observations into a verdict. No code of the learner's runs here."""
 
-import collections
 from collections.abc import Sequence
 
 from stridewise.checking import messages
+from stridewise.checking.cases import Case
 from stridewise.checking.comparison import compare
 from stridewise.checking.exercise import Exercise, Prediction, Task
 from stridewise.checking.observation import Line, Observation
 from stridewise.checking.observe import observe
 from stridewise.checking.panels import panels_for
+from stridewise.checking.phrases import blame
 from stridewise.checking.plan import Plan, Seed, plan_for
 from stridewise.checking.predictions import judge_prediction
 from stridewise.checking.recognition import recognise
@@ -41,7 +42,7 @@ def judge(plan: Plan, observations: Sequence[Observation]) -> Verdict:
     if failures:
         return _failed(task, plan, trials, failures)
     output = next((seen.output for seen in observations if seen.output), "")
-    if loop := _find_loop(observations[len(trials) :]):
+    if loop := _find_loop(pairs[len(trials) :]):
         # Loops all look alike from outside, so an exercise has at most one such mistake.
         known = next((mistake for mistake in task.mistakes if mistake.kind == "loop"), None)
         message = messages.looped(task, *loop, known)
@@ -56,6 +57,9 @@ def judge_trial(exercise: Exercise, trial: Trial) -> Failure | None:
     # A changed argument explains wrong values, not the other way round.
     if changed and (failure is None or failure.kind in ("values", "shape")):
         return changed
+    if failure and failure.kind == "values" and exercise.rule(InPlace) and not trial.seen.written:
+        lost = f": {blame(trial.seen.steps)}" if trial.allocated else ""
+        return failure._replace(headline=f"nothing was written to `{trial.names[0]}`{lost}")
     if failure or trial.expected.error:
         return failure
     broken = [failure for rule in exercise.contract if (failure := rule.judge(trial))]
@@ -66,21 +70,25 @@ def _changed_argument(exercise: Exercise, trial: Trial) -> Failure | None:
     for number in trial.seen.reshaped:
         name, layout = trial.names[number], trial.case.inputs[number].layout
         headline = f"the answer changed the shape, strides or storage of `{name}` itself"
-        return Failure("untouched", headline, f"`{name}` still with {layout}", "another layout")
+        wanted = f"`{name}` in its own storage, with {layout}"
+        return Failure("untouched", headline, wanted, "another layout or another storage")
     for buffer, _ in trial.seen.written:
         if buffer > 0 or not exercise.rule(InPlace) or trial.expected.error:
             return Failure("untouched", f"the answer wrote into `{trial.buffer_name(buffer)}`")
     return None
 
 
-def _find_loop(probes: Sequence[Observation]) -> tuple[Line, int, int] | None:
-    """The line whose work grows most with the input: its count on the baseline, and after."""
-    if not probes:
-        return None
-    baseline = collections.Counter(dict(probes[0].repeats))
-    grown = [(line, baseline[line], count) for seen in probes[1:] for line, count in seen.repeats]
-    worst = max(grown, key=lambda row: row[2] - row[1], default=None)
-    return worst if worst and worst[2] - worst[1] >= _LOOP_GROWTH else None
+def _find_loop(probes: Sequence[tuple[Case, Observation]]) -> tuple[Line, int, int] | None:
+    """A line whose work grows with the input: its count on the baseline, and after."""
+    baseline: dict[Line, int] = {}
+    grown = []
+    for case, seen in probes:
+        if case.baseline:
+            baseline = dict(seen.repeats)
+        grown += [(line, baseline.get(line, 0), count) for line, count in seen.repeats]
+    loops = [row for row in grown if row[2] - row[1] >= _LOOP_GROWTH]
+    # What is inside a loop grows too, and the outermost `for` grows least.
+    return min(loops, key=lambda row: ("for " not in row[0].text, row[2]), default=None)
 
 
 def _failed(
@@ -96,7 +104,7 @@ def _failed(
     trial, failure = trials[first], failures[first]
     alike = [number for number in failures if failures[number].kind == failure.kind]
     mistake = recognise(exercise, plan, {number: trials[number] for number in alike}, failure.kind)
-    pattern = messages.pattern(trials, failures)
+    pattern = messages.pattern(trials, failures, failure.kind)
     return Verdict(
         exercise.id,
         failure.kind,

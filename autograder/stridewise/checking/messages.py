@@ -1,15 +1,17 @@
 """The text of a verdict."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
+from stridewise.checking.cases import Input
 from stridewise.checking.exercise import Exercise, Mistake, Task
-from stridewise.checking.observation import Line
+from stridewise.checking.observation import IN_BACKWARD, Line
 from stridewise.checking.rules import InPlace, LoopsAllowed
 from stridewise.checking.trial import Failure, Trial
 from stridewise.explain.wording import counted
+from stridewise.layout import Layout
 
 _STANDING_RULES = {
-    "untouched": "arguments are left unchanged",
+    "untouched": "arguments are left unchanged, except for the values of an in-place target",
     "dtype": "the result has the dtype of the first tensor argument, unless the statement differs",
     "device": "the answer works on whichever device its arguments are on",
     "values": "the result has the values that the statement describes",
@@ -45,20 +47,27 @@ def looped(exercise: Exercise, line: Line, few: int, many: int, known: Mistake |
     )
 
 
-def pattern(trials: Sequence[Trial], failing: Collection[int]) -> str:
+def pattern(trials: Sequence[Trial], failing: Collection[int], kind: str) -> str:
     """What the failing inputs have in common, if the rest pass."""
     if len(failing) == len(trials):
         return ""
     bad = [trials[number].case.inputs for number in failing]
     good = [trial.case.inputs for n, trial in enumerate(trials) if n not in failing]
-    if all(any(not spec.layout.is_contiguous for spec in specs) for specs in bad):
-        return "It passes every contiguous input, and fails only on other layouts."
-    if all(any(s.layout.offset or not s.layout.is_contiguous for s in specs) for specs in bad):
-        return "It passes contiguous inputs that start at offset 0, and fails on other layouts."
-    if all(any(1 in spec.shape for spec in specs) for specs in bad) and any(
-        all(1 not in spec.shape for spec in specs) for specs in good
-    ):
-        return "It fails only where an axis has size 1."
+
+    def only_where(trait: Callable[[Layout], object]) -> bool:
+        def has_it(specs: Sequence[Input]) -> bool:
+            return any(trait(spec.layout) for spec in specs)
+
+        return all(map(has_it, bad)) and not all(map(has_it, good))
+
+    # These kinds fail on a few special inputs, whose layout is beside the point.
+    if kind not in ("budget", "raises"):
+        if len(bad) > 1 and only_where(lambda layout: 1 in layout.shape):
+            return "It fails only where an axis has size 1."
+        if only_where(lambda layout: not layout.is_contiguous):
+            return "It passes every contiguous input that was tried, and fails on other layouts."
+        if len(bad) > 2 and only_where(lambda layout: layout.offset or not layout.is_contiguous):
+            return "It passes the contiguous inputs at offset 0, and fails on other layouts."
     return f"It passes {len(good)} of {counted(len(trials), 'input')}."
 
 
@@ -74,10 +83,14 @@ def failed(
     rules = {
         rule.kind: f"{rule.word} ({rule.meaning})" for rule in exercise.contract
     } | _STANDING_RULES
+    rule = rules[failure.kind]
+    if trial.seen.error and trial.seen.error.message.startswith(IN_BACKWARD):
+        lines[-1] += ".sum().backward()" if len(trial.tensors) == 1 else "[0].sum().backward()"
+        rule = rules["gradients"]
     for label, text in (
         ("Expected:", failure.expected),
         ("Got:", failure.got),
-        ("Rule:", rules[failure.kind]),
+        ("Rule:", rule),
     ):
         if text:
             lines.append(f"{label:10}{text}")

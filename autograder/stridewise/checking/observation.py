@@ -9,6 +9,8 @@ from stridewise.layout import Layout, Shape
 
 # An observation holds no more values than this for one tensor.
 MOST_VALUES = 200_000
+# Starts the message of an error that was raised after the answer had returned.
+IN_BACKWARD = "in the backward pass: "
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,10 +11,10 @@ import torch
 from stridewise.checking.capture import Capture
 from stridewise.checking.cases import Case, Input, Placeholder, gradient_weights, is_float
 from stridewise.checking.lines import LineWatcher, TooManyLines, source_line
-from stridewise.checking.observation import Error, Line, Observation, Odd, Step
+from stridewise.checking.observation import IN_BACKWARD, Error, Line, Observation, Odd, Step
 from stridewise.checking.placement import PlacementRecorder
 from stridewise.checking.results import Base, ResultReader, flat_values, true_layout
-from stridewise.explain.recording import Call, is_users_file, layout_of, tensors_in
+from stridewise.explain.recording import COPYING, Call, is_users_file, layout_of, tensors_in
 from stridewise.layout import Layout, Shape
 
 _MOST_REPEATS = 200
@@ -40,27 +40,34 @@ class _StepRecorder(PlacementRecorder):
     def __init__(self, *, simulate: bool, told_device: bool) -> None:
         super().__init__(simulate=simulate, told_device=told_device)
         self.regrouped: dict[int, tuple[Layout | None, Shape]] = {}
+        self._only_copied = True
 
     def run_call(
         self, call: Call, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
+        self._only_copied = True
         result = super().run_call(call, function, args, kwargs)
-        if call.allocated and (made := layout_of(result)):
+        if call.allocated and self._only_copied and (made := layout_of(result)):
             self.regrouped[id(call)] = layout_of(args), made.shape
         return result
 
     def run_operation(
         self, call: Call, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
+        before = call.allocated, call.scalar_bytes
         try:
             result = super().run_operation(call, operation, args, kwargs)
         except RuntimeError:
             if operation is torch.ops.aten.view.default:
                 self.regrouped[id(call)] = layout_of(args), tuple(args[1])
             raise
-        if call.name == "indexing" and call.operations[-1] == "lift_fresh":
-            # The tensor that torch makes of a list of indices is no part of the copy.
-            call.scalar_bytes = call.allocated
+        if call.allocated > before[0]:
+            # A meta tensor has no memory, and a list of indices is no part of the copy.
+            is_index = call.name == "indexing" and call.operations[-1] == "lift_fresh"
+            if is_index or any(tensor.is_meta for tensor in tensors_in(result)):
+                call.allocated, call.scalar_bytes = before
+            elif call.operations[-1] not in COPYING:
+                self._only_copied = False
         return result
 
     def steps(self) -> list[Step]:
@@ -101,9 +108,10 @@ class _Run:
 
     def _build(self, spec: Input) -> torch.Tensor:
         home = self.homes[self.case.buffers.index(spec.buffer)]
-        tensor: torch.Tensor = Base.as_strided(home, *spec.layout)
+        # Detached, because `_base` is often None in real code and must not be relied on.
+        tensor: torch.Tensor = Base.detach(Base.as_strided(home, *spec.layout))
         if self.case.gradients and is_float(spec):
-            tensor = tensor.detach().requires_grad_()
+            tensor.requires_grad_()
         self.tensors.append(tensor)
         return tensor
 
@@ -118,7 +126,7 @@ class _Run:
                 try:
                     gradients = self._gradients(result)
                 except Exception as raised:
-                    error = _describe(raised, "in the backward pass: ")
+                    error = _describe(raised, IN_BACKWARD)
         violation = self.recorder.violation
         with torch._C.DisableTorchFunctionSubclass():
             return Observation(

@@ -10,6 +10,7 @@ from stridewise.explain.wording import counted
 from stridewise.layout import Shape, Unmergeable, view_strides
 
 _MOST_SHOWN = 24
+_MOST_LISTED = 64
 _REGROUPERS = ("reshape", "reshape_as", "flatten", "ravel", "view", "view_as")
 
 
@@ -39,18 +40,23 @@ def why_no_view(step: Step) -> str:
     )
 
 
-def blame(steps: Sequence[Step]) -> str:
-    """The call that allocated most, and why it did."""
-    step = max(steps, key=lambda step: step.allocated, default=None)
-    if step is None or not step.allocated:
+def blame(steps: Sequence[Step], *, copies_first: bool = True) -> str:
+    """The call that copied most, or failing that allocated most, and why it did."""
+    step = max(
+        (step for step in steps if step.allocated),
+        key=lambda step: (copies_first and step.source is not None, step.allocated),
+        default=None,
+    )
+    if step is None:
         return "the result is in memory of its own"
-    copies = step.source is not None and not step.name.endswith("_like")
-    verb = "copied" if copies and not step.name.startswith("new_") else "allocated"
+    verb = "allocated" if step.source is None else "copied"
     reason = why_no_view(step)
     if step.name == "contiguous":
         reason = "its input is not contiguous"
     elif step.name == "indexing":
         reason = "a list, a tensor or a mask as an index gathers into new memory"
+    elif step.name == "tensor":
+        reason = "even a small tensor is memory. Keep sizes as Python integers"
     because = f", because {reason}" if reason else ""
     return f"{called(step)} {verb} {counted(step.allocated, 'byte')}{because}"
 
@@ -82,6 +88,8 @@ def described(value: Any) -> str:
         return value.description
     if not isinstance(value, tuple | list):
         return repr(value)
-    if len(value) > 8 or any(isinstance(item, Grid | SeenTensor | Odd) for item in value):
+    if len(value) > _MOST_LISTED or any(
+        isinstance(item, Grid | SeenTensor | Odd) for item in value
+    ):
         return f"a sequence of {counted(len(value), 'item')}"
     return f"({', '.join(map(described, value))}{',' if len(value) == 1 else ''})"

@@ -149,7 +149,7 @@ class PlacementRecorder(Recorder):
             if self.is_stray(args[0]) or _caller_reads_device_type():
                 self._give_up()
         elif call.name in ("numpy", "__array__") and not self.is_stray(args[0]):
-            self._violate(call, "hands NumPy a tensor that is on the device. Call `.cpu()` first.")
+            self._violate(call, "hands the device's memory to NumPy, which sees only the CPU's.")
 
     def _give_up(self) -> None:
         self._simulate = False

@@ -14,7 +14,7 @@ from stridewise.checking.draw import VARIANTS, Draw, Variant
 from stridewise.checking.exercise import Exercise, Prediction, Task
 from stridewise.checking.expected import Expected
 from stridewise.checking.observation import Observation
-from stridewise.checking.rules import Gradients, InPlace, LoopsAllowed, Pure, Raises
+from stridewise.checking.rules import Gradients, InPlace, LoopsAllowed, Pure, Raises, View
 
 Seed = int | str
 # Gradients are found by nudging every element in turn, so only a few small cases have them.
@@ -23,7 +23,7 @@ _GRADIENT_VARIANTS = (0, 4, 5)
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`expected` goes with the first cases. The probes follow them, their baseline first."""
+    """`expected` goes with the first cases. The probes follow them."""
 
     task: Task
     cases: list[Case]
@@ -74,15 +74,22 @@ def _size(case: Case) -> tuple[bool, int]:
 
 
 def _probes(exercise: Exercise) -> list[Case]:
-    """The exercise's first case, then the same with each pair of its sizes enlarged."""
     if exercise.rule(LoopsAllowed):
         return []
+    probes = _probes_in(exercise, arrangements.contiguous)
+    # A loop may be the fallback for awkward strides. No loop can build a view, though.
+    return (
+        probes if exercise.rule(View) else probes + _probes_in(exercise, arrangements.reversed_axes)
+    )
+
+
+def _probes_in(exercise: Exercise, arrangement: arrangements.Arrangement) -> list[Case]:
+    """The exercise's first case, then the same with each pair of its sizes enlarged."""
 
     def probe(*enlarged: int) -> tuple[Case, int]:
-        variant = Variant(arrangements.contiguous, "rising", enlarged=enlarged)
-        draw = Draw(variant, 0, "probe", probe=True)
+        draw = Draw(Variant(arrangement, "rising", enlarged=enlarged), 0, "probe", probe=True)
         (args,) = itertools.islice(exercise.cases(draw), 1)
-        return Case(args, probe=True), draw.most_sizes
+        return Case(args, probe=True, baseline=not enlarged), draw.most_sizes
 
     baseline, sizes = probe()
     return [baseline, *(probe(-axis, -axis - 1)[0] for axis in range(1, sizes + 1, 2))]

@@ -50,7 +50,8 @@ def _require_at_most(trial: Trial, kind: str, cap: int) -> Failure | None:
     if trial.allocated <= cap:
         return None
     total = counted(trial.allocated, "byte")
-    headline = f"{_RIGHT} the call allocated {total}; {blame(trial.seen.steps)}"
+    largest = blame(trial.seen.steps, copies_first=False)
+    headline = f"{_RIGHT} the call allocated {total}; {largest}"
     return Failure(kind, headline, f"at most {counted(cap, 'byte')}", total)
 
 

@@ -29,6 +29,15 @@ _LIBRARIES = (
 )
 # The catalog's known mistakes stand in for a learner's code.
 _CATALOG = str(_PACKAGE / "catalog")
+# ATen operations whose result holds values that already existed elsewhere.
+COPYING = frozenset(
+    {
+        *("clone", "_to_copy", "_reshape_copy", "repeat", "cat", "stack", "flip", "roll"),
+        *("index", "index_select", "gather", "take", "masked_select", "embedding", "im2col"),
+        *("constant_pad_nd", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle"),
+        *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
+    }
+)
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _WRITTEN_AS = {"__getitem__": "indexing", "__setitem__": "assignment"}
 
@@ -120,7 +129,7 @@ class Recorder:
         """Run one ATen operation on behalf of `call`, and count the storage that it adds."""
         name = operation.overloadpacket.__name__
         call.operations.append(name)
-        if operation.is_view and name != "lift_fresh":
+        if (operation.is_view and name != "lift_fresh") or name == "set_":
             return operation(*args, **kwargs)
         # lift_fresh hands over a tensor that was just built from Python data or from NumPy.
         inputs = () if name == "lift_fresh" else tensors_in((args, kwargs))

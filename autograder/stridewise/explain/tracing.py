@@ -11,21 +11,12 @@ from typing import Any, Literal
 
 import torch
 
-from stridewise.explain.recording import Call, Recorder, layout_of, storage_of, tensors_in
+from stridewise.explain.recording import COPYING, Call, Recorder, layout_of, storage_of, tensors_in
 from stridewise.explain.wording import counted, in_bytes, shortened, table
 from stridewise.layout import Layout, Unmergeable, view_strides
 
 Kind = Literal["view", "copy", "new", "in place", "same", "raised"]
 
-# ATen operations whose result holds values that already existed elsewhere.
-_COPYING = frozenset(
-    {
-        *("clone", "_to_copy", "_reshape_copy", "repeat", "cat", "stack", "flip", "roll"),
-        *("index", "index_select", "gather", "take", "masked_select", "embedding", "im2col"),
-        *("constant_pad_nd", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle"),
-        *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
-    }
-)
 _PLURALS = {"view": "views", "copy": "copies"}
 _RESHAPING = ("reshape", "reshape_as", "flatten", "ravel")
 
@@ -101,7 +92,7 @@ class Trace(Recorder):
         before = call.allocated
         result = super().run_operation(call, operation, args, kwargs)
         made = {id(s) for s in map(storage_of, tensors_in(result)) if s is not None}
-        if operation.overloadpacket.__name__ in _COPYING:
+        if operation.overloadpacket.__name__ in COPYING:
             self._copied += call.allocated - before
             self._copies |= made
         elif call.allocated > before:

@@ -37,8 +37,9 @@ def as_text(progress: Progress, workspace: Workspace, here: Path) -> str:
 
 def as_markdown(progress: Progress, workspace: Workspace, here: Path) -> str:
     def link(text: str, path: Path, heading: str = "") -> str:
-        # JupyterLab names a heading by its text, with dashes for spaces.
-        anchor = f"#{quote(heading.replace('`', '').replace(' ', '-'))}" if heading else ""
+        # JupyterLab names a heading by its text, with dashes for spaces, and decodes nothing.
+        name = quote(heading.replace("`", "").replace(" ", "-"), safe=",?':")
+        anchor = f"#{name}" if heading else ""
         return f"[{text}]({quote(_path(path, here).replace(os.sep, '/'))}{anchor})"
 
     rows = [

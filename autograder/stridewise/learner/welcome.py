@@ -45,7 +45,7 @@ is the name of its function:
 | `solution("{example}")` | The solution and why it works, once you have passed. `reveal=True` shows it sooner. |
 | `reset("{example}")` | Puts the exercise back as it was. The old notebook goes to `backups/`. |
 
-The last two need `from stridewise import solution, reset`. No check marks an assignment's question
+The last one needs `from stridewise import reset`. No check marks an assignment's question
 in words, and it is not in the points: write your answer, save, and compare it with `solution`.
 
 ## Your progress
