@@ -78,9 +78,10 @@ def test_every_student_gets_the_score_that_their_answers_deserve(week):
     course, students = week
     ours, canvas = exported(course), rows(course / f"grades/{ASSIGNMENT}-canvas.csv", "ID")
     for student in students:
-        row = ours.get(str(student.canvas_id), {"score": ""})
+        row = ours[str(student.canvas_id)]
         scores = [row["score"], canvas[str(student.canvas_id)][f"{ASSIGNMENT} (7001)"]]
-        assert (row.get("status") == "failed") == (student.mishap == "cut short")
+        assert (row["status"] == "failed") == (student.mishap == "cut short")
+        assert (row["status"] == "missing") == (student.mishap == "never submitted")
         if student.mishap in ("cut short", "never submitted"):
             assert scores == ["", ""]
         else:

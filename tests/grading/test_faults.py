@@ -47,6 +47,7 @@ HARMLESS = {
     "many-displays": "for n in range(1500): display(n)",
     "surrogate": "print('\\udc80')",
     "closed-stdout": "sys.stdout.close()",
+    "no-stdout": "sys.stdout = None",
     "raw-descriptor": "os.write(1, b'x' * 10**6)",
     "fork": "os.fork()",
     "exit": "exit()",

@@ -1,7 +1,9 @@
 import pytest
 
 from stridewise.errors import StridewiseError
+from stridewise.lms.scores import load_scores
 from tests.lms.samples import (
+    BLACKBOARD_SHEET,
     CANVAS_SHEET,
     DOWNLOADS,
     MOODLE_SHEET,
@@ -73,6 +75,7 @@ def test_a_canvas_sheet_gives_logins_and_real_names(course):
         assert {(s.id, s.first_name, s.lms_user_id) for s in gradebook.students} == {
             ("ana", "Ána", "1101"),
             ("00072", "Robert", "1102"),
+            ("cy", "Cy", "1103"),
         }
 
 
@@ -89,3 +92,30 @@ def test_a_moodle_sheet_gives_addresses_and_times(course):
 def test_the_sheet_of_another_system_is_refused(course):
     with pytest.raises(StridewiseError, match="Nobody in this canvas download"):
         collect_zip(course, DOWNLOADS["canvas"], sheet=save(course, "sheet.csv", MOODLE_SHEET))
+
+
+@pytest.mark.parametrize(
+    ("system", "text", "late_comer"),
+    [
+        ("canvas", CANVAS_SHEET + '"Student, Test",9,,ab12,,,,', "samplecy_1103_9003_hw_1.ipynb"),
+        ("moodle", MOODLE_SHEET, moodle("Cy Sample", 1103)),
+        ("moodle", MOODLE_SHEET.replace("@", " at "), moodle("Cy Sample", 1103)),
+        ("blackboard", BLACKBOARD_SHEET, "HW 1_cy_attempt_2026-03-09-10-00-00_hw_1.ipynb"),
+    ],
+)
+def test_a_student_in_the_sheet_is_missing_until_they_submit(course, system, text, late_comer):
+    def statuses():
+        standings = load_scores(course, "hw_1").standings
+        return sorted((each.person.first_name, each.status) for each in standings)
+
+    for _ in range(2):
+        collect_zip(course, DOWNLOADS[system], sheet=save(course, "sheet.csv", text))
+        assert statuses() == [("Bo", "ungraded"), ("Cy", "missing"), ("Ána", "ungraded")]
+    collect_zip(course, [*DOWNLOADS[system], late_comer])
+    assert statuses() == [("Bo", "ungraded"), ("Cy", "ungraded"), ("Ána", "ungraded")]
+
+
+def test_a_team_is_not_taken_for_the_participant_with_its_number(course):
+    text = MOODLE_SHEET.replace("Status", "Group").replace("Submitted", "Team 1")
+    with pytest.raises(StridewiseError, match="work of teams"):
+        collect_zip(course, [moodle("Team 1", 1103)], sheet=save(course, "sheet.csv", text))

@@ -138,6 +138,7 @@ REPAIRABLE = {
     "test as raw": lambda: retyped(solved(), "area-check", nbformat.v4.new_raw_cell),
     "prose as code": lambda: retyped(solved(), "why", code),
     "no metadata": lambda: stripped(solved(), ids=False),
+    "no ids": lambda: stripped(solved(), metadata=False),
     "no metadata or ids": lambda: stripped(solved()),
     "stripped, with scratch": lambda: stripped(with_scratch()),
     "stripped and retyped": lambda: stripped(

@@ -35,6 +35,11 @@ _PREPARATION = (
 _SAFE_TO_PRELOAD = ("numpy", "torch", "scipy", "pandas", "matplotlib", "sympy", "sklearn", "einops")
 _IMPORT = re.compile(r"^(?:import|from) +([\w.]+)", re.MULTILINE)
 _FROM_STRIDEWISE = re.compile(r"^from stridewise import ([\w, ]+)", re.MULTILINE)
+# An assignment that only draws with Stridewise may have a helper of its own called `check`.
+_USES_CHECK = re.compile(
+    r"\bstridewise\.check\b|\bfrom +stridewise[\w.]* +import *"
+    r"(\*|(\([^)]*|([\w, ]|\\\n)*)\bcheck\b)"
+)
 _AUTOTEST = re.compile(r"^\s*#+\s*(HASHED )?AUTOTEST\b", re.MULTILINE)
 
 # The text that generate_assignment stored for each cell, by notebook and grade id.
@@ -59,7 +64,7 @@ class Assignment:
         if not paths:
             raise StridewiseError(f"{folder} holds no notebook. Check the assignment's name.")
         templates = {path.stem: _template(path, config, stored or {}) for path in paths}
-        uses_checks = any(name.startswith("stridewise") for name in _imports(templates))
+        uses_checks = any(map(_USES_CHECK.search, _code(templates)))
         tests = {
             (name, grade_id(cell)): (
                 split_test(cell.source, grade_id(cell)) if uses_checks else [Step(cell.source)]

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from stridewise.files import write_atomically
 from stridewise.grading.kernel.protocol import Files
-from stridewise.grading.submission import Submission, without_clashes
+from stridewise.grading.submission import Submission
+from stridewise.grading.workdir import without_clashes
 
 _GROUP_FOLDER = 0o2770
 

@@ -3,7 +3,7 @@
 import stat
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from nbformat import NotebookNode
 
@@ -13,9 +13,10 @@ from stridewise.grading.assignment import Assignment, files_under
 from stridewise.grading.kernel.protocol import MEGABYTE, Files, Step
 from stridewise.grading.running.supervisor import Job
 from stridewise.grading.timestamps import TIMESTAMP_FILE, as_nbgrader_reads
+from stridewise.grading.workdir import as_seen_from, renamed_modules, without_clashes
 from stridewise.notebooks.cells import grade_id, is_test
 from stridewise.notebooks.rebuild import rebuild
-from stridewise.notebooks.submission import recover
+from stridewise.notebooks.submission import NotThere, recover
 
 _MOST_FILES = 10_000
 
@@ -24,6 +25,8 @@ _MOST_FILES = 10_000
 class Submission:
     student: str
     files: Files
+    # The same, placed where the notebooks look for them.
+    working_files: Files
     timestamp: datetime | None
     # Rebuilt on the assignment's templates.
     notebooks: dict[str, NotebookNode]
@@ -37,7 +40,7 @@ class Submission:
             for name, notebook in self.notebooks.items()
             if name not in self.absent
         ]
-        return Job(steps, self.files)
+        return Job(steps, self.working_files)
 
 
 def steps_of(cell: NotebookNode, notebook: str, assignment: Assignment) -> list[Step]:
@@ -69,19 +72,6 @@ def read_files(folder: Path, assignment: Assignment, most_bytes: int) -> Files:
     return without_clashes(files, assignment.files)
 
 
-def without_clashes(files: Files, given: Files) -> Files:
-    """Leave out a file that stands where a `given` one, or its folder, has to go."""
-    if not given:
-        return files
-    folders = {str(parent) for name in given for parent in PurePosixPath(name).parents}
-    return {
-        name: content
-        for name, content in files.items()
-        if name not in folders
-        and not any(str(part) in given for part in (name, *PurePosixPath(name).parents))
-    }
-
-
 def _timestamp(files: Files) -> datetime | None:
     """Without its zone, as the gradebook keeps it."""
     text = decode_text(files.get(TIMESTAMP_FILE, b"")).strip()
@@ -95,30 +85,40 @@ def _timestamp(files: Files) -> datetime | None:
     return moment.replace(tzinfo=None)
 
 
-def _is_absent(notebook: str, files: Files, assignment: Assignment) -> bool:
-    """Whether every notebook that was submitted is plainly another of the assignment's."""
-    others = {f"{name}.ipynb" for name in assignment.templates if name != notebook}
-    return {
-        name for name in files if ".ipynb" in name.lower() or Path(name).stem == notebook
-    } <= others
+def _has_file_called(notebook: str, files: Files) -> bool:
+    """Such as a PDF of it, for which a 0 would be wrong."""
+    return any(notebook in (Path(name).stem, Path(Path(name).stem).stem) for name in files)
+
+
+def _with_modules_renamed(files: Files, notebooks: list[NotebookNode], notes: list[str]) -> Files:
+    code = [cell["source"] for notebook in notebooks for cell in notebook.cells]
+    renamed = renamed_modules(files, code)
+    notes += [f"Used {name} as {proper}." for name, proper in renamed.items()]
+    return {**files, **{proper: files[name] for name, proper in renamed.items()}}
 
 
 def load_submission(student: str, folder: Path, files: Files, assignment: Assignment) -> Submission:
     """Raises `StridewiseError`, with the cause, if it cannot be graded."""
-    notebooks, notes, absent = {}, [], {}
+    notebooks, notes, absent, working = {}, [], {}, files
     several = len(assignment.templates) > 1
     for name, template in assignment.templates.items():
         try:
             recovered = recover(folder, template, name, assignment.templates)
-        except StridewiseError as error:
-            if not _is_absent(name, files, assignment):
+        except NotThere as error:
+            if _has_file_called(name, files):
                 raise
             absent[name] = error
             notebooks[name] = rebuild(template, NotebookNode(cells=[], metadata={})).notebook
             notes.append(f"{name}.ipynb was not submitted, and scores 0.")
+            if error.others:
+                notes.append(f"Its exercises are not in {error.others}.")
         else:
             notebooks[name] = recovered.notebook
             notes += [f"{name}: {note}" if several else note for note in recovered.notes]
+            working = as_seen_from(recovered.folder, working)
     if len(absent) == len(notebooks):
         raise next(iter(absent.values()))
-    return Submission(student, files, _timestamp(files), notebooks, notes, frozenset(absent))
+    working = _with_modules_renamed(working, list(notebooks.values()), notes)
+    working = without_clashes(working, assignment.files)
+    timestamp = _timestamp(files)
+    return Submission(student, files, working, timestamp, notebooks, notes, frozenset(absent))

@@ -19,6 +19,7 @@ from stridewise.lms.archive import (
     zip_members,
 )
 from stridewise.lms.download import Upload, is_work, shared_folder
+from stridewise.notebooks.submission import COPY_MARKS
 
 MAX_ZIP_DEPTH = 2
 MAX_FOLDER_DEPTH = 8
@@ -151,7 +152,7 @@ def _restore_name(attempt: Attempt, notebook: str, notebooks: tuple[str, ...]) -
     """Undo the "-1" that Canvas adds to a second upload, so that stock nbgrader finds it."""
     proper = PurePosixPath(f"{notebook}.ipynb")
     stem = "[ _+]".join(map(re.escape, re.split("[ _+]", notebook)))
-    mangled = re.compile(rf"{stem}(?:-\d+|-[0-9a-f-]{{36}}| ?\(\d+\))*\.ipynb")
+    mangled = re.compile(rf"{stem}(?:{COPY_MARKS})*\.ipynb")
     found = [path for path in attempt.files if mangled.fullmatch(str(path))]
     is_free = all(path.parts[0].casefold() != proper.name.casefold() for path in attempt.files)
     if len(found) == 1 and found[0].stem not in notebooks and is_free:

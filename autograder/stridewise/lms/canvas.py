@@ -20,6 +20,8 @@ from stridewise.lms.sheet import (
 
 NAME = "canvas"
 ANONYMOUS = "anon_"
+# The row that Student View leaves in a gradebook.
+TEST_STUDENT = "Test Student"
 
 _FILE = r"(?:(?P<attachment>[1-9]\d*)_(?P<file>.+)|(?P<page>(?:text|link)\.html))"
 _ANONYMOUS_FILE = re.compile(rf"(?P<late>LATE_)?(?P<key>{ANONYMOUS}[A-Za-z0-9]+)_{_FILE}")

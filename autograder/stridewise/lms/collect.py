@@ -8,12 +8,13 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course, find_assignment
-from stridewise.lms import exchange
+from stridewise.lms import canvas, exchange
 from stridewise.lms.archive import Member, Refused, open_download
 from stridewise.lms.attempt import read_attempt
 from stridewise.lms.download import Expected, Upload
+from stridewise.lms.people import Person
 from stridewise.lms.register import Entry, Register
-from stridewise.lms.roster import enrol
+from stridewise.lms.roster import enrol, enrol_absent
 from stridewise.lms.sheet import GradeSheet
 from stridewise.lms.shelf import Outcome, Shelf
 from stridewise.lms.systems import READERS, read_sheet, recognise
@@ -60,14 +61,18 @@ def collect(
     _refuse_own_folders(course, assignment, source)
     with open_download(source) as members, course.lock():
         collection, uploads = _read(source, members, expected, system)
-        if sheet:
-            uploads = _with_details(uploads, read_sheet(sheet), collection.system)
+        grades = read_sheet(sheet) if sheet else None
+        if grades:
+            uploads = _with_details(uploads, grades, collection.system)
         register = Register.open(course, assignment)
         register.timezone = timezone or register.timezone
         zone = _zone(
             register.timezone or course.config.Exchange.get("timezone"), uploads, collection
         )
         _file_away(course, expected, register, uploads, zone, collection)
+        if grades:
+            with course.gradebook() as gradebook:
+                enrol_absent(gradebook, _absent(grades, uploads))
     if any(student.late and not student.timestamp for student in collection.students):
         collection.warnings.append(
             "Canvas marks late work but gives no time, so nbgrader's late policy cannot apply. "
@@ -135,6 +140,11 @@ def _without_doubles(uploads: list[Upload]) -> list[Upload]:
 
 def _with_details(uploads: list[Upload], sheet: GradeSheet, system: str) -> list[Upload]:
     seats = {seat.key: seat for seat in sheet.seats}
+    if any(sheet.team(upload.person) for upload in uploads):
+        raise StridewiseError(
+            "This download holds the work of teams, which have no rows of their own in the sheet. "
+            "Leave out --sheet here, and give it to `export`."
+        )
     if sheet.system != system or not any(upload.key in seats for upload in uploads):
         raise StridewiseError(
             f"Nobody in this {system} download is in that {sheet.system} sheet. "
@@ -146,6 +156,16 @@ def _with_details(uploads: list[Upload], sheet: GradeSheet, system: str) -> list
         else upload
         for upload in uploads
     ]
+
+
+def _absent(sheet: GradeSheet, uploads: list[Upload]) -> dict[str, Person]:
+    """Without anonymous rows, which could not be told from next week's."""
+    present = {upload.key for upload in uploads}
+    return {
+        seat.key: seat.person
+        for seat in sheet.seats
+        if seat.key not in present and seat.person.name not in ("", canvas.TEST_STUDENT)
+    }
 
 
 def _zone(name: str | None, uploads: list[Upload], collection: Collection) -> tzinfo:

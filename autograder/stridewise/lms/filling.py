@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 from stridewise.errors import StridewiseError
 from stridewise.lms import canvas, moodle
-from stridewise.lms.people import loose_id, match_people, split_name, words
+from stridewise.lms.people import loose_id, match_people, tokens
 from stridewise.lms.scores import Scores, Standing
 from stridewise.lms.sheet import (
     Column,
     GradeSheet,
-    Seat,
     as_text,
     format_number,
     parse_number,
@@ -68,21 +67,15 @@ def fill_sheet(
     return filling
 
 
-def _tokens(title: str) -> str:
-    """So that "HW 02: Views" holds "2_views", and "hw10" does not hold "hw1"."""
-    tokens = re.findall(r"\d+|[^\d ]+", " ".join(words(title)))
-    return f" {' '.join(map(loose_id, tokens))} "
-
-
 def _choose_column(sheet: GradeSheet, assignment: str, title: str | None) -> Column:
     columns, header = sheet.columns, sheet.rows[0]
     if not columns:
         raise StridewiseError("The sheet has no assignment's column. Create one in the LMS first.")
-    wanted = _tokens(title or assignment)
+    wanted = tokens(title or assignment)
     found = (
         (columns if sheet.system == moodle.NAME else [])
-        or [c for c in columns if wanted in (_tokens(c.title), _tokens(header[c.index]))]
-        or [c for c in columns if wanted in _tokens(header[c.index] if title else c.title)]
+        or [c for c in columns if wanted in (tokens(c.title), tokens(header[c.index]))]
+        or [c for c in columns if wanted in tokens(header[c.index] if title else c.title)]
     )
     if len(found) != 1:
         listed = "".join(f"\n  {header[column.index]}" for column in found or columns)
@@ -121,7 +114,6 @@ def _owners(sheet: GradeSheet, standings: list[Standing], filling: Filling) -> d
         seats[loose_id(seat.key)].append(seat)
     keyed = [standing for standing in standings if sheet.system in standing.keys]
     uses = Counter(loose_id(standing.keys[sheet.system]) for standing in keyed)
-    groups = _groups(sheet)
     owners = {}
     for standing in keyed:
         key = standing.keys[sheet.system]
@@ -130,7 +122,7 @@ def _owners(sheet: GradeSheet, standings: list[Standing], filling: Filling) -> d
             found = [seat for seat in found if seat.key == key]
         if len({seat.person for seat in found}) > 1:
             continue
-        for seat in groups.get(_tokens(standing.person.name), found):
+        for seat in sheet.team(standing.person) or found:
             owners[seat.row] = standing
             if sheet.system != moodle.NAME:
                 # The LMS needs the id as it was before a spreadsheet made a number of it.
@@ -143,15 +135,6 @@ def _owners(sheet: GradeSheet, standings: list[Standing], filling: Filling) -> d
         if match.by_name and others[student].score is not None:
             filling.warnings.append(f"{match.partner.label}: matched to {student} by name alone.")
     return owners
-
-
-def _groups(sheet: GradeSheet) -> dict[str, list[Seat]]:
-    """Moodle names a team's work by the group's id, which may be a stranger's participant id."""
-    groups = defaultdict(list)
-    for seat in sheet.seats:
-        for group in filter(words, seat.groups):
-            groups[_tokens(" ".join(split_name(group)))].append(seat)
-    return groups
 
 
 def _nobody_matches(sheet: GradeSheet, handed_in: list[Standing]) -> str:

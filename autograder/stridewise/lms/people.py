@@ -53,6 +53,12 @@ def loose_id(text: str) -> str:
     return (text.lstrip("0") or "0") if text.isdecimal() else text.casefold()
 
 
+def tokens(title: str) -> str:
+    """So that "HW 02: Views" holds "2_views", and "hw10" does not hold "hw1"."""
+    parts = re.findall(r"\d+|[^\d ]+", " ".join(words(title)))
+    return f" {' '.join(map(loose_id, parts))} "
+
+
 @cache
 def _spellings(person: Person) -> set[str]:
     # Canvas runs a name together, family name first.
@@ -76,6 +82,10 @@ _BY_NAME: tuple[_Clues, ...] = (lambda person: {person.name.casefold()}, _spelli
 def _contradict(one: Person, other: Person) -> bool:
     pairs = ((one.lms_id, other.lms_id), (one.email, other.email))
     return any(a and b and loose_id(a) != loose_id(b) for a, b in pairs)
+
+
+def may_be_one(one: Person, other: Person) -> bool:
+    return are_namesakes(one, other) and not _contradict(one, other)
 
 
 def match_people(

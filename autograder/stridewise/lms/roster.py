@@ -7,7 +7,7 @@ from itertools import chain, count
 
 from nbgrader.api import Gradebook, Student
 
-from stridewise.lms.people import Person, are_namesakes, match_people, words
+from stridewise.lms.people import Person, are_namesakes, match_people, may_be_one, words
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f<>:"/\\|?*\[\]{},#%]')
 _MAX_ID_LENGTH = 60
@@ -24,19 +24,19 @@ def person_of(student: Student) -> Person:
     )
 
 
+def _matchable(student: Student) -> Person:
+    """A roster of bare ids may be a list of the LMS's own."""
+    person = person_of(student)
+    return person if person.name or person.lms_id else replace(person, lms_id=student.id)
+
+
 def enrol(
     gradebook: Gradebook, people: dict[str, Person], known: dict[str, str]
 ) -> tuple[dict[str, str], dict[str, list[str]]]:
     """The student id for each key of `people`, and notes by key. `known` keys keep their ids."""
     roster = {student.id: student for student in gradebook.students}
     pinned = set(known.values())
-    free = {name: person_of(student) for name, student in roster.items() if name not in pinned}
-    # A roster of bare ids may be a list of the LMS's own.
-    free |= {
-        name: replace(person, lms_id=name)
-        for name, person in free.items()
-        if not (person.name or person.lms_id)
-    }
+    free = {name: _matchable(student) for name, student in roster.items() if name not in pinned}
     matches = match_people({k: p for k, p in people.items() if k not in known}, free)
     ids = known | {key: match.partner for key, match in matches.items()}
     taken = {name.casefold() for name in (*roster, *pinned)}
@@ -58,6 +58,21 @@ def enrol(
         _fill_blanks(roster[ids[key]], person)
     gradebook.db.commit()
     return ids, notes
+
+
+def enrol_absent(gradebook: Gradebook, people: dict[str, Person]) -> None:
+    """Add those who handed nothing in, unless they may be in the gradebook already."""
+    roster = {student.id: _matchable(student) for student in gradebook.students}
+    matched = match_people(people, roster)
+    taken = {name.casefold() for name in roster}
+    for key, person in people.items():
+        if key in matched or any(may_be_one(person, other) for other in roster.values()):
+            continue
+        student = Student(id=_new_id(key, person, taken))
+        taken.add(student.id.casefold())
+        _fill_blanks(student, person)
+        gradebook.db.add(student)
+    gradebook.db.commit()
 
 
 def _new_id(key: str, person: Person, taken: set[str]) -> str:

@@ -3,15 +3,17 @@
 import csv
 import io
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 
 from stridewise.errors import StridewiseError
 from stridewise.files import decode_text
 from stridewise.lms.archive import MIB
-from stridewise.lms.people import Person, words
+from stridewise.lms.people import Person, split_name, tokens, words
 
 MAX_SHEET_SIZE = 50 * MIB
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -65,6 +67,18 @@ class GradeSheet:
     encoding: str = "utf-8"
     decimal_mark: str = "."
     quote_all: bool = False
+
+    def team(self, owner: Person) -> list[Seat]:
+        """Moodle names a team's work by the group's id, which may be a stranger's own id."""
+        return self._teams.get(tokens(owner.name), [])
+
+    @cached_property
+    def _teams(self) -> dict[str, list[Seat]]:
+        teams = defaultdict(list)
+        for seat in self.seats:
+            for group in filter(words, seat.groups):
+                teams[tokens(" ".join(split_name(group)))].append(seat)
+        return teams
 
 
 def read_tables(path: Path) -> Iterator[Table]:

@@ -50,6 +50,10 @@ class Piece:
         return str(self.cell["source"])
 
 
+def has_own_id(cell: NotebookNode) -> bool:
+    return bool(cell.get("id")) and not _COUNTED_ID.fullmatch(cell["id"])
+
+
 def match(template: NotebookNode, work: NotebookNode) -> tuple[list[Slot], list[Piece]]:
     """Pair cells by the best evidence that is left: label, cell id, text, then similar text."""
     slots = [Slot(index, cell, released_text(cell)) for index, cell in enumerate(template.cells)]
@@ -81,7 +85,7 @@ def _by_cell_id(slots: list[Slot], pieces: list[Piece]) -> _Pairs:
     free = {slot.cell.get("id"): slot for slot in slots if not slot.copies}
     for piece in pieces:
         name = piece.cell.get("id")
-        if piece.slot or cells.grade_id(piece.cell) or not name or _COUNTED_ID.fullmatch(name):
+        if piece.slot or cells.grade_id(piece.cell) or not has_own_id(piece.cell):
             continue
         if name in free:
             yield piece, free.pop(name)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from stridewise.notebooks import cells
-from stridewise.notebooks.matching import Piece, Slot
+from stridewise.notebooks.matching import Piece, Slot, has_own_id
 
 _NAMED = 4
 
@@ -70,6 +70,9 @@ def describe_repairs(slots: list[Slot], pieces: list[Piece]) -> list[str]:
     positions = [s.chosen.position for s in slots if s.chosen and s.chosen in s.copies]
     if positions != sorted(positions):
         notes.append("Put the cells back in the assignment's order.")
+    copies = [copy.cell for slot in slots for copy in slot.copies]
+    if copies and all(has_own_id(s.cell) for s in slots) and not any(map(has_own_id, copies)):
+        notes.append("Restored the cell ids.")
     strays = [piece.cell for piece in pieces if piece.slot is None]
     if names := [f"'{cells.grade_id(cell)}'" for cell in strays if cells.is_answer(cell)]:
         notes.append(f"Kept answers that this release does not ask for: {_listed(names)}.")

@@ -20,6 +20,8 @@ class Recovered:
     notebook: NotebookNode
     # A sentence for each kind of repair. None for a well-formed notebook.
     notes: list[str]
+    # Where the file lay in the submission. Empty at the top.
+    folder: str = ""
 
 
 def rebuild(template: NotebookNode, work: NotebookNode) -> Recovered:

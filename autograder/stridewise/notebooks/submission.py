@@ -16,11 +16,21 @@ from stridewise.notebooks.rebuild import Recovered, answers_in, rebuild
 from stridewise.notebooks.released import released_text
 
 MAX_NOTEBOOKS = 50
+# What Canvas or a browser adds to the name of a second upload: "-1", a UUID or " (1)".
+COPY_MARKS = r"-\d+|-[0-9a-f-]{36}| ?\(\d+\)"
 # nbgrader's own records of a submission.
 _RECORDS = ("timestamp.txt", "submission_secret.txt")
 _SCRIPT_NOTE = (
     "It is a Python file: any written answer is among its comments, to be marked by hand."
 )
+
+
+class NotThere(StridewiseError):
+    """Every notebook could be read, and none is the one asked for. `others` lists them."""
+
+    def __init__(self, message: str, others: str = "") -> None:
+        super().__init__(message)
+        self.others = others
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +67,9 @@ def recover(
         strangers += _read_all(submitted_folder, scripts, are_scripts=True)[0]
         fitting += [file for file in strangers if _answers_afresh(file, template, expected)]
     if not fitting:
-        raise StridewiseError(
-            " ".join(problems.values()) or _nothing_fits(submitted_folder, readable, expected)
-        )
+        if problems:
+            raise StridewiseError(" ".join(problems.values()))
+        raise _nothing_fits(submitted_folder, readable, template, expected)
     chosen = _choose(fitting, template, expected)
     if problems and not answers_in(template, chosen.notebook):
         # The work is probably in the file that cannot be read: a 0 would be wrong.
@@ -74,7 +84,7 @@ def recover(
     # A script has no cells to repair.
     notes += [_SCRIPT_NOTE] if chosen.is_script else rebuilt.notes
     notes += skip_local_statements(rebuilt.notebook, template)
-    return Recovered(rebuilt.notebook, notes)
+    return Recovered(rebuilt.notebook, notes, chosen.name.rpartition("/")[0])
 
 
 def _file_name(notebook: str) -> str:
@@ -166,9 +176,17 @@ def _choose(files: list[_File], template: NotebookNode, expected: str) -> _File:
     )
 
 
-def _nothing_fits(folder: Path, readable: list[_File], expected: str) -> str:
-    if readable:
-        names = ", ".join(file.name for file in readable[:5])
-        return f"The exercises are not in {names}. Ask the student for the assignment's {expected}."
-    names = ", ".join(ascii(path.name)[1:-1] for path in _files(folder)[:5]) or "no files"
-    return f"The submission holds {names}, and not {expected}. Ask the student for the notebook."
+def _nothing_fits(
+    folder: Path, readable: list[_File], template: NotebookNode, expected: str
+) -> StridewiseError:
+    if not readable:
+        names = ", ".join(ascii(path.name)[1:-1] for path in _files(folder)[:5]) or "no files"
+        return NotThere(
+            f"The submission holds {names}, and not {expected}. Ask the student for the notebook."
+        )
+    names = ", ".join(file.name for file in readable[:5])
+    message = f"The exercises are not in {names}. Ask the student for the assignment's {expected}."
+    asked = {cells.grade_id(cell) for cell in template.cells if cells.is_answer(cell)}
+    # A file with one of its labels may be the notebook, changed past recognition.
+    may_be_it = any(cells.grade_id(c) in asked for file in readable for c in file.notebook.cells)
+    return StridewiseError(message) if may_be_it else NotThere(message, names)

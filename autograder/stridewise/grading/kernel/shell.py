@@ -84,6 +84,8 @@ class Shell(InteractiveShell):
 
     def run(self, source: str, limit: int) -> list[Output]:
         OUTPUTS.start(limit)
+        if None in (sys.stdout, sys.stderr):
+            self.take_over_streams()  # IPython could run no further cell.
         result = self.run_cell(source, store_history=True)  # type: ignore[no-untyped-call]
         outputs = OUTPUTS.finish()
         error = result.error_before_exec or result.error_in_exec
