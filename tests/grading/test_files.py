@@ -1,4 +1,4 @@
-"""What lies beside the notebook: a student's own modules, and other notebooks."""
+"""What lies beside the notebook: modules, other notebooks, and a `check` that is not ours."""
 
 import shutil
 
@@ -7,6 +7,7 @@ import pytest
 from traitlets.config import Config
 
 from stridewise.grading.assignment import Assignment
+from stridewise.grading.single import grade_folder
 from stridewise.grading.workdir import as_seen_from, renamed_modules
 from tests.grading.classroom import RIGHT, Classroom, answer, code, given, graded, sums
 
@@ -91,3 +92,14 @@ def test_an_assignments_own_check_is_plain_code(tmp_path, imports, exercises):
     cells = [given("imports", imports), answer("a"), graded("a-test", 'check("a", a)')]
     save(tmp_path / "main.ipynb", *cells)
     assert Assignment.load(tmp_path, Config()).exercises == exercises
+
+
+def test_a_check_under_another_name_is_never_a_pass(tmp_path):
+    imports = given("imports", "import stridewise as sw")
+    for folder in ("source", "work"):
+        (tmp_path / folder).mkdir()
+        cells = [imports, answer("a", "a = None"), graded("a-test", 'sw.check("column", a)')]
+        save(tmp_path / folder / "main.ipynb", *cells)
+    record = grade_folder(tmp_path / "work", tmp_path / "source")
+    assert (record.status, record.score) == ("failed", None)
+    assert "Test cell a-test calls check" in record.notes[0]

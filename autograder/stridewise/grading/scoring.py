@@ -14,9 +14,10 @@ from stridewise.errors import StridewiseError
 from stridewise.explain.panel import Panel
 from stridewise.grading.assignment import Assignment
 from stridewise.grading.kernel.outputs import Output, error_output
-from stridewise.grading.kernel.protocol import Step
+from stridewise.grading.kernel.protocol import CHECK_SKIPPED, Step
 from stridewise.grading.records import CellRecord, SubmissionRecord
 from stridewise.grading.running.replies import Reply
+from stridewise.grading.steps import unclear_check
 from stridewise.grading.submission import Submission, steps_of
 from stridewise.notebooks.cells import grade_id, is_test
 from stridewise.notebooks.nodes import to_node
@@ -114,6 +115,9 @@ class Scorer:
             outputs, diagnosis = self._run_of(ran)
             self._fill(cell, outputs, next(counter) if ran else None)
             if is_test(cell):
+                if any(CHECK_SKIPPED in output.get("text", "") for output in outputs):
+                    # Under another name, or inside a helper. Any answer would pass.
+                    raise unclear_check(grade_id(cell))
                 exercise = next((step.exercise for step, _ in ran if step.exercise), None)
                 yield self._record(name, cell, exercise, diagnosis, earlier)
                 earlier = None

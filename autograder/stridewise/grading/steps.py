@@ -20,23 +20,26 @@ def _as_check(statement: ast.stmt) -> Step | None:
     return None
 
 
-def split_test(source: str, grade_id: str) -> list[Step]:
-    if not _MENTIONS_CHECK.search(source):
-        return [Step(source)]
-    unclear = StridewiseError(
+def unclear_check(grade_id: str) -> StridewiseError:
+    return StridewiseError(
         f"Test cell {grade_id} calls check in a way that cannot be judged outside the student's "
         'process. Write each call as a statement of its own, check("id", answer), with no magics.'
     )
+
+
+def split_test(source: str, grade_id: str) -> list[Step]:
+    if not _MENTIONS_CHECK.search(source):
+        return [Step(source)]
     try:
         statements = ast.parse(source).body
     except SyntaxError:
-        raise unclear from None
+        raise unclear_check(grade_id) from None
     steps = []
     for statement in statements:
         if check := _as_check(statement):
             steps.append(check)
         elif any(map(_is_check, ast.walk(statement))):
-            raise unclear
+            raise unclear_check(grade_id)
         else:
             steps.append(Step(ast.unparse(statement)))
     return steps if any(step.exercise for step in steps) else [Step(source)]

@@ -15,6 +15,8 @@ from stridewise.grading.sandbox import Access, Isolation
 HEADER = struct.Struct("!Q")
 Files = dict[str, bytes]
 MEGABYTE = 1 << 20
+# What `check` prints in a kernel, where nothing can be judged.
+CHECK_SKIPPED = "Skipped: this call of check is not graded."
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,19 @@ from typing import Any, NoReturn
 
 import stridewise
 from stridewise.grading.kernel.outputs import Output, error_output
-from stridewise.grading.kernel.protocol import Files, Order, Setup, Step, receive_object, send_frame
+from stridewise.grading.kernel.protocol import (
+    CHECK_SKIPPED,
+    Files,
+    Order,
+    Setup,
+    Step,
+    receive_object,
+    send_frame,
+)
 from stridewise.grading.kernel.shell import OUTPUTS, Shell, describe
 
 # These need the catalog, which holds the answers and is out of a kernel's reach.
-_LEARNER_COMMANDS = ("check", "hint", "solution", "reset", "progress")
+_LEARNER_COMMANDS = ("hint", "solution", "reset", "progress")
 
 
 class CellTimeoutError(BaseException):
@@ -30,11 +38,16 @@ def _do_nothing(*args: object, **kwargs: object) -> None:
     pass
 
 
+def _skip_check(*args: object, **kwargs: object) -> None:
+    print(CHECK_SKIPPED)
+
+
 def warm_up(modules: tuple[str, ...]) -> Shell:
     """Do, once, all the work that does not depend on the student."""
     shell = Shell.start()
     for name in _LEARNER_COMMANDS:
         setattr(stridewise, name, _do_nothing)
+    vars(stridewise)["check"] = _skip_check
     for name in modules:
         # The cell that needs the module will report why it is missing.
         with contextlib.suppress(Exception):
