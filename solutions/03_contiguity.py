@@ -321,7 +321,8 @@ def view_strides(shape, strides, new_shape):
 #
 # If the elements of `x` fill a block of consecutive slots, one element to a slot, return that block
 # as a 1-D tensor, in the order of the *storage*. If they leave a gap, or if two of them share a
-# slot, raise `ValueError`. `x` has at least one axis.
+# slot, raise `ValueError`. `x` has at least one axis. Decide from its shape and strides, with plain
+# integers and without listing the slots.
 #
 # ```python
 # >>> x = torch.arange(8)[2:].view(2, 3).t()

@@ -38,7 +38,7 @@ def predict_view_gradient():
 #     return (hidden @ weight.t())[:, -1]
 # ```
 #
-# Write a version whose memory does not grow with `T`.
+# Write a version whose memory does not grow with `T`, and that makes no `(B, V, D)` tensor either.
 #
 # ```python
 # >>> hidden = torch.tensor([[[9.0, 9.0], [1.0, 2.0]]])
@@ -372,8 +372,10 @@ def window_attention(q, k, v, heads, side):
 # same storage but has a counter of its own, so the write still happens and only the check is gone.
 # The backward pass now applies softmax's derivative to numbers that softmax never produced, and
 # autograd does not know of the write, so nothing guarantees that the gradient is that of the function
-# computed. I would leave the saved tensor alone: write to `probs.clone()`, use an out-of-place
-# `masked_fill`, or set the score to minus infinity before the softmax.
+# computed. It happens to be right if the rows are normalised again, as in `ban_padding`, but without
+# that step the score of class 0 wrongly gets none. I would leave the saved tensor alone: write to
+# `probs.clone()`, use an out-of-place `masked_fill`, or set the score to minus infinity before the
+# softmax.
 
 # %% [markdown]
 # That was the last one. [The cheat sheet](../../chapters/cheat-sheet.md) has the course on a page.

@@ -94,10 +94,12 @@ def additive_by_slices(mask):
     return zeros.masked_fill(~small, float("-inf")).broadcast_to(mask.shape)
 
 
-def additive_over_the_storage(mask):
-    flat = mask.as_strided((mask.untyped_storage().nbytes(),), (1,), 0)
-    converted = torch.zeros_like(flat, dtype=torch.float32).masked_fill(~flat, -torch.inf)
-    return converted.as_strided(mask.shape, mask.stride(), mask.storage_offset())
+def additive_by_lookup(mask):
+    small = mask
+    for axis in range(mask.ndim):
+        if mask.stride(axis) == 0:
+            small = small.select(axis, 0).unsqueeze(axis)
+    return torch.tensor([-torch.inf, 0.0], device=mask.device)[small.long()].expand(mask.shape)
 
 
 def scores_by_einsum(q, k):
@@ -156,6 +158,6 @@ RIGHT = {
         sum_by_autograd,
         lambda grad, shape: grad.sum_to_size(shape),
     ],
-    "additive_mask": [additive_by_strides, additive_by_slices, additive_over_the_storage],
+    "additive_mask": [additive_by_strides, additive_by_slices, additive_by_lookup],
     "grouped_scores": [scores_by_einsum, scores_member_by_member, scores_by_bmm],
 }

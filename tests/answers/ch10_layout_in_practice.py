@@ -173,7 +173,7 @@ RIGHT = {
         lambda hidden, weight: F.linear(hidden.select(1, -1), weight),
         lambda hidden, weight: torch.einsum("bd,vd->bv", hidden[:, -1].contiguous(), weight),
         lambda hidden, weight: (hidden[:, -1:] @ weight.t()).squeeze(1),
-        lambda hidden, weight: (hidden[:, [-1]] * weight).sum(-1),
+        lambda hidden, weight: (weight @ hidden[:, [-1]].flatten(1).t()).t(),
     ],
     "lines_touched": [lines_by_product, lines_by_recursion],
     "ban_padding": [ban_in_a_clone, ban_by_minus_infinity, ban_by_mask, ban_by_filling_zeros],

@@ -251,7 +251,8 @@ strides_from_bytes = Exercise(
             lambda byte_strides, itemsize: _strides_from_bytes(
                 tuple(stride - stride % itemsize for stride in byte_strides), itemsize
             ),
-            "`//` hides a remainder. A step that ends in the middle of a slot has no translation.",
+            "A step that ends in the middle of a slot has no translation. Test the remainder "
+            "before you divide.",
         ),
         Mistake(
             "zero-refused",
@@ -307,8 +308,8 @@ update_average_ = Exercise(
             "rebound-name",
             "in_place",
             lambda average, weights, decay: decay * average + (1 - decay) * weights,
-            "`average = ...` points the function's own name at a new tensor. The caller's tensor "
-            "changes only if you write into it.",
+            "The result is a new tensor, whatever name it has. The caller's tensor changes only if "
+            "you write into it.",
         ),
         Mistake(
             "half-in-place",
@@ -407,11 +408,18 @@ def _bytes_kept_alive_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield ([],)
         yield ([x, x],)
+        pair = draw.tensor(2)
+        yield ([pair, pair.then(".detach()")],)
         yield ([draw.given([1, 2, 3]), draw.given([1, 2, 3])],)
 
 
 def _storage_bytes(tensor: Tensor) -> int:
     return tensor.untyped_storage().nbytes()
+
+
+def _base_of(tensor: Tensor) -> Tensor:
+    """No identity for a storage: after `detach()` there is no base, and no input has one."""
+    return tensor if tensor._base is None else tensor._base
 
 
 bytes_kept_alive = Exercise(
@@ -438,14 +446,15 @@ bytes_kept_alive = Exercise(
         Mistake(
             "counted-each-time",
             "values",
-            lambda tensors: sum(map(_storage_bytes, tensors)),
-            "Tensors that share a storage keep it alive once, not once each.",
+            lambda tensors: sum({id(_base_of(t)): _storage_bytes(t) for t in tensors}.values()),
+            "Tensors that share a storage keep it alive once, not once each. Only the storage "
+            "pointer is sure to show that they do: after `detach()`, not even `_base` does.",
         ),
         Mistake(
             "own-elements-only",
             "values",
             lambda tensors: sum(t.nbytes for t in tensors),
-            "`nbytes` counts a tensor's own elements. What stays alive is its whole storage.",
+            "That counts only a tensor's own elements. What stays alive is its whole storage.",
         ),
         Mistake(
             "told-apart-by-size",
@@ -465,6 +474,7 @@ def _element_slots_cases(draw: Draw) -> Arguments:
     yield tuple(_some_layout(draw))
     if draw.once:
         yield (), (), 3
+        yield (2, 2), (1, 2), 0
         yield (3, 2), (1, 1), 2
         yield (2, 1, 2, 2, 2), (1, 7, 16, 2, 5), 4
 
@@ -534,6 +544,8 @@ def _shares_elements_cases(draw: Draw) -> Arguments:
         for a, b in (("[:4]", "[3:]"), ("[:4]", "[4:]"), ("[::2]", "[1::3]"), ("[:9:4]", "[1::5]")):
             yield line.then(a), line.then(b)
         yield line, line
+        pair = draw.tensor(2)
+        yield pair, pair.then(".detach()")
         yield line.then("[5]"), line.then("[1::2]")
         yield line.then("[::2]"), line.then("[5]")
         yield cube.then("[:, :, 1:]"), cube.then("[1, 2, :2]")
@@ -585,8 +597,8 @@ shares_elements = Exercise(
             "first-elements-compared",
             "values",
             lambda a, b: a.data_ptr() == b.data_ptr(),
-            "These tensors begin at different addresses and meet further on. `data_ptr()` is only "
-            "the first element's address, in bytes; the strides lead to the rest, in elements.",
+            "These tensors begin at different addresses and meet further on. Every element counts: "
+            "its slot is the offset plus each index times its stride.",
         ),
         Mistake(
             "storage-ignored",
@@ -594,6 +606,13 @@ shares_elements = Exercise(
             lambda a, b: bool(set(Layout.of(a).slots()) & set(Layout.of(b).slots())),
             "These tensors are on different storages. Equal slot numbers, or equal values, do not "
             "make them share memory.",
+        ),
+        Mistake(
+            "bases-compared",
+            "values",
+            lambda a, b: _base_of(a) is _base_of(b) and _spans_meet(a, b),
+            "These tensors do meet. Only the storage pointer is sure to show that two tensors are "
+            "on one storage: after `detach()`, not even `_base` does.",
         ),
     ],
 )
@@ -627,6 +646,7 @@ def _recover_layout_cases(draw: Draw) -> Arguments:
         yield (2, 2), [1, 0, 3, 2]
         yield (2, 2), [3, 4, 4, 5]
         yield (2, 3), [0, 1, 2, 4, 6, 8]
+        yield (2, 3), [0, 1, 2, 3, 5, 4]
         yield (3, 3), [0, 1, 2, 3, 9, 5, 6, 7, 8]
         yield (2, 1, 2, 2), [1, 9, 3, 11, 2, 10, 4, 12]
 
@@ -651,6 +671,11 @@ def _recover_by_stepping_everywhere(shape: Shape, slots: list[int]) -> Any:
     return (guess.strides, slots[0]) if Layout.through(shape, slots) else None
 
 
+def _recover_in_any_order(shape: Shape, slots: list[int]) -> Any:
+    same_slots = sorted(_first_steps(shape, slots).slots()) == sorted(slots)
+    return _recover_unverified(shape, slots) if same_slots else None
+
+
 recover_layout = Exercise(
     id="recover_layout",
     oracle=_recover_layout,
@@ -667,6 +692,13 @@ recover_layout = Exercise(
         "slots that your layout would have, and compare them all.",
     ],
     mistakes=[
+        Mistake(
+            "order-ignored",
+            "values",
+            _recover_in_any_order,
+            "That layout uses the same slots, but in another order. Each element has to be in its "
+            "own slot.",
+        ),
         Mistake(
             "never-verified",
             "values",

@@ -45,7 +45,8 @@ column = Exercise(
             "list-index",
             "view",
             lambda x, j: x[:, [j]].squeeze(1),
-            "A list as an index copies, even a list of one number. A plain integer does not.",
+            "A list or a tensor with an axis copies when it is an index, even if it holds one "
+            "number. A plain integer does not.",
         ),
         Mistake(
             "kept-axis",
@@ -143,8 +144,8 @@ token_scores = Exercise(
             "squeezed-the-wrong-axis",
             "shape",
             lambda logits: logits.squeeze(1),
-            "The argument of `squeeze` is an axis, not a size. If that axis is longer than 1, "
-            "nothing happens.",
+            "The last axis is still there. If you use `squeeze`, its argument is an axis, not a "
+            "size, and on an axis longer than 1 it does nothing.",
         ),
         Mistake(
             "reduced",
@@ -202,15 +203,15 @@ center_crop = Exercise(
             "negative-stop",
             "shape",
             _crop_by_margins,
-            "`top:-top` trims both ends equally, which is wrong for an odd margin, and `0:-0` is "
-            "empty. Count from the start instead.",
+            "Trimming both ends equally is wrong for an odd margin, and a stop of `-0` gives an "
+            "empty slice. Count from the start instead.",
         ),
         Mistake(
             "rounds-twice",
             "values",
             _crop_from_middle,
-            "`H // 2 - h // 2` rounds twice, so it is one more than `(H - h) // 2` when H is even "
-            "and h is odd.",
+            "With an odd margin the crop starts one place too late. Subtract first, and round down "
+            "once: `(H - h) // 2`.",
         ),
         Mistake(
             "first-axes",
@@ -286,7 +287,8 @@ zero_border_ = Exercise(
             "mask-without-device",
             "device",
             _zero_border_by_mask,
-            "A tensor made without `device=` is on the CPU, and cannot multiply one on a GPU.",
+            "A tensor made without `device=` is on the CPU, and cannot be combined with one on a "
+            "GPU.",
         ),
         Mistake("row-loop", "loop", _zero_border_by_loop, "A column is one view: write it once."),
     ],
@@ -337,14 +339,15 @@ add_to_diagonal_ = Exercise(
             "rebound-name",
             "values",
             _add_out_of_place,
-            "Nothing was written to `x`. `d = d + value` makes a new tensor and points the name at "
-            "it; `d += value` and `d.add_(value)` write through the view.",
+            "Nothing was written to `x`: the sum went to a new tensor, or into a copy. `+=` and "
+            "`add_` on a view write through it.",
         ),
         Mistake(
             "returns-the-diagonal",
             "shape",
             lambda x, value: x.diagonal(0, -2, -1).add_(value),
-            "`add_` returns the tensor that it was called on, which is the diagonal. Return `x`.",
+            "That is the shape of the diagonal, which is what an in-place operation on it returns. "
+            "Return `x`.",
         ),
     ],
 )

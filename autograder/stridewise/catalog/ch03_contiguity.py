@@ -82,8 +82,8 @@ pack = Exercise(
             "nothing-done",
             "packed",
             lambda x: x.to(memory_format=torch.contiguous_format),
-            "`to(memory_format=...)` and a `reshape` to the same shape can both leave the strides "
-            "as they were.",
+            "The strides are as they were. Not even `to(memory_format=...)` or a `reshape` to the "
+            "same shape is sure to change them.",
         ),
     ],
 )
@@ -407,7 +407,7 @@ zero_every_ = Exercise(
             "write-lost",
             "values",
             _zero_through_reshape,
-            "`x` has not changed. Flattening this layout makes a copy, and the zeros went there.",
+            "`x` has not changed, so the zeros went to a copy. Flattening this layout makes one.",
         ),
         Mistake(
             "view-only",
@@ -439,7 +439,7 @@ zero_every_ = Exercise(
             "mask-without-device",
             "device",
             _zero_by_mask_on_the_cpu,
-            "A mask is a good way, but it has to be made on the device of `x`.",
+            "A tensor of your own, such as a mask, has to be made on the device of `x`.",
         ),
     ],
 )
@@ -463,6 +463,7 @@ def _find_runs_cases(draw: Draw) -> Arguments:
         yield from (((), ()), ((1, 1), (4, 2)), ((4,), (3,)), ((2, 3), (0, 0)))
         yield from (((2, 1, 3), (3, 7, 1)), ((2, 1, 3), (6, 3, 1)), ((3, 2), (1, 1)))
         yield from (((2, 3, 2, 2), (3, 1, 12, 6)), ((2, 2, 3, 2), (24, 12, 4, 2)))
+        yield (2, 3), (7, 2)
 
 
 def _runs_with_size_one(shape: Shape, strides: Strides) -> Runs:
@@ -481,6 +482,15 @@ def _runs_with_outer_strides(shape: Shape, strides: Strides) -> Runs:
             sizes *= next(outer)[0]
         runs.append((size, stride))
     return runs
+
+
+def _rounded_strides(shape: Shape, strides: Strides) -> Strides:
+    """The strides as a merge rule sees them if it tests `outer // inner == size`."""
+    rounded = list(strides)
+    for axis in reversed(range(1, len(shape))):
+        if strides[axis] and strides[axis - 1] // strides[axis] == shape[axis]:
+            rounded[axis - 1] = shape[axis] * strides[axis]
+    return tuple(rounded)
 
 
 find_runs = Exercise(
@@ -517,6 +527,13 @@ find_runs = Exercise(
             lambda shape, strides: _find_runs(shape, strides)[::-1],
             "The runs are right, but the outermost has to come first.",
         ),
+        Mistake(
+            "rounded-down",
+            "values",
+            lambda shape, strides: _find_runs(shape, _rounded_strides(shape, strides)),
+            "These axes nearly merge, but the outer stride has to be exactly the inner size times "
+            "the inner stride.",
+        ),
     ],
 )
 
@@ -546,6 +563,7 @@ _REGROUPINGS = (
     ((2, 3), (1, 2), (1, 2, 1, 3, 1)),
     ((2, 3), (0, 0), (3, 2)),
     ((3, 2), (1, 1), (6,)),
+    ((2, 3), (7, 2), (6,)),
     ((2, 3, 2, 2), (3, 1, 12, 6), (3, 2, 4)),
 )
 
@@ -574,6 +592,11 @@ def _view_with_size_one(shape: Shape, strides: Strides, new_shape: Shape) -> Str
 def _view_with_packed_strides(shape: Shape, strides: Strides, new_shape: Shape) -> Strides | None:
     possible = _view_strides(shape, strides, new_shape) is not None
     return Layout.packed(new_shape).strides if possible else None
+
+
+def _view_with_rounded_strides(shape: Shape, strides: Strides, new_shape: Shape) -> Strides | None:
+    view = Layout.through(new_shape, Layout(shape, _rounded_strides(shape, strides)).slots())
+    return view and view.strides
 
 
 view_strides = Exercise(
@@ -611,6 +634,13 @@ view_strides = Exercise(
             "values",
             _view_with_packed_strides,
             "Those are the strides of a new tensor. A view's are multiples of its runs' strides.",
+        ),
+        Mistake(
+            "rounded-down",
+            "values",
+            _view_with_rounded_strides,
+            "No such view exists. Two axes merge only if the outer stride is exactly the inner "
+            "size times the inner stride.",
         ),
     ],
 )
@@ -686,7 +716,8 @@ flat_alias = Exercise(
             "never-checked",
             "raises",
             lambda x: x.permute(_by_stride(x)).reshape(-1),
-            "Sorting the axes mends the order, but not gaps or shared slots. Test what you got.",
+            "These elements leave gaps or share slots, and no order of the axes mends that. Test "
+            "for it, and raise.",
         ),
         Mistake(
             "reading-order",

@@ -352,7 +352,7 @@ padding_mask = Exercise(
             "positions-without-device",
             "device",
             lambda lengths, max_len: torch.arange(max_len) < lengths[:, None],
-            "`torch.arange` makes its tensor on the CPU unless you pass `device=`.",
+            "A new tensor, such as one of positions, is made on the CPU unless you pass `device=`.",
         ),
     ],
 )
@@ -570,6 +570,7 @@ def _masked_mean_cases(draw: Draw) -> Arguments:
     yield draw.numbers(*shape), draw.given(_flags(of_mask), "bool")
     if draw.once:
         yield draw.numbers(4), draw.given([True], "bool")
+        yield draw.numbers(3, 4), draw.given([False, True, True, False], "bool")
         yield draw.numbers(2, 3, 2, 2), draw.given(_flags((3, 1, 1)), "bool")
         spoilt = draw.given([[1.5, math.nan, 0.0], [-4.0, -math.inf, 7.0]], "float32")
         yield spoilt, draw.given([True, False, True], "bool")
@@ -596,14 +597,14 @@ masked_mean = Exercise(
             "counts-the-flags",
             "values",
             lambda x, mask: torch.where(mask, x, 0).sum() / mask.sum(),
-            "`mask.sum()` counts the flags before they are stretched, but the sum above it has "
-            "a term for every element that they cover.",
+            "That divides by the number of true flags before they are stretched, but the sum has a "
+            "term for every element that they cover.",
         ),
         Mistake(
             "counts-everything",
             "values",
             lambda x, mask: torch.where(mask, x, 0).mean(),
-            "The zeros that stand in for hidden elements still count towards `mean()`.",
+            "That divides by the number of all the elements. The hidden ones must not count.",
         ),
         Mistake(
             "multiplied-by-the-mask",

@@ -20,6 +20,7 @@ from stridewise.checking import (
     Raises,
     View,
 )
+from stridewise.checking.cases import Buffer
 from stridewise.layout import Index, Shape, indices
 
 EXPAND = "`expand` sets a stride to 0"
@@ -151,7 +152,8 @@ independent_rows = Exercise(
             "contiguous-may-not-copy",
             "fresh",
             lambda v, n: v.expand(n, -1).contiguous(),
-            "`contiguous()` promises a layout, not a copy. With one row it has nothing to do.",
+            "With one row nothing is stretched, and nothing was copied. `contiguous()` and "
+            "`reshape` copy only when they must.",
         ),
         Mistake(
             "only-expanded",
@@ -169,7 +171,8 @@ independent_rows = Exercise(
             "zeros-of-the-default-dtype",
             "dtype",
             lambda v, n: torch.zeros(n, len(v), device=v.device) + v,
-            "`torch.zeros` is float32, and adding integers to it gives floats.",
+            "A new tensor is float32 unless you name a dtype, and the result has to have that of "
+            "`v`.",
         ),
     ],
 )
@@ -240,6 +243,18 @@ def _expand_positive_sizes(x: Tensor, shape: Shape) -> Tensor:
     return _expand_strictly(x, shape)
 
 
+def _expand_with_new_axes(x: Tensor, shape: Shape) -> Tensor:
+    if 0 in shape:
+        raise ValueError("0 is no size")
+    return _expand_or_value_error(x, shape)
+
+
+def _expand_to_nothing(x: Tensor, shape: Shape) -> Tensor:
+    if len(shape) != x.ndim:
+        raise ValueError("wrong number of axes")
+    return _expand_or_value_error(x, shape)
+
+
 safe_expand = Exercise(
     id="safe_expand",
     oracle=_safe_expand,
@@ -255,11 +270,24 @@ safe_expand = Exercise(
     ],
     mistakes=[
         Mistake(
+            "leading-axes-let-through",
+            "raises",
+            _expand_with_new_axes,
+            "`expand` is content to add leading axes. Here `shape` has to have one size for each "
+            "axis of `x`.",
+        ),
+        Mistake(
+            "zero-let-through",
+            "raises",
+            _expand_to_nothing,
+            "`expand` is content to turn a 1 into 0. Here a size has to be positive, or -1.",
+        ),
+        Mistake(
             "left-to-torch",
             "raises",
             _expand_or_value_error,
-            "`expand` is content to add leading axes and to turn a 1 into 0, so catching its "
-            "errors is not enough. What it does refuse, it refuses with RuntimeError.",
+            "`expand` is content to add leading axes and to turn a 1 into 0. Both have to be "
+            "refused here.",
         ),
         Mistake(
             "made-safe-by-copying",
@@ -362,7 +390,7 @@ repeat_kv = Exercise(
             "view-across-stride-zero",
             "error",
             _repeat_kv_by_view,
-            "An axis of stride 0 cannot merge with one that moves. This step has to copy, so use "
+            "No view has this shape with these strides. Where a merge may have to copy, use "
             "`reshape` or `flatten`.",
         ),
         Mistake(
@@ -515,6 +543,9 @@ def _additive_mask_cases(draw: Draw) -> Arguments:
         yield (_mask(draw, (2, 1, 1, 1), (2, 1, 48, 1)),)
         yield (_mask(draw, (1, 1), (81, 3)),)
         yield (_mask(draw, (1, 1), (3, 81)),)
+        # One column of a large mask, so that converting the whole storage is over the budget.
+        large = Buffer("torch.arange(1024).remainder(3).bool()", "bool")
+        yield (Input.over(large, ".view(16, 64)[:, :1].expand(16, 8)"),)
 
 
 def _as_additive(mask: Tensor) -> Tensor:
@@ -523,6 +554,18 @@ def _as_additive(mask: Tensor) -> Tensor:
 
 def _additive_left_small(mask: Tensor) -> Tensor:
     return _as_additive(mask[tuple(slice(None if step else 1) for step in mask.stride())])
+
+
+def _additive_of_the_storage(mask: Tensor) -> Tensor:
+    whole = mask.as_strided((mask.untyped_storage().nbytes(),), (1,), 0)
+    return whole.float().log().as_strided(mask.shape, mask.stride(), mask.storage_offset())
+
+
+# Mistakes over a budget are told apart by their operations alone, so these two share their words.
+_CONVERTS_TOO_MUCH = (
+    "An elementwise operation writes a slot for each element that it is given. Give it each slot "
+    "that `mask` uses once, and no others: neither an axis of stride 0, nor the whole storage."
+)
 
 
 additive_mask = Exercise(
@@ -549,8 +592,7 @@ additive_mask = Exercise(
             "converted-in-full",
             "budget",
             _as_additive,
-            "An elementwise operation does not pass a stride of 0 on to its result. Every axis "
-            "that still has one when you convert is written out in full.",
+            _CONVERTS_TOO_MUCH,
         ),
         Mistake(
             "not-expanded-again",
@@ -564,6 +606,12 @@ additive_mask = Exercise(
             "values",
             lambda mask: ~mask * -math.inf,
             "0 times infinity is `nan`. Choose between the two values, and do not multiply.",
+        ),
+        Mistake(
+            "storage-converted",
+            "budget",
+            _additive_of_the_storage,
+            _CONVERTS_TOO_MUCH,
         ),
     ],
 )

@@ -1,6 +1,7 @@
 """Exercises of chapter 6: indexing."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from stridewise.checking import (
@@ -26,6 +27,9 @@ DUPLICATES = "Repeated indices"
 OVERLAP = "Copying a tensor onto itself"
 HEADS = "Selecting positions and splitting heads"
 
+# Sorts keep ties in order on short rows whether or not they promise to, so one case is this long.
+_LONG_ROW = 48
+
 
 def _scattered(count: int, size: int) -> list[int]:
     """Positions on an axis of this size: the last one first, then backwards, round and round."""
@@ -47,6 +51,7 @@ def _submatrix_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield draw.tensor(2, 5), draw.given([1, 1, 0]), draw.given([4, 0])
         yield draw.tensor(1, 1), draw.given([0]), draw.given([0, 0])
+        yield draw.tensor(4, 5), draw.given([2, 1]), draw.given([3, 1, 2])
 
 
 submatrix = Exercise(
@@ -79,6 +84,13 @@ submatrix = Exercise(
             lambda x, rows, columns: x[rows.sort().values[:, None], columns.sort().values],
             "Rows and columns have to come in the order in which they are listed.",
         ),
+        Mistake(
+            "sized-by-the-indices",
+            "error",
+            lambda x, rows, columns: (F.one_hot(rows)[:, :, None] * x).sum(1)[:, columns],
+            "The last row or column need not be listed, so take sizes from `x`, not from the "
+            "largest index.",
+        ),
     ],
 )
 
@@ -88,6 +100,7 @@ def _pick_cases(draw: Draw) -> Arguments:
     yield draw.tensor(rows, classes), draw.given(_scattered(rows, classes))
     if draw.once:
         yield draw.tensor(3, 4), draw.given([0, 3, 0])
+        yield draw.tensor(3, 5), draw.given([2, 1, 2])
 
 
 pick = Exercise(
@@ -126,6 +139,13 @@ pick = Exercise(
             lambda x, index: torch.stack([row[i] for row, i in zip(x, index, strict=True)]),
             "An index tensor for the rows does this loop for you.",
         ),
+        Mistake(
+            "sized-by-the-index",
+            "error",
+            lambda x, index: (x * F.one_hot(index)).sum(1),
+            "No row need pick the last column, so take the number of classes from `x`, not from "
+            "the largest index.",
+        ),
     ],
 )
 
@@ -143,6 +163,7 @@ def _count_ids_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield draw.given([1, 0, 1, 1]), 4
         yield draw.given([2, 2]), 3
+        yield draw.given([3, 1, 3]), 6
 
 
 def _count_by_indexed_addition(ids: Tensor, n: int) -> Tensor:
@@ -177,19 +198,21 @@ count_ids = Exercise(
             "counted-once",
             "values",
             _count_by_indexed_addition,
-            "`counts[ids] += 1` reads, adds and assigns, so repeated ids all write the same 1.",
+            "Repeated ids were counted once. An assignment or a plain scatter writes the same slot "
+            "again, and even `+=` through an index only assigns. You need a call that adds.",
         ),
         Mistake(
             "stops-at-the-largest",
             "shape",
             lambda ids, n: torch.bincount(ids),
-            "Ids above the largest one that occurs need their 0 too. See `minlength`.",
+            "Ids above the largest one that occurs need their 0 too. `bincount` has `minlength` "
+            "for that.",
         ),
         Mistake(
             "float-counts",
             "dtype",
             _count_in_floats,
-            "`torch.zeros` is float32 unless you ask otherwise. `ids.new_zeros` is int64.",
+            "A new tensor is float32 unless you ask otherwise. `ids.new_zeros` is int64.",
         ),
         Mistake(
             "counts-without-device",
@@ -248,8 +271,8 @@ fill_column_where_ = Exercise(
             "chained-assignment",
             "values",
             _fill_through_a_copy,
-            "Nothing reached `x`. Reading through a mask makes a copy, and an operation without "
-            "an underscore makes a new tensor.",
+            "Nothing reached `x`, so the write went to another tensor. Assign to `x` itself, or to "
+            "something that is a view of it in every layout.",
         ),
         Mistake(
             "mask-as-numbers",
@@ -270,12 +293,16 @@ fill_column_where_ = Exercise(
 def _shift_right_cases(draw: Draw) -> Arguments:
     yield (draw.tensor(*draw.sizes(draw.turn(3, 2, 1, 2, 3, 1, 2))),)
     if draw.once:
-        for shape in ((5,), (1,), (3, 1), (2, 2, 2, 3)):
+        # An overlapping copy is undefined, but on a contiguous vector torch always refuses it.
+        yield (draw.tensor(5),)
+        for shape in ((1,), (3, 1), (2, 2, 2, 3)):
             yield (draw.tensor(*shape),)
 
 
 def _shift_onto_itself(x: Tensor) -> Tensor:
-    x[..., 1:] = x[..., :-1]
+    """What `x[..., 1:] = x[..., :-1]` tends to do, spelt out so that every build does the same."""
+    for position in range(1, x.shape[-1]):
+        x[..., position] = x[..., position - 1]
     x[..., 0] = 0
     return x
 
@@ -315,20 +342,21 @@ shift_right_ = Exercise(
             "contiguous-may-not-copy",
             "error",
             _shift_from_contiguous,
-            "Source and target overlap. A slice of a single row is contiguous already, so "
-            "`contiguous()` does not separate them; `clone()` does.",
+            "The source and the target overlap. `clone()` separates them; `contiguous()` does not, "
+            "as a slice of a single row is contiguous already.",
         ),
         Mistake(
             "wraps-round",
             "values",
             lambda x: x.copy_(x.roll(1, -1)),
-            "`roll` brings the last element round to the front, where there should be a 0.",
+            "The last element has come round to the front, where there should be a 0.",
         ),
         Mistake(
             "shifted-a-copy",
             "in_place",
             _shift_a_copy,
-            "`roll`, `cat` and `pad` make new tensors. Copy the result back into `x`.",
+            "The result is a new tensor, as those of `roll`, `cat` and `pad` are. Copy it back "
+            "into `x`.",
         ),
     ],
 )
@@ -348,6 +376,8 @@ def _last_token_cases(draw: Draw) -> Arguments:
     yield draw.tensor(batch, tokens, features), draw.given(mask, "bool")
     if draw.once:
         yield draw.tensor(3, 4, 2), draw.given([[0, 1, 1, 0], [1, 0, 1, 0], [1, 0, 0, 1]], "bool")
+        long = [[t < 45 for t in range(_LONG_ROW)], [t % 3 == 1 for t in range(_LONG_ROW)]]
+        yield draw.tensor(2, _LONG_ROW, 1), draw.given(long, "bool")
 
 
 def _last_positions(mask: Tensor) -> Tensor:
@@ -383,13 +413,20 @@ last_token = Exercise(
             "first-real-token",
             "values",
             lambda x, mask: x[_rows_of(x), mask.long().argmax(1)],
-            "Among equal values `argmax` takes the first, so that is the first real token.",
+            "That is the first real token. Among equal values, `argmax` and `max` take the first.",
         ),
         Mistake(
             "slice-for-the-samples",
             "shape",
             lambda x, mask: x[:, _last_positions(mask)],
             "With a `:`, every sample gets the positions of all samples. Index the samples too.",
+        ),
+        Mistake(
+            "unstable-sort",
+            "values",
+            lambda x, mask: x[_rows_of(x), mask.long().argsort(1)[:, -1]],
+            "That is a real token, but not the last. If you sort, ties keep their order only with "
+            "`stable=True`.",
         ),
     ],
 )
@@ -464,6 +501,7 @@ def _heads_at_cases(draw: Draw) -> Arguments:
     yield draw.tensor(batch, tokens, heads * d), draw.given(_scattered(count, tokens)), heads
     if draw.once:
         yield draw.tensor(2, 3, 4), draw.given([1, 0, 1, 2]), 2
+        yield draw.tensor(2, 5, 4), draw.given([3, 1]), 2
         # The counts of elements do divide, so a `reshape` with -1 may not notice.
         yield draw.tensor(2, 3, 3), draw.given([2, 0]), 2
         yield draw.tensor(1, 2, 2), draw.given([1, 0]), 4
@@ -531,6 +569,8 @@ def _write_cache_cases(draw: Draw) -> Arguments:
     heads, spare = draw.turn((2, 2), (2, 1), (3, 2), (1, 2), (2, 1), (2, 0), (2, 2))
     starts = draw.given([(spare - b) % (spare + 1) for b in range(batch)])
     yield draw.tensor(batch, heads, count + spare, d), draw.tensor(batch, heads, count, d), starts
+    if draw.once:
+        yield draw.tensor(3, 2, 6, 2), draw.tensor(3, 2, 2, 2), draw.given([1, 3, 1])
 
 
 def _targets(new: Tensor, starts: Tensor) -> Tensor:
@@ -629,6 +669,8 @@ def _drop_tokens_cases(draw: Draw) -> Arguments:
         yield ids, keep, 0
         yield ids, keep, 99
         yield draw.given([[4, 2]]), draw.given([[0, 0]], "bool"), 1
+        long = draw.given([[t % 3 != 1 for t in range(_LONG_ROW)]], "bool")
+        yield draw.tensor(1, _LONG_ROW, dtype="int64"), long, 0
 
 
 def _kept_first(keep: Tensor) -> Tensor:
@@ -678,14 +720,21 @@ drop_tokens = Exercise(
             "source-not-selected",
             "values",
             _drop_with_one_queue,
-            "`masked_scatter` takes its source's elements one after another, dropped or not. Give "
-            "it the kept ones only.",
+            "The right places were filled, but from all the tokens one after another, dropped or "
+            "not. Take the kept ones only.",
         ),
         Mistake(
             "row-loop",
             "loop",
             _drop_row_by_row,
             "A mask reads and writes in reading order, so one assignment can serve every row.",
+        ),
+        Mistake(
+            "unstable-sort",
+            "values",
+            lambda ids, keep, pad: ids.masked_fill(~keep, pad).gather(1, (~keep).long().argsort(1)),
+            "The kept tokens are at the front, but out of order. If you sort, ties keep their "
+            "order only with `stable=True`.",
         ),
     ],
 )

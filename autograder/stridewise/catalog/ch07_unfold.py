@@ -71,7 +71,7 @@ window_count = Exercise(
             "first-window-forgotten",
             "values",
             lambda length, size, step: divmod(length - size, step),
-            "`(length - size) // step` counts the steps. There is one more window than steps.",
+            "That counts the steps. There is one more window than steps.",
         ),
         Mistake(
             "tail-of-the-length",
@@ -319,7 +319,8 @@ moving_average = Exercise(
             "kernel-without-device",
             "device",
             _average_by_kernel,
-            "A tensor made without `device=` is on the CPU, and cannot multiply one on a GPU.",
+            "A tensor made without `device=` is on the CPU, and cannot be combined with one on a "
+            "GPU.",
         ),
         Mistake("window-loop", "loop", _average_by_loop, "One reduction covers all the windows."),
     ],
@@ -387,8 +388,8 @@ frame_signal = Exercise(
             "spare-frame",
             "shape",
             _frames_with_a_spare,
-            "When the frames already end on the last sample, nothing is missing. "
-            "`hop - remainder` then pads a whole hop, and adds a frame.",
+            "When the frames already end on the last sample, nothing is missing. Padding a whole "
+            "hop then adds a frame.",
         ),
         Mistake(
             "rounded-down",
@@ -400,8 +401,8 @@ frame_signal = Exercise(
             "float-zeros",
             "dtype",
             _frames_with_float_zeros,
-            "`torch.zeros` is float32, and `cat` turns integer samples into floats to match. "
-            "`F.pad` and `x.new_zeros` keep the dtype.",
+            "The integer samples have become floats. A new tensor is float32 unless you name a "
+            "dtype; `F.pad` and `x.new_zeros` keep that of `x`.",
         ),
     ],
 )
@@ -419,6 +420,7 @@ def _trailing_max_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield draw.given([-3.0, -1.0, -4.0, -5.0, -6.0, -2.0], "float32"), 3
         yield draw.given([-1e30, -2e30], "float32"), 2
+        yield draw.given([-1e300, -2e300], "float64"), 2
 
 
 def _max_with_padding(x: Tensor, size: int, sides: tuple[int, int], value: float) -> Tensor:
@@ -455,6 +457,15 @@ trailing_max = Exercise(
             "shape",
             lambda x, size: _max_with_padding(x, size, (size, 0), -math.inf),
             "The first window ends on the first element, so `size - 1` of padding is enough.",
+        ),
+        Mistake(
+            "padded-with-a-finite-number",
+            "values",
+            lambda x, size: _max_with_padding(
+                x, size, (size - 1, 0), torch.finfo(torch.float32).min
+            ),
+            "A float64 can be far below the smallest float32, and then the padding wins. Minus "
+            "infinity never does.",
         ),
     ],
 )
@@ -565,6 +576,9 @@ def _local_attention_cases(draw: Draw) -> Arguments:
         yield *_attention_inputs(draw, 2, 80, 2), 1
         # Long enough that even one (T, T) matrix of bools is over the budget.
         yield *_attention_inputs(draw, 1, 420, 1), 1
+        # Scores near -128, in float64 so that a softmax written out by hand does not underflow.
+        columns = [8.0, 8.0, 8.0], [-16.0, -16.125, -15.875], [1.0, 2.0, 4.0]
+        yield *(draw.given([[[x] for x in column]], "float64") for column in columns), 1
 
 
 def _neighbours(x: Tensor, radius: int) -> Tensor:
@@ -598,6 +612,11 @@ def _attention_dense(q: Tensor, k: Tensor, v: Tensor, radius: int) -> Tensor:
     return (q @ k.mT / math.sqrt(q.shape[2])).masked_fill(far, -math.inf).softmax(-1) @ v
 
 
+def _attention_masked_weakly(q: Tensor, k: Tensor, v: Tensor, radius: int) -> Tensor:
+    scores = _scores(q, k, radius).masked_fill(_real(q, radius) == 0, -100)
+    return _mixed(scores.softmax(-1), v, radius)
+
+
 local_attention = Exercise(
     id="local_attention",
     oracle=_local_attention,
@@ -620,6 +639,13 @@ local_attention = Exercise(
         "the square root of D, and a second `einsum` sums the values' windows over `w`.",
     ],
     mistakes=[
+        Mistake(
+            "finite-mask",
+            "values",
+            _attention_masked_weakly,
+            "The real scores are far below zero here, and the padding has outscored them. Only "
+            "-inf is below every score.",
+        ),
         Mistake(
             "padding-gets-weight",
             "values",

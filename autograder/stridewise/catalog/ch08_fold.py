@@ -416,13 +416,15 @@ patch_coverage = Exercise(
             "stride-forgotten",
             "values",
             lambda img, k, stride: _round_trip(torch.ones_like(img), k, 1)[0, 0],
-            "The stride of `F.unfold` and `F.fold` is 1 unless you pass `stride=`.",
+            "Those are the counts for a stride of 1, which `F.unfold` and `F.fold` use unless you "
+            "pass `stride=`.",
         ),
         Mistake(
             "float32-ones",
             "dtype",
             lambda img, k, stride: _round_trip(torch.ones(img.shape), k, stride)[0, 0],
-            "`torch.ones` is float32 and on the CPU, whatever `img` is. `img.new_ones` follows it.",
+            "A new tensor is float32 and on the CPU by default, whatever `img` is. `img.new_ones` "
+            "follows it.",
         ),
     ],
 )

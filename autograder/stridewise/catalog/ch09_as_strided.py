@@ -1,5 +1,6 @@
 """Exercises of chapter 9: as_strided."""
 
+import itertools
 import math
 
 import torch
@@ -167,8 +168,8 @@ strided_diagonal = Exercise(
             "assumes-a-square",
             "shape",
             _diagonal_of_a_square,
-            "`min(R, C) - abs(k)` is the length in a square. In a wide or tall matrix, several "
-            "diagonals have the full length.",
+            "That would be the length in a square. In a wide or tall matrix, several diagonals "
+            "have the full length.",
         ),
         Mistake(
             "relative-offset",
@@ -409,7 +410,7 @@ def _overlaps_itself(shape: Integers, strides: Integers) -> bool:
 
 def _overlaps_itself_cases(draw: Draw) -> Arguments:
     if draw.once:
-        # Among the smallest, so that the feedback can tell the first two mistakes apart.
+        # Among the smallest, so that the feedback can tell the mistakes apart.
         yield (2, 2), (0, 5)
     rows, columns = draw.sizes(2)
     yield (rows, columns), draw.turn((columns, 1), (1, 1), (1, rows), (0, 1), (2 * columns, 2))
@@ -429,6 +430,11 @@ def _overlaps_unless_nested(shape: Integers, strides: Integers) -> bool:
     return False
 
 
+def _two_axes_overlap(shape: Integers, strides: Integers) -> bool:
+    pairs = itertools.combinations([(1, 0), *zip(shape, strides, strict=True)], 2)
+    return 0 not in shape and any(_overlaps_itself((m, n), (a, b)) for (m, a), (n, b) in pairs)
+
+
 overlaps_itself = Exercise(
     id="overlaps_itself",
     oracle=_overlaps_itself,
@@ -444,13 +450,20 @@ overlaps_itself = Exercise(
     ],
     mistakes=[
         Mistake(
+            "pairs-of-axes",
+            "values",
+            _two_axes_overlap,
+            "Three axes can meet where no two do: with strides 2, 3 and 5, a step on each of the "
+            "first two equals a step on the third.",
+        ),
+        Mistake(
             "only-stride-zero",
             "values",
             lambda shape, strides: (
                 0 not in shape
                 and any(n > 1 and step == 0 for n, step in zip(shape, strides, strict=True))
             ),
-            "A stride of 0 is one way to overlap. Windows overlap without one.",
+            "Two elements share a slot here, as they do in windows. That takes no stride of 0.",
         ),
         Mistake(
             "more-elements-than-slots",

@@ -49,6 +49,7 @@ def _last_logits_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield draw.numbers(2, 40, 3), draw.numbers(4, 3)
         yield draw.numbers(2, 3, 40).then(".mT"), draw.numbers(4, 3)
+        yield draw.numbers(16, 2, 16), draw.numbers(16, 16)
 
 
 last_logits = Exercise(
@@ -88,6 +89,13 @@ last_logits = Exercise(
             "shape",
             lambda hidden, weight: hidden[:, -1:] @ weight.t(),
             "The slice `-1:` keeps the token axis. The integer `-1` removes it.",
+        ),
+        Mistake(
+            "multiplied-then-summed",
+            "budget",
+            lambda hidden, weight: (hidden[:, -1:] * weight).sum(-1),
+            "Broadcasting writes out every product before the sum. A matrix product sums as it "
+            "goes.",
         ),
     ],
 )
@@ -204,14 +212,13 @@ ban_padding = Exercise(
             "detached",
             "gradients",
             lambda scores: _ban_in_saved_result(scores.detach()),
-            "The error is gone because the history is: nothing leads back to `scores`.",
+            "The history has been cut: nothing leads back from the result to `scores`.",
         ),
         Mistake(
             "wrote-to-the-scores",
             "error",
             _ban_in_argument,
-            "Minus infinity before the softmax is a good idea, but in a clone: `scores` belongs to "
-            "the caller.",
+            "`scores` belongs to the caller. Write to a clone, or out of place.",
         ),
         Mistake(
             "not-normalised",
@@ -344,14 +351,15 @@ rotate_pairs = Exercise(
             "read-after-write",
             "values",
             _rotate_one_after_the_other,
-            "`a` is a view, so the second line reads the values that the first has just written.",
+            "The second member of each pair was computed from the new first one. A slice is a "
+            "view, so it sees what is written to its base.",
         ),
         Mistake(
             "wrote-over-saved-views",
             "error",
             _rotate_over_saved_views,
-            "The values are right now. But the products saved `a` and `b` for the gradients of "
-            "`cos` and `sin`, and their base was written to afterwards.",
+            "A product saves its factors for the backward pass. One of them, or its base, was "
+            "written to afterwards.",
         ),
         Mistake(
             "halves-not-interleaved",
@@ -404,14 +412,15 @@ raw_bytes = Exercise(
             "contiguous-is-not-enough",
             "error",
             lambda x: x.contiguous().view(torch.uint8).flatten(),
-            "`contiguous()` leaves the stride of a size-1 axis as it is, and `view(dtype)` wants "
-            "exactly 1.",
+            "`view(dtype)` wants a last stride of exactly 1, even on a size-1 axis. Neither "
+            "`contiguous()` nor a plain `clone()` promises that.",
         ),
         Mistake(
             "flat-with-gaps",
             "error",
             lambda x: x.reshape(-1).view(torch.uint8),
-            "Evenly spaced elements flatten into a view, whose stride need not be 1.",
+            "`view(dtype)` wants a last stride of exactly 1. Even a flat tensor may have another, "
+            "if its elements are evenly spaced.",
         ),
         Mistake(
             "stored-order",
