@@ -48,6 +48,11 @@ STUDENTS = {
     "right": (RIGHT["column"], "show(torch.ones(2)); hint('column'); check('column', 0)", "passed"),
     "warns": (column_that("__import__('warnings').warn('careful')"), "", "passed"),
     "floods": (column_that("print('x' * 10**6)"), "", "passed"),
+    "sets-dtype": (
+        column_that("assert torch.get_default_dtype() == torch.float32"),
+        "torch.set_default_dtype(torch.float64)",
+        "passed",
+    ),
     "blank": (None, "", "not_attempted"),
     "typo": ("def column(x, j)\n    return 1", "", "error"),
     "copies": (COPIES, "", "view"),
