@@ -114,3 +114,19 @@ def test_late_policy(settings, seconds, penalty):
 def test_late_policy_rejects_a_percentage_over_100():
     with pytest.raises(TraitError):
         LatePolicy(percent_per_day=110)
+
+
+@pytest.mark.parametrize(
+    ("attempts", "flagged", "warned"), [(2, True, True), (2, False, False), (1, True, False)]
+)
+def test_a_mark_that_was_given_to_an_earlier_attempt_is_pointed_out(
+    course, attempts, flagged, warned
+):
+    for number in range(attempts):
+        collect_zip(course, {"a/hw_1.ipynb": f"try {number}"})
+    give(course, "a")
+    with course.gradebook() as gradebook:
+        gradebook.find_grade("why", "hw_1", "hw_1", "a").needs_manual_grade = flagged
+        gradebook.db.commit()
+    row = exported(course)["a"]
+    assert (row["score"], "earlier attempt" in row["notes"]) == ("10", warned)

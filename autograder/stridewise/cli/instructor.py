@@ -10,7 +10,15 @@ from stridewise.cli.output import console
 if TYPE_CHECKING:
     from stridewise.grading.course import Course
 
-AssignmentArgument = Annotated[str, typer.Argument(help="The assignment, such as 02_views.")]
+
+def assignment_name(typed: str | None) -> str | None:
+    """The shell completes a name as a folder: `exercises/02_views/`."""
+    return typed and Path(typed).name
+
+
+AssignmentArgument = Annotated[
+    str, typer.Argument(help="The assignment, such as 02_views.", callback=assignment_name)
+]
 
 
 def open_course() -> "Course":

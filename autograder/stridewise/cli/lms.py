@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stridewise.cli.instructor import AssignmentArgument, open_course, say, shown
+from stridewise.cli.instructor import AssignmentArgument, assignment_name, open_course, say, shown
 from stridewise.cli.output import EXIT_FAILED, JsonOption, print_json
 from stridewise.errors import StridewiseError
 
@@ -57,7 +57,10 @@ def collect(
 @app.command()
 def export(
     assignment: Annotated[
-        str | None, typer.Argument(help="Default: every assignment that has submissions.")
+        str | None,
+        typer.Argument(
+            help="Default: every assignment that has submissions.", callback=assignment_name
+        ),
     ] = None,
     sheet: Annotated[
         Path | None, typer.Option(help="Fill in this Canvas, Moodle or Blackboard grade sheet.")

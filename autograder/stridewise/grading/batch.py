@@ -58,9 +58,7 @@ def grade_assignment(
     """`progress` is told how many submissions are done, and of how many."""
     try:
         with course.lock(), _importable(course.root), course.gradebook() as gradebook:
-            batch = _Batch(
-                course, Ledger(gradebook, Path(name).name, course.config), resources, warn
-            )
+            batch = _Batch(course, Ledger(gradebook, name, course.config), resources, warn)
             return batch.run(student, force, progress)
     except DBAPIError as error:
         raise StridewiseError(

@@ -21,10 +21,16 @@ class Mark:
     auto_score: float | None
     manual_score: float | None
     extra_credit: float | None
+    # nbgrader's flag. On a mark given by hand, it means that the work was autograded since.
+    needs_manual_grade: bool
 
     @property
     def is_pending(self) -> bool:
         return self.auto_score is None and self.manual_score is None
+
+    @property
+    def predates_regrading(self) -> bool:
+        return self.needs_manual_grade and self.manual_score is not None
 
 
 @dataclass
@@ -141,7 +147,8 @@ def _read_scores(gradebook: api.Gradebook, assignment_id: str, students: dict[st
         students[student].timestamp = timestamp
         students[student].penalties[name] = penalty or 0.0
     scores = (grade.score, grade.max_score, grade.auto_score, grade.manual_score)
-    for student, name, cell, *mark in rows(per_cell(grade, *scores, grade.extra_credit)):
+    flag = grade.needs_manual_grade
+    for student, name, cell, *mark in rows(per_cell(grade, *scores, grade.extra_credit, flag)):
         students[student].marks[name, cell] = Mark(*mark)
     for student, name, cell, text in rows(per_cell(comment, comment.manual_comment)):
         if text:

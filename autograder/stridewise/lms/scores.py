@@ -130,6 +130,10 @@ class _Reader:
             standing.notes.append(f"Awaits manual grading: {', '.join(awaiting)}.")
         standing.late_penalty = sum(result.penalties.values())
         self._check_penalty(standing, submission)
+        if entry.replaced and any(mark.predates_regrading for mark in result.marks.values()):
+            standing.warnings.append(
+                "Your marks may be those of an earlier attempt. Review them in Formgrader."
+            )
         if record is None:
             standing.warnings += self._absent_notebooks(student)
         return standing

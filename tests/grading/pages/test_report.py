@@ -43,7 +43,8 @@ def test_a_class_whose_only_submission_failed_still_has_a_report(course):
 
 def test_the_commands_say_what_they_wrote(course, monkeypatch):
     monkeypatch.chdir(course.root)
-    feedback, report = (CliRunner().invoke(app, [name, "hw"]) for name in ("feedback", "report"))
+    commands = (["feedback", "hw"], ["report", "release/hw/"])
+    feedback, report = (CliRunner().invoke(app, command) for command in commands)
     assert "feedback for 6 students" in feedback.output
     assert "told why: failed" in feedback.output
     assert "await marking for 4 students" in feedback.output
