@@ -16,8 +16,8 @@ from stridewise.explain.wording import counted
 _GROUND_RULES = """\
 Replace each `raise NotImplementedError()` with your answer, and run the check under it. When you
 are stuck, `hint("the_id")` in a new cell gives one more step each time. Once you have passed,
-`solution("the_id")` shows ours. Predict without running the code: nobody learns from a copied
-stride.
+`solution("the_id")` shows ours. A prediction is a function too: `return` your answer as a literal,
+worked out without running the code.
 
 Unless an exercise says otherwise:
 

@@ -21,8 +21,11 @@ def _same(truth: Any, guess: Any) -> bool:
 
 def judge_prediction(prediction: Prediction, truth: Any, seen: Observation) -> Verdict:
     name = prediction.id
-    if is_stub(seen.error) or (seen.error is None and seen.result is None):
+    if is_stub(seen.error):
         return Verdict(name, NOT_ATTEMPTED, messages.not_attempted(prediction))
+    if seen.error is None and seen.result is None:
+        advice = "It gives None: write `return` before your prediction."
+        return Verdict(name, NOT_ATTEMPTED, f"○ {name}: not attempted. {advice}")
     guess = next((g for g in prediction.mistakes if _same(g.answer, seen.result)), None)
     if seen.impure:
         kind, guess = "pure", None

@@ -51,6 +51,8 @@ def _outline(trial: Trial, kind: str) -> Any:
     outline: list[Any] = [(t.layout.shape, t.dtype) for t in trial.tensors] or [seen.result]
     if kind in _ABOUT_ALLOCATION:
         outline.append({step.name for step in seen.steps if step.allocated})
+    if kind == "budget":
+        outline.append(max((step.allocated for step in seen.steps), default=0))
     if kind in ("fresh", "packed", "compact"):
         outline.append([(t.home, t.storage_size, t.layout.slots()) for t in trial.tensors])
     if kind in ("in_place", "untouched"):
