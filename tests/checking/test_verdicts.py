@@ -320,8 +320,9 @@ def test_an_interrupt_reaches_the_learner():
     assert evaluate(s.TRANSPOSE, torch.t).passed
 
 
-def test_gradients_are_checked_even_where_the_learner_turned_them_off():
-    with torch.no_grad():
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_gradients_are_checked_even_where_the_learner_turned_them_off(mode):
+    with mode():
         assert evaluate(s.SQUARE, torch.square).passed
 
 

@@ -78,15 +78,15 @@ def test_a_syntax_error_costs_its_own_exercise(run):
 
 
 def test_a_script_may_import_helpers_and_keep_a_main_part(run):
-    script("def pick(x, j):\n    return x[:, j]", name="mine.py")
+    script("def take(x, j):\n    return x[:, j]", name="mine.py")
     file = script(
-        "from __future__ import annotations\nimport dataclasses\nfrom mine import pick",
+        "from __future__ import annotations\nimport dataclasses\nfrom mine import take",
         "@dataclasses.dataclass\nclass Choice:\n    j: int",
-        "def column(x: Undefined, j):\n    return pick(x, Choice(j).j)",
+        "def column(x: Undefined, j):\n    return take(x, Choice(j).j)",
         "if __name__ == '__main__':\n    column = None",
     )
     assert run("check", file).status == 0
-    script("def pick(x, j):\n    return x[j, :]", name="mine.py")
+    script("def take(x, j):\n    return x[j, :]", name="mine.py")
     assert run("check", file).status == 1
 
 

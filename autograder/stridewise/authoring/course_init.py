@@ -30,6 +30,11 @@ def init_course(folder: Path, chapters: Sequence[str] = ()) -> list[str]:
     In an existing course it adds those that are missing, and overwrites nothing.
     """
     names = select(assignment_names(), chapters)
+    if "[" in str(folder.resolve()):
+        raise StridewiseError(
+            f"nbgrader reads the brackets in {folder.resolve()} as a pattern, and would find no "
+            "notebook there. Choose a path without brackets."
+        )
     if not (folder / CONFIG_FILE).is_file():
         if folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise StridewiseError(f"{folder} holds other files. Name a new or an empty folder.")

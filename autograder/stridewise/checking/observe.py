@@ -23,15 +23,26 @@ _MOST_REPEATS = 200
 def observe(answer: object, cases: Sequence[Case], device: str = "cpu") -> list[Observation]:
     """One observation a case. A prediction's `answer` may be the value itself."""
     capture = Capture()
-    with capture.capturing(), _full_precision(device):
+    with capture.capturing(), _usual_settings(device):
         return [_Run(case, device).observe(answer, capture) for case in cases]
 
 
 @contextmanager
-def _full_precision(device: str) -> Iterator[None]:
-    """By default cuDNN convolves float32 in TF32, whose errors would fail a right answer."""
-    with torch.backends.cudnn.flags(allow_tf32=False) if "cuda" in device else nullcontext():
-        yield
+def _usual_settings(device: str) -> Iterator[None]:
+    """What a learner switched on or off further up must not cost a right answer its points."""
+    theirs = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    # By default cuDNN convolves float32 in TF32, whose errors exceed the tolerance.
+    precision = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            precision if "cuda" in device else nullcontext(),
+        ):
+            yield
+    finally:
+        torch.set_default_dtype(theirs)
 
 
 class _StepRecorder(PlacementRecorder):
@@ -116,17 +127,16 @@ class _Run:
         return tensor
 
     def observe(self, answer: object, capture: Capture) -> Observation:
-        with torch.enable_grad() if self.case.gradients else nullcontext():
-            result, error = self._call(answer)
-            if self.case.probe:
-                capture.take()
-                return Observation(repeats=self._repeats())
-            gradients: list[list[float] | None] = []
-            if self.case.gradients and error is None:
-                try:
-                    gradients = self._gradients(result)
-                except Exception as raised:
-                    error = _describe(raised, IN_BACKWARD)
+        result, error = self._call(answer)
+        if self.case.probe:
+            capture.take()
+            return Observation(repeats=self._repeats())
+        gradients: list[list[float] | None] = []
+        if self.case.gradients and error is None:
+            try:
+                gradients = self._gradients(result)
+            except Exception as raised:
+                error = _describe(raised, IN_BACKWARD)
         violation = self.recorder.violation
         with torch._C.DisableTorchFunctionSubclass():
             return Observation(

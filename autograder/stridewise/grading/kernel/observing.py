@@ -1,8 +1,7 @@
 """Observes answers in a kernel. It loads before any student code, and only if there are checks."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -35,21 +34,9 @@ def _undo_patches() -> list[str]:
     return undone
 
 
-@contextmanager
-def _usual_dtype() -> Iterator[None]:
-    """An experiment with `torch.set_default_dtype` must not cost a right answer its points."""
-    theirs = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float32)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(theirs)
-
-
 def observe_answer(answer: object, cases: Sequence[Case], device: str) -> bytes:
     _undo_patches()
-    with _usual_dtype():
-        observations = observe(answer, cases, device)
+    observations = observe(answer, cases, device)
     if patched := _undo_patches():
         raise RuntimeError(f"the answer replaced {patched[0]}, so its result cannot be checked")
     return encode(observations)
