@@ -6,7 +6,7 @@ _PACKAGE = Path(__file__).resolve().parent
 
 
 def material_root() -> Path:
-    """The folder that holds `chapters/`, `exercises/` and `solutions/`, installed or checked out."""
+    """The folder with `chapters/`, `exercises/` and `solutions/`, installed or checked out."""
     bundled = _PACKAGE / "bundled"
     return bundled if bundled.is_dir() else _PACKAGE.parent.parent
 
