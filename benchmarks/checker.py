@@ -9,8 +9,8 @@ import sys
 import time
 
 from stridewise import catalog
+from stridewise.authoring.mistakes import mistake_problems
 from stridewise.authoring.project import select
-from stridewise.authoring.verify import mistake_problems
 from stridewise.checking import Exercise
 from stridewise.checking.judge import evaluate
 from tests.answers import right_answers

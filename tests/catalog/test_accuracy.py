@@ -3,7 +3,7 @@
 import pytest
 
 from stridewise import catalog
-from stridewise.authoring.verify import SEEDS, mistake_problems
+from stridewise.authoring.mistakes import SEEDS, mistake_problems
 from stridewise.checking import Exercise
 from stridewise.checking.judge import evaluate, judge
 from stridewise.checking.observation import decode, encode

@@ -12,6 +12,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 from nbformat import NotebookNode
 
 from stridewise import catalog
+from stridewise.authoring.mistakes import SEEDS, mistake_problems
 from stridewise.authoring.project import Project
 from stridewise.checking.exercise import Task
 from stridewise.checking.judge import evaluate
@@ -24,7 +25,6 @@ from stridewise.notebooks.reading import read_notebook
 _SOLUTION = re.compile(r"BEGIN SOLUTION.*?\n(.*?)^[^\n]*END SOLUTION", re.DOTALL | re.MULTILINE)
 # Shorter texts, such as `return x`, turn up by chance.
 _SHORTEST_LEAK = 24
-SEEDS = (0, 1)
 
 
 def problems(project: Project, name: str) -> Iterator[str]:
@@ -83,21 +83,6 @@ def _answer_problems(task: Task, solution: object, stub: object) -> Iterator[str
         raise
     except Exception as error:
         yield f"its oracle, cases or contract raised {type(error).__name__}: {error}"
-
-
-def mistake_problems(task: Task, seed: int) -> Iterator[str]:
-    for mistake in task.mistakes:
-        verdict = evaluate(task, mistake.answer, seed=seed)
-        if verdict.kind != mistake.kind:
-            yield (
-                f"on seed {seed} the mistake `{mistake.name}` is judged `{verdict.kind}`, "
-                f"not `{mistake.kind}`.\n{verdict.message}"
-            )
-        elif verdict.mistake != mistake.name:
-            yield (
-                f"on seed {seed} the mistake `{mistake.name}` cannot be told from "
-                f"`{verdict.mistake}`. Keep one of them, or explain both in one."
-            )
 
 
 def _teaching_problems(task: Task, chapter: Path) -> Iterator[str]:
