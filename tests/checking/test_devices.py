@@ -31,6 +31,13 @@ def beside_another_cpu_tensor(x):
     return x + (ramp + torch.zeros(len(ramp), device=ramp.device)).to(x)
 
 
+def filled_through_cpu_indices(x):
+    zeros = torch.ones_like(x)
+    zeros[torch.arange(len(x))] = 0
+    zeros[torch.ones(x.shape, dtype=torch.bool)] = 0
+    return x + zeros + numbers(x).to(x)
+
+
 def moved_if_cuda(x):
     return x + (numbers(x).cuda() if x.is_cuda else numbers(x))
 
@@ -85,6 +92,7 @@ PORTABLE = [
     (RAMP, lambda x: (x.cpu() + numbers(x)).to(x.device)),
     (RAMP, moved_if_needed),
     (RAMP, beside_another_cpu_tensor),
+    (RAMP, filled_through_cpu_indices),
     (RAMP, moved_if_cuda),
     (RAMP, moved_unless_cpu),
     (RAMP, under_a_default_device),

@@ -91,8 +91,12 @@ class PlacementRecorder(Recorder):
         result = super().run_operation(call, operation, args, kwargs)
         if self._mixed_call and call.operations[-1] not in _CROSS_DEVICE:
             given = list(tensors_in((args, kwargs)))
-            if call.operations[-1] in _TAKE_CPU_INDICES and not self.is_stray(args[0]):
-                given = [args[0], *tensors_in(args[2:])]
+            if given and not self.is_stray(given[0]):
+                if call.operations[-1] in _TAKE_CPU_INDICES:
+                    given = [args[0], *tensors_in(args[2:])]
+                elif call.name in ("indexing", "assignment"):
+                    # Brackets take CPU indices, whichever short cut torch runs for them here.
+                    given = given[:1]
             strays = [tensor for tensor in given if self.is_stray(tensor)]
             if strays and len(strays) == len(given):
                 self._mark(result, stray=call.name not in _MOVERS)
