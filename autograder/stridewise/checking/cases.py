@@ -4,11 +4,13 @@ import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from stridewise.layout import Layout, Shape
+
+T = TypeVar("T")
 
 
 class Placeholder(enum.Enum):
@@ -74,7 +76,7 @@ class Case:
 
     @functools.cached_property
     def inputs(self) -> list[Input]:
-        return list(_inputs_in(self.args))
+        return list(instances_in(self.args, Input))
 
     @functools.cached_property
     def buffers(self) -> list[Buffer]:
@@ -99,7 +101,7 @@ class Case:
             if isinstance(value, Input):
                 names.append(parameter)
             else:
-                names += [f"{parameter}_{n}" for n, _ in enumerate(_inputs_in(value))]
+                names += [f"{parameter}_{n}" for n, _ in enumerate(instances_in(value, Input))]
         return names
 
     def code(self, function: str, parameters: Sequence[str]) -> list[str]:
@@ -124,12 +126,13 @@ class _Code(str):
     __repr__ = str.__str__
 
 
-def _inputs_in(value: object) -> Iterator[Input]:
-    if isinstance(value, Input):
+def instances_in(value: object, kind: type[T]) -> Iterator[T]:
+    """Every `kind` in nested tuples and lists, in order."""
+    if isinstance(value, kind):
         yield value
     elif isinstance(value, tuple | list):
         for item in value:
-            yield from _inputs_in(item)
+            yield from instances_in(item, kind)
 
 
 def is_float(tensor: Input) -> bool:

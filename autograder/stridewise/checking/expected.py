@@ -1,22 +1,14 @@
 """What a right answer does on one case, worked out from the exercise's oracle."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from stridewise.checking.cases import Case, Input, gradient_weights, is_float
+from stridewise.checking.cases import Case, Input, gradient_weights, instances_in, is_float
 from stridewise.checking.grid import Grid
 from stridewise.layout import Layout
 
 _NUDGE = 1e-5
-
-
-def grids_in(value: object) -> Iterator[Grid]:
-    if isinstance(value, Grid):
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from grids_in(item)
 
 
 class Expected:
@@ -32,7 +24,7 @@ class Expected:
             self.result = oracle(*self.arguments())
         except raises as error:
             self.error = error
-        self.grids = list(grids_in(self.result))
+        self.grids = list(instances_in(self.result, Grid))
         for grid in self.grids:
             grid.dtype = grid.dtype or (case.buffers[0].dtype if case.buffers else "float32")
 
@@ -64,7 +56,7 @@ class Expected:
         # Counted from 1, so that an oracle's padding of 0 is no address.
         addresses = [slot + 1 for slot in self._case.inputs[0].layout.slots()]
         views = []
-        for grid in grids_in(self._oracle(*self.arguments({0: addresses}))):
+        for grid in instances_in(self._oracle(*self.arguments({0: addresses})), Grid):
             slots = [int(address) - 1 for address in grid.values]
             views.append(Layout.through(grid.shape, slots) if -1 not in slots else None)
         return views
@@ -85,7 +77,7 @@ class Expected:
         values = self.input_values(number)
         values[position] += nudge
         total = 0.0
-        for grid in grids_in(self._oracle(*self.arguments({number: values}))):
+        for grid in instances_in(self._oracle(*self.arguments({number: values})), Grid):
             weights = gradient_weights(len(grid.values))
             total += sum(w * v for w, v in zip(weights, grid.values, strict=True))
         return total

@@ -7,7 +7,6 @@ allows it, and may not be the result. When in doubt, a storage is not a stray.
 Arithmetic in place on a view that overlaps itself counts too: it is right only by taking turns.
 """
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,10 +16,10 @@ import torch.utils._device
 from stridewise.explain.recording import (
     Call,
     Recorder,
-    is_users_file,
     layout_of,
     storage_of,
     tensors_in,
+    users_frame,
 )
 
 TRANSFER = "Pass `device=` when you make a tensor, or use `x.new_zeros` and its kin."
@@ -102,8 +101,10 @@ class PlacementRecorder(Recorder):
                 self._mark(result, stray=call.name not in _MOVERS)
             elif any(tensor.ndim for tensor in strays):
                 self._violate(call, _MIXES)
-        if self._simulate and call.operations[-1] in _UPDATES and _overlaps_itself(args[0]):
-            self._violate(call, _RACES)
+        if self._simulate and call.operations[-1] in _UPDATES:
+            target = layout_of(args[0])
+            if target and target.overlaps_itself:
+                self._violate(call, _RACES)
         return result
 
     def _place(
@@ -169,15 +170,6 @@ class PlacementRecorder(Recorder):
         self.violation = self.violation or (call, how)
 
 
-def _overlaps_itself(tensor: torch.Tensor) -> bool:
-    layout = layout_of(tensor)
-    if layout is None or layout.is_contiguous:
-        return False
-    return layout.numel > layout.extent or len(set(layout.slots())) < layout.numel
-
-
 def _caller_reads_device_type() -> bool:
-    frame = sys._getframe()
-    while frame.f_back and not is_users_file(frame.f_code.co_filename):
-        frame = frame.f_back
-    return "type" in frame.f_code.co_names
+    frame = users_frame()
+    return frame is not None and "type" in frame.f_code.co_names

@@ -50,17 +50,12 @@ def _draw_cases(exercise: Exercise, seed: Seed) -> list[Case]:
         draw = Draw(variant, number, f"{seed}/{exercise.id}/{number}")
         drawn = [Case(args, pure=bool(exercise.rule(Pure))) for args in exercise.cases(draw)]
         if exercise.rule(InPlace):
-            drawn = [case for case in drawn if not _overlaps_itself(case)]
+            drawn = [case for case in drawn if not case.inputs[0].layout.overlaps_itself]
         if exercise.rule(Gradients) and number in _GRADIENT_VARIANTS:
             drawn += [replace(case, gradients=True) for case in drawn[:1]]
         if draw.adds_something:
             cases.update((tuple(case.code(exercise.id, parameters)), case) for case in drawn)
     return list(cases.values())
-
-
-def _overlaps_itself(case: Case) -> bool:
-    slots = case.inputs[0].layout.slots()
-    return len(set(slots)) < len(slots)
 
 
 def _size(case: Case) -> tuple[bool, int]:

@@ -1,11 +1,11 @@
 """One case, what was expected of it and what was seen: the thing that a rule judges."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from stridewise.checking.cases import Case
+from stridewise.checking.cases import Case, instances_in
 from stridewise.checking.expected import Expected
 from stridewise.checking.observation import Observation, SeenTensor
 
@@ -20,14 +20,6 @@ class Failure(NamedTuple):
     part: int = 0
 
 
-def _seen_tensors(value: object) -> Iterator[SeenTensor]:
-    if isinstance(value, SeenTensor):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _seen_tensors(item)
-
-
 @dataclass
 class Trial:
     parameters: Sequence[str]
@@ -38,7 +30,7 @@ class Trial:
     @functools.cached_property
     def tensors(self) -> list[SeenTensor]:
         """The tensors in the result, in the order of `expected.grids`."""
-        return list(_seen_tensors(self.seen.result))
+        return list(instances_in(self.seen.result, SeenTensor))
 
     @functools.cached_property
     def names(self) -> list[str]:

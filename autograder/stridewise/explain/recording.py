@@ -47,6 +47,14 @@ def is_users_file(filename: str) -> bool:
     return filename.startswith(_CATALOG) or not filename.startswith(_LIBRARIES)
 
 
+def users_frame() -> FrameType | None:
+    """The innermost frame of the user's own code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not is_users_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
 def tensors_in(value: object) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
@@ -149,9 +157,7 @@ class Recorder:
     def _record(
         self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        frame: FrameType | None = sys._getframe(2)
-        while frame and not is_users_file(frame.f_code.co_filename):
-            frame = frame.f_back
+        frame = users_frame()
         place = (frame.f_code.co_filename, frame.f_lineno, frame.f_lasti) if frame else ("", 0, 0)
         call = Call(name, *place)
         self.current = call

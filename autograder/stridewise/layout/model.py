@@ -75,6 +75,13 @@ class Layout(NamedTuple):
         """Torch's definition: row-major and gapless, whatever the strides of size-1 axes."""
         return self.addresses_like(Layout(self.shape, row_major_strides(self.shape), self.offset))
 
+    @property
+    def overlaps_itself(self) -> bool:
+        """Whether two elements share a slot. Its cost may grow with `extent`."""
+        if self.is_contiguous:
+            return False
+        return self.numel > self.extent or len(set(self.slots())) < self.numel
+
     def slot(self, index: Sequence[int]) -> int:
         return self.offset + sum(i * step for i, step in zip(index, self.strides, strict=True))
 
