@@ -12,7 +12,7 @@ from stridewise import catalog
 from stridewise.authoring.mistakes import mistake_problems
 from stridewise.authoring.project import select
 from stridewise.checking import Exercise
-from stridewise.checking.judge import evaluate
+from stridewise.checking.judge.verdicts import evaluate
 from tests.answers import right_answers
 
 

@@ -11,7 +11,7 @@ import nbformat
 from examples.demo import collect_and_grade, stridewise
 from examples.sample_class import ASSIGNMENT
 from stridewise.errors import StridewiseError
-from stridewise.explain.picture import Picture
+from stridewise.explain.picture.picture import Picture
 from stridewise.grading.course import Course
 from stridewise.grading.records import load_records
 from stridewise.notebooks.submission import recover

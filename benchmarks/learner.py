@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from stridewise.learner import syllabus
-from stridewise.learner.installing import install
+from stridewise.learner.workspace.installing import install
 
 REPEATS = 9
 

@@ -9,11 +9,11 @@ from typing import Any
 _HOMES = {
     "StridewiseError": "errors",
     "show": "explain.show",
-    "Picture": "explain.picture",
+    "Picture": "explain.picture.picture",
     "explain_view": "explain.views",
     "explain_broadcast": "explain.broadcasting",
     "trace": "explain.tracing",
-    "explore": "explain.explorer",
+    "explore": "explain.explorer.explore",
     "check": "learner.checker",
     "CheckFailed": "learner.checker",
     "hint": "learner.interactive",

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parent
+PACKAGE = Path(__file__).resolve().parent
+# Where a wheel carries them.
+BUNDLED = PACKAGE / "bundled"
 
 
 def material_root() -> Path:
     """The folder with `chapters/`, `exercises/` and `solutions/`, installed or checked out."""
-    bundled = _PACKAGE / "bundled"
-    return bundled if bundled.is_dir() else _PACKAGE.parent.parent
+    return BUNDLED if BUNDLED.is_dir() else PACKAGE.parent.parent
 
 
 def assignment_names() -> list[str]:

@@ -5,10 +5,10 @@ import pytest
 from stridewise import catalog
 from stridewise.authoring.mistakes import SEEDS, mistake_problems
 from stridewise.checking import Exercise
-from stridewise.checking.judge import evaluate, judge
-from stridewise.checking.observation import decode, encode
-from stridewise.checking.observe import observe
-from stridewise.checking.plan import plan_for
+from stridewise.checking.judge.plan import plan_for
+from stridewise.checking.judge.verdicts import evaluate, judge
+from stridewise.checking.observe.observation import decode, encode
+from stridewise.checking.observe.running import observe
 from tests.answers import right_answers
 
 EXERCISES = [

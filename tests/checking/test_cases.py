@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from stridewise.checking.draw import VARIANTS, Draw
-from stridewise.checking.plan import _draw_cases, plan_for
+from stridewise.checking.define.draw import VARIANTS, Draw
+from stridewise.checking.judge.plan import _draw_cases, plan_for
 from stridewise.layout import Layout
 from tests.checking import samples
 

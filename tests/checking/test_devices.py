@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from stridewise.checking.devices import DEVICE_VARIABLE, resolve_device
-from stridewise.checking.judge import evaluate
+from stridewise.checking.judge.verdicts import evaluate
 from stridewise.errors import StridewiseError
 from tests.checking.samples import COUNT, RAMP, ROW_SUMS
 

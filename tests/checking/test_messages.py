@@ -11,7 +11,7 @@ import torch
 
 from stridewise import CheckFailed, StridewiseError, check, show
 from stridewise.checking import Guess, Prediction
-from stridewise.checking.judge import evaluate
+from stridewise.checking.judge.verdicts import evaluate
 from tests.checking import samples
 
 

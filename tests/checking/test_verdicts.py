@@ -11,11 +11,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from stridewise.checking.judge import evaluate, judge
-from stridewise.checking.observation import decode, encode
-from stridewise.checking.observe import observe
-from stridewise.checking.plan import plan_for
-from stridewise.explain.picture import Picture
+from stridewise.checking.judge.plan import plan_for
+from stridewise.checking.judge.verdicts import evaluate, judge
+from stridewise.checking.observe.observation import decode, encode
+from stridewise.checking.observe.running import observe
+from stridewise.explain.picture.picture import Picture
 from tests.checking import samples as s
 
 

@@ -11,9 +11,9 @@ from hypothesis import given
 from PIL import Image
 
 from stridewise import Picture, StridewiseError, show
-from stridewise.explain.colours import INK, SlotColours, ramp_colour
-from stridewise.explain.panel import Panel
-from stridewise.explain.wording import value_label
+from stridewise.explain.picture.drawing.colours import INK, SlotColours, ramp_colour
+from stridewise.explain.picture.panel import Panel
+from stridewise.formatting import value_label
 from stridewise.layout import Layout
 from tests.layout.strategies import examples, layouts, tensor_with
 

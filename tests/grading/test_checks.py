@@ -8,17 +8,17 @@ import torch
 from traitlets.config import Config
 
 from stridewise import catalog
-from stridewise.checking.judge import evaluate
-from stridewise.checking.plan import plan_for
+from stridewise.checking.judge.plan import plan_for
+from stridewise.checking.judge.verdicts import evaluate
+from stridewise.course.checks import split_test
 from stridewise.errors import StridewiseError
-from stridewise.explain.panel import Panel
+from stridewise.execution.kernel.protocol import Step
+from stridewise.execution.pool import seats
+from stridewise.execution.supervision.launcher import Recipe
+from stridewise.explain.picture.panel import Panel
 from stridewise.grading.grader import Resources
-from stridewise.grading.kernel.protocol import Step
 from stridewise.grading.records import CellRecord, SubmissionRecord
-from stridewise.grading.running.launcher import Recipe
-from stridewise.grading.running.pool import seats
 from stridewise.grading.single import grade_folder
-from stridewise.grading.steps import split_test
 from stridewise.layout import Layout
 from stridewise.material import material_root
 from tests.grading.classroom import Classroom, answer, given, graded
@@ -69,7 +69,7 @@ STUDENTS = {
     "prints-a-pass": (WRONG + "\nprint('✓ column: passed')", "", "values"),
     "empty-observation": (
         WRONG,
-        "import stridewise.grading.kernel.observing as o\nreal = o.observe\n"
+        "import stridewise.execution.kernel.observing as o\nreal = o.observe\n"
         "o.observe = lambda f, *a: [] if f is column else real(f, *a)",
         "crash",
     ),

@@ -73,7 +73,7 @@ def test_a_worker_killed_in_mid_run_loses_nothing(cluster, tmp_path):
 
 
 def test_an_absent_scheduler_is_a_clear_error(tmp_path, monkeypatch):
-    monkeypatch.setattr("stridewise.grading.running.cluster._CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("stridewise.execution.cluster._CONNECT_SECONDS", 0.5)
     classroom = Classroom(tmp_path / "course", {"main": sums()})
     classroom.submit("ada")
     with socket.socket() as closed:

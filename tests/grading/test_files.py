@@ -8,7 +8,7 @@ from traitlets.config import Config
 
 from stridewise.grading.assignment import Assignment
 from stridewise.grading.single import grade_folder
-from stridewise.grading.workdir import as_seen_from, renamed_modules
+from stridewise.grading.submissions.workdir import as_seen_from, renamed_modules
 from tests.grading.classroom import RIGHT, Classroom, answer, code, given, graded, sums
 
 HELPER = "def one():\n    return 1"

@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 import stridewise
-from stridewise.grading.running.launcher import Launcher, Recipe
-from stridewise.grading.sandbox import Isolation
-from stridewise.grading.sandbox.access import access_for
+from stridewise.execution.sandbox import Isolation
+from stridewise.execution.sandbox.access import access_for
+from stridewise.execution.supervision.launcher import Launcher, Recipe
 from stridewise.material import material_root
 from tests.grading.classroom import NAME, Classroom, sums
 

@@ -5,8 +5,10 @@ import pytest
 
 from stridewise import material
 from stridewise.cli.main import main
-from stridewise.learner import journal, runner, syllabus
+from stridewise.learner import syllabus
 from stridewise.learner.child import Child
+from stridewise.learner.progress import runner
+from stridewise.learner.workspace import journal
 from tests.learner.studying import Ran
 
 
@@ -82,7 +84,7 @@ def course(tmp_path, monkeypatch):
             (root / folder).mkdir(parents=True, exist_ok=True)
             copy = shutil.copytree if source.is_dir() else shutil.copy
             copy(source, root / folder / source.name)
-    monkeypatch.setattr(material, "_PACKAGE", root.parent)
+    monkeypatch.setattr(material, "BUNDLED", root)
     syllabus.assignments.cache_clear()
     yield root
     syllabus.assignments.cache_clear()

@@ -4,7 +4,8 @@ import re
 import nbformat
 import pytest
 
-from stridewise.learner import installing, syllabus
+from stridewise.learner import syllabus
+from stridewise.learner.workspace import installing
 from tests.learner.studying import RIGHT, VIEWS, add_cells, answer, edit, snapshot, texts
 
 CHAPTER = "chapters/02_views.ipynb"

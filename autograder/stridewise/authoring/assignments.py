@@ -9,9 +9,9 @@ from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from stridewise import catalog
 from stridewise.authoring.sources import new_notebook, sealed, source_cells
-from stridewise.checking.exercise import Exercise, Task
+from stridewise.checking.define.exercise import Exercise, Task
 from stridewise.errors import StridewiseError
-from stridewise.explain.wording import counted
+from stridewise.formatting import counted
 
 _GROUND_RULES = """\
 Replace each `raise NotImplementedError()` with your answer, and run the check under it. When you

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from stridewise.checking.exercise import Task
-from stridewise.checking.judge import evaluate
+from stridewise.checking.define.exercise import Task
+from stridewise.checking.judge.verdicts import evaluate
 
 # The seeds that `verify` and the tests use. The benchmark tries more.
 SEEDS = (0, 1)

@@ -14,13 +14,13 @@ from nbformat import NotebookNode
 from stridewise import catalog
 from stridewise.authoring.mistakes import SEEDS, mistake_problems
 from stridewise.authoring.project import Project
-from stridewise.checking.exercise import Task
-from stridewise.checking.judge import evaluate
-from stridewise.checking.verdict import NOT_ATTEMPTED
+from stridewise.checking.define.exercise import Task
+from stridewise.checking.judge.verdicts import evaluate
 from stridewise.errors import StridewiseError
 from stridewise.files import decode_text
 from stridewise.notebooks import cells
 from stridewise.notebooks.reading import read_notebook
+from stridewise.verdict import NOT_ATTEMPTED
 
 _SOLUTION = re.compile(r"BEGIN SOLUTION.*?\n(.*?)^[^\n]*END SOLUTION", re.DOTALL | re.MULTILINE)
 # Shorter texts, such as `return x`, turn up by chance.

@@ -24,7 +24,7 @@ from stridewise.checking import (
     Pure,
     Raises,
 )
-from stridewise.checking.grid import itemsize as bytes_of
+from stridewise.checking.define.grid import itemsize as bytes_of
 from stridewise.layout import Index, Layout, Shape, Strides, indices
 
 ROW_MAJOR = "A new tensor is row-major"

@@ -20,7 +20,7 @@ from stridewise.checking import (
     Raises,
     View,
 )
-from stridewise.checking.cases import Buffer
+from stridewise.checking.define.cases import Buffer
 from stridewise.layout import Index, Shape, indices
 
 EXPAND = "`expand` sets a stride to 0"

@@ -19,7 +19,7 @@ from stridewise.checking import (
     Pure,
     View,
 )
-from stridewise.checking.cases import Buffer
+from stridewise.checking.define.cases import Buffer
 
 WINDOWS = "A window is one more axis"
 COUNTING = "How many windows?"

@@ -9,7 +9,7 @@ import types
 from collections.abc import Sequence
 from pathlib import Path
 
-from stridewise.checking.exercise import Task
+from stridewise.checking.define.exercise import Task
 from stridewise.errors import StridewiseError
 from stridewise.files import read_text
 

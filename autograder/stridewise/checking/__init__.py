@@ -3,11 +3,11 @@
 This module exports what it takes to define an exercise. See docs/authoring.md.
 """
 
-from stridewise.checking.cases import Input
-from stridewise.checking.draw import Draw
-from stridewise.checking.exercise import Arguments, Exercise, Guess, Mistake, Prediction
-from stridewise.checking.grid import ANY_INT, Grid
-from stridewise.checking.rules import (
+from stridewise.checking.define.cases import Input
+from stridewise.checking.define.draw import Draw
+from stridewise.checking.define.exercise import Arguments, Exercise, Guess, Mistake, Prediction
+from stridewise.checking.define.grid import ANY_INT, Grid
+from stridewise.checking.define.rules import (
     Budget,
     Compact,
     Fresh,

@@ -16,7 +16,7 @@ from stridewise.cli.output import EXIT_FAILED, DeviceOption, JsonOption, console
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from stridewise.grading.batch import Report
+    from stridewise.grading.batch import Summary
 
 app = typer.Typer()
 _EXIT_INTERRUPTED = 130
@@ -91,7 +91,7 @@ def _progress_bar(terminal: "Console") -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def _print_report(report: "Report") -> None:
+def _print_report(report: "Summary") -> None:
     width = max(len(record.student) for record in report.records)
     for record in report.records:
         failed = record.score is None

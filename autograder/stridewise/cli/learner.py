@@ -30,8 +30,8 @@ def start(
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="JupyterLab's port.")] = None,
 ) -> None:
     """Make or update a workspace, and open it in JupyterLab."""
-    from stridewise.learner.installing import install
-    from stridewise.learner.workspace import DEFAULT_FOLDER, Workspace
+    from stridewise.learner.workspace.folder import DEFAULT_FOLDER, Workspace
+    from stridewise.learner.workspace.installing import install
 
     if directory is None:
         found = Workspace.near(Path.cwd())
@@ -40,7 +40,7 @@ def start(
     say("\n".join([*notes, f"Your workspace is {workspace.root}"]))
     if not no_launch:
         say("Starting JupyterLab. Leave this terminal open; Ctrl+C twice stops it.")
-        from stridewise.learner.lab import launch
+        from stridewise.learner.workspace.lab import launch
 
         launch(workspace, browser=not no_browser, port=port)
 
@@ -77,7 +77,7 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Check the answers in some files."""
-    from stridewise.learner.runner import Runner
+    from stridewise.learner.progress.runner import Runner
 
     if watch and as_json:
         raise StridewiseError("--watch never ends, so it has no --json. Use one or the other.")
@@ -96,10 +96,10 @@ def progress(
     as_json: JsonOption = False,
 ) -> None:
     """Show how far you have got, and what is next."""
-    from stridewise.learner.overview import as_text
-    from stridewise.learner.runner import Runner
-    from stridewise.learner.survey import survey
-    from stridewise.learner.workspace import Workspace
+    from stridewise.learner.progress.overview import as_text
+    from stridewise.learner.progress.points import survey
+    from stridewise.learner.progress.runner import Runner
+    from stridewise.learner.workspace.folder import Workspace
 
     workspace = Workspace.open(directory)
     with Runner(device, timeout) as runner:
@@ -121,8 +121,8 @@ def progress(
 def hint(exercise_id: ExerciseId) -> None:
     """Take one more hint."""
     from stridewise.learner.hints import next_hints
-    from stridewise.learner.journal import Journal
-    from stridewise.learner.workspace import Workspace
+    from stridewise.learner.workspace.folder import Workspace
+    from stridewise.learner.workspace.journal import Journal
 
     here = Path.cwd()
     if workspace := Workspace.near(here):
@@ -142,7 +142,7 @@ def solution(
 ) -> None:
     """Show the solution to an exercise that you have passed."""
     from stridewise.learner.solutions import is_earned, solution_of, withheld
-    from stridewise.learner.workspace import Workspace
+    from stridewise.learner.workspace.folder import Workspace
 
     found, workspace = solution_of(exercise_id), Workspace.near(Path.cwd())
     if not reveal and not is_earned(exercise_id, workspace):
@@ -179,7 +179,7 @@ def stubs(
     """Write an assignment as a .py file, to solve in an editor."""
     from stridewise.learner import syllabus
     from stridewise.learner.stubs import write_stubs
-    from stridewise.learner.workspace import Workspace
+    from stridewise.learner.workspace.folder import Workspace
 
     chosen = syllabus.named(assignment)
     if output is None:

@@ -17,7 +17,7 @@ def feedback(
     student: Annotated[str | None, typer.Option(help="Write for this student id only.")] = None,
 ) -> None:
     """Write each student a page of scores, diagnoses and your comments."""
-    from stridewise.explain.wording import counted
+    from stridewise.formatting import counted
     from stridewise.grading.pages.feedback import write_feedback
 
     course = open_course()
@@ -44,7 +44,7 @@ def report(
     ] = None,
 ) -> None:
     """Write one page on the class: scores, pass rates and the commonest mistakes."""
-    from stridewise.explain.wording import counted
+    from stridewise.formatting import counted
     from stridewise.grading.pages.report import make_report, write_report
 
     course = open_course()

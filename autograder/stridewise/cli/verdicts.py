@@ -13,7 +13,7 @@ from stridewise.errors import StridewiseError
 if TYPE_CHECKING:
     from stridewise.learner.outcome import Outcome
     from stridewise.learner.program import Program
-    from stridewise.learner.runner import Checked, Runner
+    from stridewise.learner.progress.runner import Checked, Runner
 
 _STYLES = {
     r"(?m)^✓|█+": "green",
@@ -74,7 +74,7 @@ def watch_files(files: list[Path], runner: "Runner") -> None:
 
 def _loaded(files: list[Path], runner: "Runner") -> list["Program"]:
     """Bad input, an absent device included, stops the command before any verdict is printed."""
-    from stridewise.learner.loading import load
+    from stridewise.learner.progress.loading import load
 
     child = runner.start()
     programs = [load(path) for path in files]
@@ -85,8 +85,8 @@ def _loaded(files: list[Path], runner: "Runner") -> list["Program"]:
 def _run(
     program: "Program", runner: "Runner", known: dict[str, "Outcome"] | None = None
 ) -> "Checked":
-    from stridewise.learner.journal import Journal
-    from stridewise.learner.workspace import Workspace
+    from stridewise.learner.workspace.folder import Workspace
+    from stridewise.learner.workspace.journal import Journal
 
     checked = runner.run(program, known)
     journal = Journal.of(Workspace.around(program.path.parent))
@@ -97,7 +97,7 @@ def _run(
 
 
 def _check_again(path: Path, runner: "Runner", known: dict[str, "Outcome"]) -> dict[str, "Outcome"]:
-    from stridewise.learner.loading import load
+    from stridewise.learner.progress.loading import load
 
     try:
         checked = _run(load(path), runner, known)

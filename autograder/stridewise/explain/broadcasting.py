@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from stridewise.errors import StridewiseError
 from stridewise.explain.arguments import integers, strided, written_arguments
-from stridewise.explain.wording import counted, table
+from stridewise.formatting import counted, table
 from stridewise.layout import Clash, Layout, Shape, Strides, broadcast_shape, expanded
 
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from stridewise.explain.picture import Picture, named_panels
+from stridewise.explain.picture.picture import Picture, named_panels
 
 
 def show(*tensors: object, **named: object) -> None:

@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 import torch
 
-from stridewise.explain.recording import COPYING, Call, Recorder, layout_of, storage_of, tensors_in
-from stridewise.explain.wording import counted, in_bytes, shortened, table
+from stridewise.formatting import counted, in_bytes, shortened, table
 from stridewise.layout import Layout, Unmergeable, view_strides
+from stridewise.recording.calls import COPYING, Call, Recorder, layout_of, storage_of, tensors_in
 
 Kind = Literal["view", "copy", "new", "in place", "same", "raised"]
 
@@ -22,7 +22,7 @@ _RESHAPING = ("reshape", "reshape_as", "flatten", "ravel")
 
 
 @dataclass(frozen=True)
-class Step:
+class TraceStep:
     """One call as it was written."""
 
     name: str
@@ -47,7 +47,7 @@ class Step:
 class Trace(Recorder):
     def __init__(self) -> None:
         super().__init__()
-        self.steps: list[Step] = []
+        self.steps: list[TraceStep] = []
         # What the operations of the current call have done so far.
         self._copied = 0
         self._copies: set[int] = set()
@@ -63,7 +63,7 @@ class Trace(Recorder):
         return sum(step.copied for step in self.steps)
 
     @property
-    def copies(self) -> list[Step]:
+    def copies(self) -> list[TraceStep]:
         """The steps that copied, those that did so on the way to a new result included."""
         return [step for step in self.steps if step.copied]
 
@@ -138,7 +138,7 @@ class Trace(Recorder):
         gives_scalar = kind != "in place" and layout is not None and not layout.shape
         allocated = call.allocated - (0 if gives_scalar else call.scalar_bytes)
         self.steps.append(
-            Step(
+            TraceStep(
                 # from_numpy is seen only by the operation that hands its result over.
                 name="from_numpy" if call.name == "lift_fresh" else call.name,
                 kind=kind,

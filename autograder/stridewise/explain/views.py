@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from stridewise.explain.arguments import integers, strided
-from stridewise.explain.wording import counted, in_bytes
+from stridewise.formatting import counted, in_bytes
 from stridewise.layout import Layout, Shape, Strides, Unmergeable, view_strides
 
 

@@ -15,11 +15,11 @@ from nbgrader import preprocessors
 from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
+from stridewise.course.checks import split_test
+from stridewise.digests import digest_files
 from stridewise.errors import StridewiseError
+from stridewise.execution.kernel.protocol import Files, Step
 from stridewise.files import read_text
-from stridewise.grading.kernel.protocol import Files, Step
-from stridewise.grading.steps import split_test
-from stridewise.grading.version import digest_files
 from stridewise.notebooks.cells import grade_id, is_test
 
 # What generate_assignment does to a source notebook before it stores its cells.
@@ -89,7 +89,7 @@ class Assignment:
         safe = set(_SAFE_TO_PRELOAD) - local
         modules = [name for name in _imports(self.templates) if name.partition(".")[0] in safe]
         if self.exercises:
-            modules.append("stridewise.grading.kernel.observing")
+            modules.append("stridewise.execution.kernel.observing")
         for source in _code(self.templates):
             for names in _FROM_STRIDEWISE.findall(source):
                 modules += [

@@ -14,21 +14,19 @@ from nbgrader.converters import Autograde
 from sqlalchemy.engine import make_url
 from sqlalchemy.exc import DBAPIError
 
+from stridewise.digests import checker_digest, digest_files
 from stridewise.errors import StridewiseError
 from stridewise.grading.assignment import Assignment
-from stridewise.grading.autograded import write_autograded
 from stridewise.grading.course import Course
-from stridewise.grading.grader import Grader, Outcome, Resources, Warn, limits_for
-from stridewise.grading.ledger import Ledger, Standing
+from stridewise.grading.gradebook.writing import GradeWriter, Stored
+from stridewise.grading.grader import Graded, Grader, Resources, Warn, limits_for
 from stridewise.grading.records import SubmissionRecord
 from stridewise.grading.seed import course_seed, derive
 from stridewise.grading.settings import Settings
-from stridewise.grading.submission import read_files
-from stridewise.grading.version import code_digest, digest_files
+from stridewise.grading.submissions.autograded import write_autograded
+from stridewise.grading.submissions.loading import read_files
 
 _STEPS = ("source", "release", "submitted", "autograded", "feedback")
-# When an upgrade mends one of these, a rerun regrades the class.
-_DECIDES_GRADES = ("catalog", "checking", "notebooks", "grading/kernel")
 _SUSPICIOUS_CLASS = 5
 _EARLIER_GRADES = "The gradebook still holds the scores of an earlier run."
 
@@ -38,7 +36,7 @@ def _ignore(*_: object) -> None:
 
 
 @dataclass(frozen=True)
-class Report:
+class Summary:
     # By student, without their cells.
     records: list[SubmissionRecord] = field(default_factory=list)
     # How many of them were up to date, and so were not run.
@@ -54,11 +52,11 @@ def grade_assignment(
     force: bool = False,
     warn: Warn = _ignore,
     progress: Callable[[int, int], None] = _ignore,
-) -> Report:
+) -> Summary:
     """`progress` is told how many submissions are done, and of how many."""
     try:
         with course.lock(), _importable(course.root), course.gradebook() as gradebook:
-            batch = _Batch(course, Ledger(gradebook, name, course.config), resources, warn)
+            batch = _Batch(course, GradeWriter(gradebook, name, course.config), resources, warn)
             return batch.run(student, force, progress)
     except DBAPIError as error:
         raise StridewiseError(
@@ -96,16 +94,18 @@ def _private_paths(course: Course) -> list[Path]:
 
 
 class _Batch:
-    def __init__(self, course: Course, ledger: Ledger, resources: Resources, warn: Warn) -> None:
-        self._course, self._ledger, self._resources, self._warn = course, ledger, resources, warn
+    def __init__(
+        self, course: Course, writer: GradeWriter, resources: Resources, warn: Warn
+    ) -> None:
+        self._course, self._writer, self._resources, self._warn = course, writer, resources, warn
         self._settings = Settings.read(course.config)
         self._stock = Autograde(coursedir=course.directory, config=course.config)
-        source = course.folder("source", ledger.name)
-        self._assignment = Assignment.load(source, course.config, ledger.stored_cells)
-        ledger.require_same_cells(self._assignment)
+        source = course.folder("source", writer.name)
+        self._assignment = Assignment.load(source, course.config, writer.stored_cells)
+        writer.require_same_cells(self._assignment)
         self._limits = limits_for(self._assignment, self._settings)
-        self._seed = derive(course_seed(course), ledger.name)
-        self._standings = ledger.standings()
+        self._seed = derive(course_seed(course), writer.name)
+        self._stored = writer.stored()
         self._conditions = self._describe_conditions()
         for name in ("sanitize_preprocessors", "autograde_preprocessors"):
             if name in course.config.Autograde:
@@ -113,42 +113,42 @@ class _Batch:
 
     def _describe_conditions(self) -> str:
         """All that a grade depends on, apart from the submission itself."""
-        plugin, settings = self._ledger.late_plugin, self._settings
+        plugin, settings = self._writer.late_plugin, self._settings
         try:
             policy = inspect.getsource(type(plugin))
         except (OSError, TypeError):
             policy = type(plugin).__qualname__
         config = self._course.config
-        tests = self._assignment.digest(), code_digest(*_DECIDES_GRADES), derive(self._seed, "id")
+        tests = self._assignment.digest(), checker_digest(), derive(self._seed, "id")
         kernel = self._limits, self._resources.device_name, settings.readable, settings.environment
-        lateness = self._ledger.due, policy, sorted(plugin.trait_values(config=True).items())
+        lateness = self._writer.due, policy, sorted(plugin.trait_values(config=True).items())
         return repr([tests, kernel, lateness, config.IgnorePattern, config.LimitOutput])
 
-    def _standing(self, student: str) -> Standing:
-        return self._standings.get(student, Standing())
+    def _stored_for(self, student: str) -> Stored:
+        return self._stored.get(student, Stored())
 
     def _fingerprint(self, student: str, files: dict[str, bytes]) -> str:
-        parts = (self._conditions, digest_files(files), self._standing(student).extension)
+        parts = (self._conditions, digest_files(files), self._stored_for(student).extension)
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def _destination(self, student: str) -> Path:
-        return self._course.folder("autograded", self._ledger.name, student)
+        return self._course.folder("autograded", self._writer.name, student)
 
     def _is_up_to_date(self, student: str, folder: Path) -> bool:
-        standing, destination = self._standing(student), self._destination(student)
+        stored, destination = self._stored_for(student), self._destination(student)
         notebooks = (destination / f"{name}.ipynb" for name in self._assignment.templates)
-        if not (standing.fingerprint and standing.has_grades and all(map(Path.is_file, notebooks))):
+        if not (stored.fingerprint and stored.has_grades and all(map(Path.is_file, notebooks))):
             return False
         try:
             files = read_files(folder, self._assignment, self._limits.disk_bytes)
         except StridewiseError:
             return False
-        return standing.fingerprint == self._fingerprint(student, files)
+        return stored.fingerprint == self._fingerprint(student, files)
 
-    def run(self, only: str | None, force: bool, progress: Callable[[int, int], None]) -> Report:
-        folders = _submitted(self._course, self._ledger.name, only)
+    def run(self, only: str | None, force: bool, progress: Callable[[int, int], None]) -> Summary:
+        folders = _submitted(self._course, self._writer.name, only)
         todo = {s: p for s, p in folders.items() if force or not self._is_up_to_date(s, p)}
-        records = {s: _summary(self._ledger.record_of(s)) for s in folders if s not in todo}
+        records = {s: _summary(self._writer.record_of(s)) for s in folders if s not in todo}
         unchanged = len(records)
         if todo:
             progress(0, len(todo))
@@ -156,13 +156,13 @@ class _Batch:
                 for done, outcome in enumerate(outcomes, start=1):
                     records[outcome.record.student] = _summary(self._save(outcome))
                     progress(done, len(todo))
-        return Report([records[student] for student in sorted(records)], unchanged)
+        return Summary([records[student] for student in sorted(records)], unchanged)
 
-    def _grade(self, folders: dict[str, Path]) -> Generator[Outcome, None, None]:
+    def _grade(self, folders: dict[str, Path]) -> Generator[Graded, None, None]:
         admitted = {}
         for student, folder in folders.items():
             if cause := self._why_not_admitted(student):
-                yield Outcome(
+                yield Graded(
                     SubmissionRecord.failure(student.encode(errors="replace").decode(), cause)
                 )
             else:
@@ -172,7 +172,7 @@ class _Batch:
         with Grader(*arguments, private, self._warn) as grader:
             yield from self._watching_for_broken_tests(grader.grade(self._announced(admitted)))
 
-    def _watching_for_broken_tests(self, outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
+    def _watching_for_broken_tests(self, outcomes: Iterator[Graded]) -> Iterator[Graded]:
         """A test that needs what the sandbox withholds would otherwise be a silent 0 for all."""
         zeros: Counter[tuple[str, str]] = Counter()
         graded = 0
@@ -191,7 +191,7 @@ class _Batch:
     def _why_not_admitted(self, student: str) -> str | None:
         if student.encode(errors="replace").decode() != student:
             return "The name of the student's folder is not valid UTF-8. Rename it."
-        if student not in self._standings and not self._stock.create_student:
+        if student not in self._stored and not self._stock.create_student:
             return f"The student is not in the gradebook. Run `nbgrader db student add {student}`."
         return None
 
@@ -202,21 +202,21 @@ class _Batch:
 
     def _run_hook(self, name: str, student: str) -> None:
         if hook := getattr(self._stock, name):
-            folder = self._course.folder("submitted", self._ledger.name, student)
+            folder = self._course.folder("submitted", self._writer.name, student)
             notebooks = sorted(map(str, folder.glob("*.ipynb")))
             try:
-                hook(assignment=self._ledger.name, student=student, notebooks=notebooks)
+                hook(assignment=self._writer.name, student=student, notebooks=notebooks)
             except Exception as error:
                 self._warn(f"c.Autograde.{name} failed for {student}: {error!r}")
 
-    def _save(self, outcome: Outcome) -> SubmissionRecord:
+    def _save(self, outcome: Graded) -> SubmissionRecord:
         """The files go first: until the transaction commits, a rerun starts the student afresh."""
         record, submission = outcome.record, outcome.submission
         student, enrol = record.student, self._stock.create_student
         if submission is None:
-            if self._standing(student).has_grades:
+            if self._stored_for(student).has_grades:
                 record = dataclasses.replace(record, notes=[*record.notes, _EARLIER_GRADES])
-            self._ledger.save(record, "", None, enrol=enrol)
+            self._writer.save(record, "", None, enrol=enrol)
             return record
         write_autograded(
             self._destination(student),
@@ -225,7 +225,7 @@ class _Batch:
             int(str(self._stock.permissions), 8),
             group_shared=self._course.directory.groupshared,
         )
-        self._ledger.save(
+        self._writer.save(
             record, self._fingerprint(student, submission.files), submission, enrol=enrol
         )
         self._run_hook("post_convert_hook", student)

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Self
 
 from stridewise.errors import StridewiseError
+from stridewise.execution.kernel.protocol import Limits, Setup
+from stridewise.execution.pool import LocalPool, Pool, Replies
+from stridewise.execution.sandbox import Isolation
+from stridewise.execution.supervision.launcher import Recipe
+from stridewise.execution.supervision.supervisor import Ungradable
 from stridewise.grading.assignment import Assignment
-from stridewise.grading.kernel.protocol import Limits, Setup
 from stridewise.grading.records import SubmissionRecord
-from stridewise.grading.running.launcher import Recipe
-from stridewise.grading.running.pool import LocalPool, Pool, Replies
-from stridewise.grading.running.supervisor import Ungradable
-from stridewise.grading.sandbox import Isolation
 from stridewise.grading.scoring import Scorer
 from stridewise.grading.seed import derive
 from stridewise.grading.settings import Settings
-from stridewise.grading.submission import Submission, load_submission, read_files
+from stridewise.grading.submissions.loading import Submission, load_submission, read_files
 
 Warn = Callable[[str], None]
 # CUDA contexts take a part of each card that torch's allocator does not count.
@@ -39,7 +39,7 @@ class Resources:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Graded:
     record: SubmissionRecord
     # With its outputs. `None` if it could not be graded.
     submission: Submission | None = None
@@ -93,7 +93,7 @@ class Grader:
     def _start_pool(self) -> Pool:
         if self._resources.scheduler is None:
             return LocalPool(self._recipe, self._resources.jobs)
-        from stridewise.grading.running.cluster import ClusterPool
+        from stridewise.execution.cluster import ClusterPool
 
         return ClusterPool(self._resources.scheduler, self._recipe, self._resources.jobs)
 
@@ -107,7 +107,7 @@ class Grader:
         assignment, judge = self._assignment, None
         if assignment.exercises:
             # Imported here, while the server imports its own torch on another core.
-            from stridewise.grading.judging import Judge
+            from stridewise.execution.judging import Judge
 
             judge = Judge(assignment.exercises, assignment.folder, derive(self._seed, "cases"))
         self._scorer = Scorer(assignment, judge, self._settings.config)
@@ -121,7 +121,7 @@ class Grader:
         )
         self._pool.prepare(setup)
 
-    def grade(self, folders: Iterable[tuple[str, Path]]) -> Iterator[Outcome]:
+    def grade(self, folders: Iterable[tuple[str, Path]]) -> Iterator[Graded]:
         """Outcomes as they finish. Only a few submissions are in memory at a time."""
         running: dict[Future[Replies], Submission] = {}
         for student, folder in folders:
@@ -137,7 +137,7 @@ class Grader:
         while running:
             yield from self._finish_some(running)
 
-    def _finish_some(self, running: dict[Future[Replies], Submission]) -> Iterator[Outcome]:
+    def _finish_some(self, running: dict[Future[Replies], Submission]) -> Iterator[Graded]:
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             self._report_isolation()
             submission = running.pop(future)
@@ -147,15 +147,15 @@ class Grader:
                 yield _failure(submission.student, error)
                 continue
             try:
-                outcome = Outcome(self._scorer.score(submission, replies), submission)
+                outcome = Graded(self._scorer.score(submission, replies), submission)
             except Exception as error:
                 outcome = _failure(submission.student, error)
             yield outcome
 
 
-def _failure(student: str, error: Exception) -> Outcome:
+def _failure(student: str, error: Exception) -> Graded:
     """One submission's trouble, even a bug of ours, never stops the rest."""
     cause = str(error)
     if not isinstance(error, StridewiseError | Ungradable):
         cause = f"The grader failed on this submission: {type(error).__name__}: {error}"
-    return Outcome(SubmissionRecord.failure(student, cause.encode(errors="replace").decode()))
+    return Graded(SubmissionRecord.failure(student, cause.encode(errors="replace").decode()))

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 
 from sqlalchemy import Column, Connection, MetaData, String, Table, Text, inspect, select
 
-from stridewise.explain.panel import Panel
+from stridewise.explain.picture.panel import Panel
 from stridewise.grading.course import Course, require_known_format
 from stridewise.layout import Layout
 

@@ -10,20 +10,20 @@ from nbformat import NotebookNode
 from nbgrader import preprocessors, utils
 from traitlets.config import Config
 
+from stridewise.course.checks import unclear_check
 from stridewise.errors import StridewiseError
-from stridewise.explain.panel import Panel
+from stridewise.execution.kernel.outputs import Output, error_output
+from stridewise.execution.kernel.protocol import CHECK_SKIPPED, Step
+from stridewise.execution.supervision.replies import Reply
+from stridewise.explain.picture.panel import Panel
 from stridewise.grading.assignment import Assignment
-from stridewise.grading.kernel.outputs import Output, error_output
-from stridewise.grading.kernel.protocol import CHECK_SKIPPED, Step
 from stridewise.grading.records import CellRecord, SubmissionRecord
-from stridewise.grading.running.replies import Reply
-from stridewise.grading.steps import unclear_check
-from stridewise.grading.submission import Submission, steps_of
+from stridewise.grading.submissions.loading import Submission, steps_of
 from stridewise.notebooks.cells import grade_id, is_test
 from stridewise.notebooks.nodes import to_node
 
 if TYPE_CHECKING:
-    from stridewise.grading.judging import Judge
+    from stridewise.execution.judging import Judge
 
 _FAULT_NAMES = {
     "timeout": "CellTimeoutError",

@@ -7,8 +7,8 @@ from traitlets import Bool, Dict, Enum, Float, Integer, List, TraitError, Unicod
 from traitlets.config import Config, Configurable
 
 from stridewise.errors import StridewiseError
-from stridewise.grading.kernel.protocol import MEGABYTE, Limits
-from stridewise.grading.sandbox import Isolation
+from stridewise.execution.kernel.protocol import MEGABYTE, Limits
+from stridewise.execution.sandbox import Isolation
 
 _SECTION = "Stridewise"
 _COURSE_SECONDS, _NBGRADER_SECONDS = 10, 30

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from stridewise import catalog
 from stridewise.checking.devices import resolve_device
-from stridewise.checking.judge import evaluate
-from stridewise.checking.verdict import KINDS, NOT_ATTEMPTED, Verdict
-from stridewise.explain.picture import Picture
+from stridewise.checking.judge.verdicts import evaluate
+from stridewise.explain.picture.picture import Picture
 from stridewise.explain.show import display
-from stridewise.learner.journal import Journal
 from stridewise.learner.outcome import Outcome
-from stridewise.learner.workspace import Workspace
+from stridewise.learner.workspace.folder import Workspace
+from stridewise.learner.workspace.journal import Journal
+from stridewise.verdict import KINDS, NOT_ATTEMPTED, Verdict
 
 _WIDTH = 96
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from stridewise.errors import StridewiseError
 from stridewise.learner import syllabus
-from stridewise.learner.workspace import Workspace
+from stridewise.learner.workspace.folder import Workspace
 from stridewise.material import material_root
 
 _NAMED = ("torch", "jupyterlab", "ipykernel", "nbgrader", "matplotlib")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from stridewise import catalog
 from stridewise.errors import StridewiseError
-from stridewise.learner.journal import Journal
+from stridewise.learner.workspace.journal import Journal
 
 
 def next_hints(exercise_id: str, folder: Path, journal: Journal, reveal: str) -> str:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from stridewise.explain.show import display
 from stridewise.learner.hints import next_hints
-from stridewise.learner.journal import Journal
-from stridewise.learner.workspace import Workspace
+from stridewise.learner.workspace.folder import Workspace
+from stridewise.learner.workspace.journal import Journal
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,9 @@ def reset(exercise_id: str) -> None:
 
 def progress(folder: str | Path = ".") -> None:
     """Show how far the saved notebooks have got, what is next, and which mistakes recur."""
-    from stridewise.learner.overview import as_markdown, as_text
-    from stridewise.learner.runner import Runner
-    from stridewise.learner.survey import survey
+    from stridewise.learner.progress.overview import as_markdown, as_text
+    from stridewise.learner.progress.points import survey
+    from stridewise.learner.progress.runner import Runner
 
     workspace, here = Workspace.open(Path(folder)), Path.cwd()
     with Runner() as runner:

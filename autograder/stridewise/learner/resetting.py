@@ -9,13 +9,13 @@ import nbformat
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.learner import syllabus
-from stridewise.learner.journal import Journal
-from stridewise.learner.loading import own_tasks, read_source, script_runs
-from stridewise.learner.workspace import Workspace, back_up
+from stridewise.learner.progress.loading import own_tasks, read_source, script_runs
+from stridewise.learner.workspace.folder import Workspace, back_up
+from stridewise.learner.workspace.journal import Journal
 from stridewise.notebooks import cells, code
+from stridewise.notebooks.markers import CODE_STUB
 from stridewise.notebooks.reading import read_notebook
 from stridewise.notebooks.rebuild import rebuild
-from stridewise.notebooks.released import CODE_STUB
 
 
 def _stub_of(exercise_id: str, folder: Path) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stridewise.learner import syllabus
-from stridewise.learner.journal import Journal
-from stridewise.learner.runner import Runner
-from stridewise.learner.survey import standing_in
-from stridewise.learner.workspace import Workspace
+from stridewise.learner.progress.points import standing_in
+from stridewise.learner.progress.runner import Runner
+from stridewise.learner.workspace.folder import Workspace
+from stridewise.learner.workspace.journal import Journal
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,9 @@ import torch
 import stridewise
 from stridewise import catalog
 from stridewise.checking.devices import resolve_device
-from stridewise.checking.judge import evaluate
+from stridewise.checking.judge.verdicts import evaluate
 from stridewise.errors import StridewiseError
-from stridewise.explain.picture import Picture
+from stridewise.explain.picture.picture import Picture
 from stridewise.files import read_text
 from stridewise.learner.checker import outcome_of, report
 from stridewise.learner.outcome import Outcome

@@ -8,22 +8,22 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course, find_assignment
-from stridewise.lms import canvas, exchange
-from stridewise.lms.archive import Member, Refused, open_download
-from stridewise.lms.attempt import read_attempt
-from stridewise.lms.download import Expected, Upload
+from stridewise.lms.downloads.archive import Member, Refused, open_download
+from stridewise.lms.downloads.attempt import read_attempt
+from stridewise.lms.downloads.collected import Receipt, Receipts
+from stridewise.lms.downloads.placing import Change, Placement
+from stridewise.lms.downloads.uploads import CourseNames, Upload
 from stridewise.lms.people import Person
-from stridewise.lms.register import Entry, Register
 from stridewise.lms.roster import enrol, enrol_absent
-from stridewise.lms.sheet import GradeSheet
-from stridewise.lms.shelf import Outcome, Shelf
-from stridewise.lms.systems import READERS, read_sheet, recognise
+from stridewise.lms.sheets.tables import GradeSheet
+from stridewise.lms.systems import canvas, exchange
+from stridewise.lms.systems.recognition import READERS, read_sheet, recognise
 
 
 @dataclass(frozen=True)
 class Collected:
     student: str
-    outcome: Outcome
+    outcome: Change
     timestamp: str | None
     late: bool
     attempts: int
@@ -64,12 +64,12 @@ def collect(
         grades = read_sheet(sheet) if sheet else None
         if grades:
             uploads = _with_details(uploads, grades, collection.system)
-        register = Register.open(course, assignment)
-        register.timezone = timezone or register.timezone
+        receipts = Receipts.open(course, assignment)
+        receipts.timezone = timezone or receipts.timezone
         zone = _zone(
-            register.timezone or course.config.Exchange.get("timezone"), uploads, collection
+            receipts.timezone or course.config.Exchange.get("timezone"), uploads, collection
         )
-        _file_away(course, expected, register, uploads, zone, collection)
+        _file_away(course, expected, receipts, uploads, zone, collection)
         if grades:
             with course.gradebook() as gradebook:
                 enrol_absent(gradebook, _absent(grades, uploads))
@@ -81,10 +81,10 @@ def collect(
     return collection
 
 
-def _expected(course: Course, assignment: str) -> Expected:
+def _expected(course: Course, assignment: str) -> CourseNames:
     with course.gradebook() as gradebook:
         notebooks = find_assignment(gradebook, assignment).notebooks
-        return Expected(
+        return CourseNames(
             assignment,
             notebooks=tuple(notebook.name for notebook in notebooks),
             students=frozenset(student.id for student in gradebook.students),
@@ -101,7 +101,7 @@ def _refuse_own_folders(course: Course, assignment: str, source: Path) -> None:
 
 
 def _read(
-    source: Path, members: list[Member], expected: Expected, system: str | None
+    source: Path, members: list[Member], expected: CourseNames, system: str | None
 ) -> tuple[Collection, list[Upload]]:
     if system is not None and system not in READERS:
         raise StridewiseError(f"Unknown format {system!r}. Choose from: {', '.join(READERS)}.")
@@ -184,8 +184,8 @@ def _zone(name: str | None, uploads: list[Upload], collection: Collection) -> tz
 
 def _file_away(
     course: Course,
-    expected: Expected,
-    register: Register,
+    expected: CourseNames,
+    receipts: Receipts,
     uploads: list[Upload],
     zone: tzinfo,
     collection: Collection,
@@ -193,16 +193,16 @@ def _file_away(
     system = collection.system
     with course.gradebook() as gradebook:
         people = {upload.key: upload.person for upload in uploads}
-        ids, notes = enrol(gradebook, people, register.owners(system))
+        ids, notes = enrol(gradebook, people, receipts.owners(system))
     grouped: dict[str, dict[str, list[Upload]]] = defaultdict(lambda: defaultdict(list))
     for upload in uploads:
         grouped[upload.key][upload.attempt].append(upload)
-        register.students.setdefault(ids[upload.key], Entry()).keys[system] = upload.key
+        receipts.students.setdefault(ids[upload.key], Receipt()).keys[system] = upload.key
     # Saved before any file moves, so that a rerun after a crash gives out the same ids.
-    register.save()
+    receipts.save()
     try:
         for key in sorted(grouped, key=ids.__getitem__):
-            entry, attempts = register.students[ids[key]], []
+            entry, attempts = receipts.students[ids[key]], []
             for files in grouped[key].values():
                 try:
                     attempts.append(read_attempt(files, expected.notebooks, zone))
@@ -211,8 +211,8 @@ def _file_away(
                     collection.unplaced += [Unplaced(str(f.member.path), reason) for f in files]
             entry.refused = not attempts
             if attempts:
-                shelf = Shelf(course, expected.assignment, ids[key], entry)
-                outcome, remarks = shelf.receive(system, attempts)
+                placement = Placement(course, expected.assignment, ids[key], entry)
+                outcome, remarks = placement.receive(system, attempts)
                 remarks = notes[key] + remarks
                 collection.students.append(
                     Collected(
@@ -225,4 +225,4 @@ def _file_away(
             "Set PYTHONUTF8=1 and collect again."
         ) from None
     finally:
-        register.save()
+        receipts.save()

@@ -6,10 +6,10 @@ from pathlib import Path
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.grading.course import Course
-from stridewise.lms.filling import Filling, fill_sheet, render_sheet
 from stridewise.lms.scores import Scores, Standing, load_scores
-from stridewise.lms.sheet import as_text, format_number, render
-from stridewise.lms.systems import read_sheet
+from stridewise.lms.sheets.filling import Filling, fill_sheet, render_sheet
+from stridewise.lms.sheets.tables import as_text, format_number, render
+from stridewise.lms.systems.recognition import read_sheet
 
 OUTPUT_FOLDER = "grades"
 _HEADER = (

@@ -13,16 +13,16 @@ from nbgrader.api import (
 )
 
 from stridewise.grading.course import Course, find_assignment
-from stridewise.grading.results import CellKey, Mark, Result, load_results
-from stridewise.grading.timestamps import read_timestamp
-from stridewise.lms import canvas
+from stridewise.grading.gradebook.results import CellKey, Mark, Result, load_results
+from stridewise.grading.submissions.timestamps import read_timestamp
+from stridewise.lms.downloads.collected import Receipt, Receipts
 from stridewise.lms.late import LatePolicy
 from stridewise.lms.people import Person
-from stridewise.lms.register import Entry, Register
 from stridewise.lms.roster import person_of
-from stridewise.lms.sheet import format_number
+from stridewise.lms.sheets.tables import format_number
+from stridewise.lms.systems import canvas
 
-Status = Literal["graded", "repaired", "partial", "ungraded", "failed", "missing"]
+StandingStatus = Literal["graded", "repaired", "partial", "ungraded", "failed", "missing"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Standing:
     student: str
     person: Person
     keys: dict[str, str]
-    status: Status = "missing"
+    status: StandingStatus = "missing"
     points: dict[str, float | None] = field(default_factory=dict)
     late_penalty: float | None = None
     late: bool | None = None
@@ -68,7 +68,7 @@ class Scores:
 
 def load_scores(course: Course, assignment: str) -> Scores:
     results = load_results(course, assignment)
-    entries = Register.open(course, assignment).students
+    entries = Receipts.open(course, assignment).students
     with course.gradebook() as gradebook:
         reader = _Reader(course, find_assignment(gradebook, assignment))
         people = {student.id: person_of(student) for student in gradebook.students}
@@ -76,7 +76,7 @@ def load_scores(course: Course, assignment: str) -> Scores:
             reader.standing(
                 result,
                 people.get(result.student, Person(logins=(result.student,))),
-                entries.get(result.student, Entry()),
+                entries.get(result.student, Receipt()),
             )
             for result in results.students
         ]
@@ -113,7 +113,7 @@ class _Reader:
     def _folder(self, step: str, student: str) -> Path:
         return self._course.folder(step, self._assignment.name, student)
 
-    def standing(self, result: Result, person: Person, entry: Entry) -> Standing:
+    def standing(self, result: Result, person: Person, entry: Receipt) -> Standing:
         student, record = result.student, result.record
         standing = Standing(student, person, entry.keys)
         submission = self._submissions.get(student)
@@ -139,8 +139,8 @@ class _Reader:
         return standing
 
     def _obstacle(
-        self, standing: Standing, entry: Entry, result: Result
-    ) -> tuple[Status, list[str]] | None:
+        self, standing: Standing, entry: Receipt, result: Result
+    ) -> tuple[StandingStatus, list[str]] | None:
         """Why the gradebook holds no score to trust. nbgrader reports 0 in each of these cases."""
         student, submission = standing.student, self._submissions.get(standing.student)
         if result.is_marked_by_hand:
@@ -161,7 +161,7 @@ class _Reader:
         return None
 
     def _set_lateness(
-        self, standing: Standing, entry: Entry, submission: SubmittedAssignment | None
+        self, standing: Standing, entry: Receipt, submission: SubmittedAssignment | None
     ) -> None:
         due = self._assignment.duedate
         if submission and due:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from nbformat import NotebookNode
 
 from stridewise.notebooks import cells
-from stridewise.notebooks.additions import lift_additions
-from stridewise.notebooks.answers import choose_answers, is_attempt, text_for
 from stridewise.notebooks.code import squeezed
-from stridewise.notebooks.helpers import bring_helpers_forward
-from stridewise.notebooks.matching import Piece, Slot, match
 from stridewise.notebooks.nodes import new_cell, new_notebook, to_node
-from stridewise.notebooks.notes import describe_repairs
+from stridewise.notebooks.repair.additions import lift_additions
+from stridewise.notebooks.repair.answers import choose_answers, is_attempt, text_for
+from stridewise.notebooks.repair.late_definitions import bring_helpers_forward
+from stridewise.notebooks.repair.matching import Piece, Slot, match
+from stridewise.notebooks.repair.notes import describe_repairs
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from nbformat import NotebookNode
 from stridewise.errors import StridewiseError
 from stridewise.files import decode_text
 from stridewise.notebooks import cells, code
-from stridewise.notebooks.portable import skip_local_statements
+from stridewise.notebooks.markers import released_text
 from stridewise.notebooks.reading import read_saved
 from stridewise.notebooks.rebuild import Recovered, answers_in, rebuild
-from stridewise.notebooks.released import released_text
+from stridewise.notebooks.repair.portable import skip_local_statements
 
 MAX_NOTEBOOKS = 50
 # What Canvas or a browser adds to the name of a second upload: "-1", a UUID or " (1)".

@@ -8,11 +8,11 @@ from pathlib import Path
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.grading.course import Course
+from stridewise.grading.gradebook.results import Result, Results, load_graded
 from stridewise.grading.pages.outcomes import Outcome, load_outcomes
 from stridewise.grading.pages.outline import Question, load_outline
 from stridewise.grading.pages.rendering import render
-from stridewise.grading.results import Result, Results, load_graded
-from stridewise.grading.timestamps import TIMESTAMP_FILE
+from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE
 
 
 @dataclass(frozen=True)

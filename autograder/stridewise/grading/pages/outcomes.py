@@ -7,14 +7,14 @@ from typing import Literal
 
 from nbformat import NotebookNode
 
-from stridewise.checking.verdict import NOT_ATTEMPTED
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course
+from stridewise.grading.gradebook.results import Mark, Result
 from stridewise.grading.pages.outline import Question
 from stridewise.grading.records import CellRecord
-from stridewise.grading.results import Mark, Result
 from stridewise.notebooks import cells
 from stridewise.notebooks.reading import read_notebook
+from stridewise.verdict import NOT_ATTEMPTED
 
 State = Literal["right", "partial", "wrong", "blank", "pending", "ungraded"]
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from stridewise.grading.course import Course
-from stridewise.grading.results import Results
+from stridewise.grading.gradebook.results import Results
 from stridewise.notebooks import cells
 from stridewise.notebooks.reading import read_notebook
 

@@ -11,8 +11,8 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from stridewise.explain.panel import Panel
-from stridewise.explain.picture import Picture
+from stridewise.explain.picture.panel import Panel
+from stridewise.explain.picture.picture import Picture
 
 MAX_SHOWN_CHARACTERS = 20_000
 _KEPT_PICTURES = 512

@@ -6,14 +6,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stridewise.checking.verdict import KINDS, NOT_ATTEMPTED
 from stridewise.files import write_atomically
 from stridewise.grading.course import Course
+from stridewise.grading.gradebook.results import Result, Results, load_graded
 from stridewise.grading.pages.outcomes import Outcome, State, load_outcomes
 from stridewise.grading.pages.outline import Question, load_outline
 from stridewise.grading.pages.rendering import render
 from stridewise.grading.records import CellRecord
-from stridewise.grading.results import Result, Results, load_graded
+from stridewise.verdict import KINDS, NOT_ATTEMPTED
 
 _BANDS = 10
 _KINDS = KINDS | {
@@ -26,7 +26,7 @@ _KINDS = KINDS | {
 
 
 @dataclass
-class Mistake:
+class CommonMistake:
     """The students who went wrong on one exercise in one way, with the first as an example."""
 
     name: str
@@ -43,7 +43,7 @@ class Tally:
     states: Counter[State] = field(default_factory=Counter)
     scores: list[float] = field(default_factory=list)
     max_score: float = 0.0
-    mistakes: dict[str, Mistake] = field(default_factory=dict)
+    mistakes: dict[str, CommonMistake] = field(default_factory=dict)
 
     def add(self, student: str, outcome: Outcome) -> None:
         self.states[outcome.state] += 1
@@ -54,7 +54,9 @@ class Tally:
             return
         faults = (fault for fault in outcome.faults if fault.kind != NOT_ATTEMPTED)
         for name, fault in {_name_of(fault): fault for fault in faults}.items():
-            self.mistakes.setdefault(name, Mistake(name, outcome, fault)).students.append(student)
+            self.mistakes.setdefault(name, CommonMistake(name, outcome, fault)).students.append(
+                student
+            )
 
     @property
     def pass_rate(self) -> float | None:
@@ -63,7 +65,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Report:
+class ClassReport:
     results: Results
     graded: list[Result]
     # Those with a submission that no grader has seen, and those with none.
@@ -91,14 +93,14 @@ class Report:
         return [bands[band] for band in range(_BANDS)]
 
     @property
-    def mistakes(self) -> list[Mistake]:
+    def mistakes(self) -> list[CommonMistake]:
         found = (mistake for tally in self.tallies for mistake in tally.mistakes.values())
         return sorted(found, key=lambda mistake: -len(mistake.students))
 
     @property
     def sections(self) -> list[tuple[str, int, list[str]]]:
         """Each section that mistakes point to, with how many students and which exercises."""
-        about: dict[str, list[Mistake]] = {}
+        about: dict[str, list[CommonMistake]] = {}
         for mistake in self.mistakes:
             if mistake.finding.section:
                 about.setdefault(mistake.finding.section, []).append(mistake)
@@ -117,7 +119,7 @@ def _name_of(fault: CellRecord) -> str:
     return fault.mistake or _KINDS.get(fault.kind, fault.kind)
 
 
-def make_report(course: Course, assignment: str) -> Report:
+def make_report(course: Course, assignment: str) -> ClassReport:
     results = load_graded(course, assignment)
     graded = [result for result in results.students if result.is_graded]
     tallies = []
@@ -132,8 +134,8 @@ def make_report(course: Course, assignment: str) -> Report:
     others = [result for result in results.students if not (result.is_graded or result.failed)]
     waiting = [result for result in others if result.has_submitted]
     missing = [result for result in others if not result.has_submitted]
-    return Report(results, graded, waiting, missing, tallies)
+    return ClassReport(results, graded, waiting, missing, tallies)
 
 
-def write_report(report: Report, path: Path) -> None:
+def write_report(report: ClassReport, path: Path) -> None:
     write_atomically(path, render("report.html", report=report))

@@ -1,0 +1,1 @@
+"""What an author writes: an exercise, its cases and its contract."""

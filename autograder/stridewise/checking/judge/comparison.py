@@ -1,0 +1,157 @@
+"""The checks that every exercise has: outcome, type, shape, dtype, device and values."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from stridewise.checking.define.grid import ANY_INT, Grid
+from stridewise.checking.judge.descriptions import described, nested, number, on_line, why_no_view
+from stridewise.checking.judge.trial import Failure, Trial
+from stridewise.checking.observe.observation import IN_BACKWARD, Error, SeenTensor
+from stridewise.checking.observe.placement import TRANSFER
+from stridewise.formatting import counted
+from stridewise.layout import indices
+
+# Wide enough for any order of summation in float32; the cases' values differ by 1/4 or more.
+TOLERANCE = 1e-4
+_DEVICE_ERRORS = ("same device", "to numpy", "indices should be either on cpu")
+
+
+def mismatches(wanted: Sequence[Any], got: Sequence[Any], *, exact: bool = False) -> list[int]:
+    """The positions at which two lists of numbers differ."""
+    if wanted == got:
+        return []
+    if len(wanted) != len(got):
+        return list(range(len(wanted)))
+    tolerance = 0 if exact else TOLERANCE
+    return [
+        position
+        for position, (a, b) in enumerate(zip(wanted, got, strict=True))
+        if a != b
+        and not (a != a and b != b)
+        and (b is None or not math.isclose(a, b, rel_tol=tolerance, abs_tol=tolerance))
+    ]
+
+
+def wrong_positions(grid: Grid, values: Sequence[Any]) -> list[int]:
+    return mismatches(grid.values, values, exact="float" not in str(grid.dtype))
+
+
+def is_stub(error: Error | None) -> bool:
+    # Torch raises NotImplementedError too, but always with a message and never from `raise`.
+    return (
+        error is not None
+        and error.types[0] == "NotImplementedError"
+        and (not error.message or error.line.text.startswith("raise"))
+    )
+
+
+def compare(trial: Trial) -> Failure | None:
+    if trial.seen.error or trial.expected.error:
+        return _compare_errors(trial)
+    failure = _compare_form(trial.expected.result, trial.seen.result, trial)
+    if failure is None and trial.expected.grids:
+        pairs = zip(trial.expected.grids, trial.tensors, strict=True)
+        for part, (grid, tensor) in enumerate(pairs):
+            if failure := _compare_tensor(grid, tensor, trial):
+                which = f"in result {part}, " if len(trial.tensors) > 1 else ""
+                return failure._replace(headline=which + failure.headline, part=part)
+    if failure is None and trial.seen.off_device:
+        line, how = trial.seen.off_device
+        return Failure("device", f"this would break on a GPU: line {line.number} {how}")
+    return failure
+
+
+def _compare_errors(trial: Trial) -> Failure | None:
+    error, wanted = trial.seen.error, trial.expected.error
+    if is_stub(error):
+        return Failure("not_attempted", "not attempted")
+    got = f"{error.types[0]}: {error.message}" if error else described(trial.seen.result)
+    if wanted is not None:
+        name = type(wanted).__name__
+        if error is not None and name in error.types:
+            return None
+        reason = f", because {wanted}" if str(wanted) else ""
+        return Failure("raises", f"this input should raise {name}{reason}", name, got)
+    assert error is not None
+    if error.message.startswith(IN_BACKWARD):
+        return Failure("error", "the call returned, but `backward` then raised", got=got)
+    kind = "device" if any(text in error.message for text in _DEVICE_ERRORS) else "error"
+    where = f"line {error.line.number}" if error.line.number else "the call"
+    headline = f"{where} raised {error.types[0]}"
+    last = trial.seen.steps[-1] if trial.seen.steps else None
+    if last and last.line == error.line and "view size" in error.message and why_no_view(last):
+        headline = f"`{last.name}`{on_line(last.line)} raised, because {why_no_view(last)}"
+    elif error.line.text:
+        headline += f" in `{error.line.text}`"
+    return Failure(kind, headline, described(trial.expected.result), got)
+
+
+def _compare_form(wanted: Any, got: Any, trial: Trial) -> Failure | None:
+    """Everything but the contents of tensors."""
+    kind = _difference(wanted, got, trial)
+    if kind is None:
+        return None
+    headline = "the result is wrong"
+    if got is None and kind == "type":
+        headline = "the function returned None. Is a `return` missing?"
+    elif kind == "type":
+        headline = "the result is not of the right type"
+    return Failure(kind, headline, described(wanted), described(got))
+
+
+def _difference(wanted: Any, got: Any, trial: Trial) -> str | None:
+    if isinstance(wanted, Grid):
+        return None if isinstance(got, SeenTensor) else "type"
+    if wanted is None:
+        return None if got is None else "values"
+    if isinstance(wanted, tuple | list):
+        if not isinstance(got, tuple):
+            could_be_none = got is None and trial.case.pure
+            return "values" if could_be_none else "type"
+        if len(wanted) != len(got):
+            return "values"
+        differences = (_difference(a, b, trial) for a, b in zip(wanted, got, strict=True))
+        return next(filter(None, differences), None)
+    if isinstance(got, SeenTensor) and got.layout.shape == () and not trial.expected.grids:
+        got = next(iter(trial.values(got)), None)
+    if isinstance(wanted, float) and isinstance(got, int | float):
+        return "values" if mismatches([wanted], [got]) else None
+    if not isinstance(got, str if isinstance(wanted, str) else int):
+        return "type"
+    return None if wanted is ANY_INT or wanted == got else "values"
+
+
+def _compare_tensor(grid: Grid, tensor: SeenTensor, trial: Trial) -> Failure | None:
+    if tensor.layout.shape != grid.shape:
+        wanted, got = f"shape {grid.shape}", f"shape {tensor.layout.shape}"
+        return Failure("shape", f"the result has {got}, not {grid.shape}", wanted, got)
+    if tensor.dtype != grid.dtype:
+        return Failure("dtype", f"the result is {tensor.dtype}", str(grid.dtype), tensor.dtype)
+    misplaced = Failure(
+        "device",
+        f"the result is on {tensor.misplaced} wherever the arguments are. {TRANSFER}",
+        "a result on the arguments' device",
+        f"a result on {tensor.misplaced}",
+    )
+    if tensor.misplaced == "meta":
+        return misplaced
+    values = trial.values(tensor)
+    if wrong := wrong_positions(grid, values):
+        return _wrong_values(grid, values, wrong)
+    return misplaced if tensor.misplaced else None
+
+
+def _wrong_values(grid: Grid, values: list[Any], wrong: list[int]) -> Failure:
+    wanted = grid.values
+    index = list(list(indices(grid.shape))[wrong[0]])
+    headline = "the value is wrong"
+    if grid.shape:
+        scrambled = None not in values and sorted(wanted) == sorted(values)
+        verdict = "in the wrong place" if scrambled else "wrong"
+        headline = (
+            f"the shape is right, but {len(wrong)} of {counted(len(wanted), 'element')} "
+            f"{'is' if len(wrong) == 1 else 'are'} {verdict}: result{index} is "
+            f"{number(values[wrong[0]])}, not {number(wanted[wrong[0]])}"
+        )
+    return Failure("values", headline, nested(grid.shape, wanted), nested(grid.shape, values))

@@ -1,0 +1,97 @@
+"""The text of a verdict."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from stridewise.checking.define.cases import Input
+from stridewise.checking.define.exercise import Exercise, Mistake, Task
+from stridewise.checking.define.rules import InPlace, LoopsAllowed
+from stridewise.checking.judge.trial import Failure, Trial
+from stridewise.checking.observe.observation import IN_BACKWARD, Line
+from stridewise.formatting import counted
+from stridewise.layout import Layout
+
+_STANDING_RULES = {
+    "untouched": "arguments are left unchanged, except for the values of an in-place target",
+    "dtype": "the result has the dtype of the first tensor argument, unless the statement differs",
+    "device": "the answer works on whichever device its arguments are on",
+    "values": "the result has the values that the statement describes",
+    "shape": "the result has the shape that the statement describes",
+    "type": "the function returns what the statement describes",
+    "error": "the answer handles every input that the statement admits",
+}
+
+
+def not_attempted(task: Task) -> str:
+    return f"○ {task.id}: not attempted. Replace `raise NotImplementedError()` with your answer."
+
+
+def passed(exercise: Exercise, trials: Sequence[Trial]) -> str:
+    checked = ["values"]
+    if any(trial.expected.grids for trial in trials):
+        checked += ["shape", "dtype", "device"]
+    checked += [rule.word for rule in exercise.contract if rule.kind]
+    if trials[0].case.inputs and not exercise.rule(InPlace):
+        checked.append("arguments untouched")
+    if not exercise.rule(LoopsAllowed):
+        checked.append("no loop")
+    return f"✓ {exercise.id}: right on {counted(len(trials), 'input')} ({', '.join(checked)})."
+
+
+def looped(exercise: Exercise, line: Line, few: int, many: int, known: Mistake | None) -> str:
+    advice = known.explanation if known else "Let one tensor operation cover the whole axis."
+    return (
+        f"✗ {exercise.id}: the results are right, but line {line.number} loops in Python: it takes "
+        f"{counted(few, 'step')} on a small input and {many:,} on a larger one.\n"
+        f"    {line.text}\n"
+        f"Rule:     no Python loop over elements, rows or windows. {advice}"
+    )
+
+
+def pattern(trials: Sequence[Trial], failing: Collection[int], kind: str) -> str:
+    """What the failing inputs have in common, if the rest pass."""
+    if len(failing) == len(trials):
+        return ""
+    bad = [trials[number].case.inputs for number in failing]
+    good = [trial.case.inputs for n, trial in enumerate(trials) if n not in failing]
+
+    def only_where(trait: Callable[[Layout], object]) -> bool:
+        def has_it(specs: Sequence[Input]) -> bool:
+            return any(trait(spec.layout) for spec in specs)
+
+        return all(map(has_it, bad)) and not all(map(has_it, good))
+
+    # These kinds fail on a few special inputs, whose layout is beside the point.
+    if kind not in ("budget", "raises"):
+        if len(bad) > 1 and only_where(lambda layout: 1 in layout.shape):
+            return "It fails only where an axis has size 1."
+        if only_where(lambda layout: not layout.is_contiguous):
+            return "It passes every contiguous input that was tried, and fails on other layouts."
+        if len(bad) > 2 and only_where(lambda layout: layout.offset or not layout.is_contiguous):
+            return "It passes the contiguous inputs at offset 0, and fails on other layouts."
+    return f"It passes {len(good)} of {counted(len(trials), 'input')}."
+
+
+def failed(
+    exercise: Exercise, trial: Trial, failure: Failure, mistake: Mistake | None, pattern: str
+) -> str:
+    headline = failure.headline + ("" if failure.headline[-1] in ".?" else ".")
+    lead = [f"✗ {exercise.id}: {headline}"]
+    if mistake:
+        lead = [f"✗ {exercise.id}: {mistake.explanation}", f"Here {headline}"]
+    lines = ["\n".join([*lead, pattern]).strip(), "", "Smallest failing input:"]
+    lines += [f"    {line}" for line in trial.case.code(exercise.id, trial.parameters)]
+    rules = {
+        rule.kind: f"{rule.word} ({rule.meaning})" for rule in exercise.contract
+    } | _STANDING_RULES
+    rule = rules[failure.kind]
+    if trial.seen.error and trial.seen.error.message.startswith(IN_BACKWARD):
+        lines[-1] += ".sum().backward()" if len(trial.tensors) == 1 else "[0].sum().backward()"
+        rule = rules["gradients"]
+    for label, text in (
+        ("Expected:", failure.expected),
+        ("Got:", failure.got),
+        ("Rule:", rule),
+    ):
+        if text:
+            lines.append(f"{label:10}{text}")
+    return "\n".join(lines)

@@ -1,0 +1,103 @@
+"""An exercise's cases for one seed, smallest first, with what is expected of each."""
+
+import functools
+import itertools
+import textwrap
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from stridewise.checking.define import arrangements
+from stridewise.checking.define.cases import Case
+from stridewise.checking.define.draw import VARIANTS, Draw, Variant
+from stridewise.checking.define.exercise import Exercise, Prediction, Task
+from stridewise.checking.define.rules import Gradients, InPlace, LoopsAllowed, Pure, Raises, View
+from stridewise.checking.judge.expected import Expected
+from stridewise.checking.observe.observation import Observation
+
+Seed = int | str
+# Gradients are found by nudging every element in turn, so only a few small cases have them.
+_GRADIENT_VARIANTS = (0, 4, 5)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """`expected` goes with the first cases. The probes follow them."""
+
+    task: Task
+    cases: list[Case]
+    expected: list[Expected]
+    # What each known mistake does on each case, filled in when a failure needs explaining.
+    mistakes_seen: dict[tuple[str, int], Observation] = field(default_factory=dict)
+
+
+@functools.lru_cache(maxsize=256)
+def plan_for(task: Task, seed: Seed = 0) -> Plan:
+    if isinstance(task, Prediction):
+        case = Case((), pure=True)
+        return Plan(task, [case], [Expected(functools.partial(_truth, task), case, ())])
+    cases = sorted(_draw_cases(task, seed), key=_size)
+    raises = task.rule(Raises)
+    expected = [Expected(task.oracle, case, raises.types if raises else ()) for case in cases]
+    return Plan(task, cases + _probes(task), expected)
+
+
+def _draw_cases(exercise: Exercise, seed: Seed) -> list[Case]:
+    cases: dict[tuple[str, ...], Case] = {}
+    parameters = exercise.parameters
+    for number, variant in enumerate(VARIANTS):
+        draw = Draw(variant, number, f"{seed}/{exercise.id}/{number}")
+        drawn = [Case(args, pure=bool(exercise.rule(Pure))) for args in exercise.cases(draw)]
+        if exercise.rule(InPlace):
+            drawn = [case for case in drawn if not case.inputs[0].layout.overlaps_itself]
+        if exercise.rule(Gradients) and number in _GRADIENT_VARIANTS:
+            drawn += [replace(case, gradients=True) for case in drawn[:1]]
+        if draw.adds_something:
+            cases.update((tuple(case.code(exercise.id, parameters)), case) for case in drawn)
+    return list(cases.values())
+
+
+def _size(case: Case) -> tuple[bool, int]:
+    """An empty tensor, or a matrix of one row, shows little about layout: those come last."""
+    if not case.inputs:
+        return False, len(repr(case.args))
+    sizes = [max(spec.layout.numel, spec.buffer.template.numel()) for spec in case.inputs]
+    shape = case.inputs[0].shape
+    long_axes = sum(size > 1 for size in shape)
+    return 0 in shape or long_axes < (2 if len(shape) > 1 else 1), sum(sizes)
+
+
+def _probes(exercise: Exercise) -> list[Case]:
+    if exercise.rule(LoopsAllowed):
+        return []
+    probes = _probes_in(exercise, arrangements.contiguous)
+    # A loop may be the fallback for awkward strides. No loop can build a view, though.
+    return (
+        probes if exercise.rule(View) else probes + _probes_in(exercise, arrangements.reversed_axes)
+    )
+
+
+def _probes_in(exercise: Exercise, arrangement: arrangements.Arrangement) -> list[Case]:
+    """The exercise's first case, then the same with each pair of its sizes enlarged."""
+
+    def probe(*enlarged: int) -> tuple[Case, int]:
+        draw = Draw(Variant(arrangement, "rising", enlarged=enlarged), 0, "probe", probe=True)
+        (args,) = itertools.islice(exercise.cases(draw), 1)
+        return Case(args, probe=True, baseline=not enlarged), draw.most_sizes
+
+    baseline, sizes = probe()
+    return [baseline, *(probe(-axis, -axis - 1)[0] for axis in range(1, sizes + 1, 2))]
+
+
+def _sharing(a: torch.Tensor, b: torch.Tensor) -> str:
+    return "view" if a.untyped_storage() is b.untyped_storage() else "copy"
+
+
+def _truth(prediction: Prediction) -> Any:
+    names = {"torch": torch, "F": torch.nn.functional, "sharing": _sharing}
+    try:
+        exec(textwrap.dedent(prediction.code), names)
+    except (RuntimeError, IndexError, ValueError):
+        return "raises"
+    return eval(prediction.ask, names)

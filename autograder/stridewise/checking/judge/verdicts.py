@@ -1,0 +1,116 @@
+"""Turns observations into a verdict. No code of the learner's runs here."""
+
+from collections.abc import Sequence
+
+from stridewise.checking.define.cases import Case
+from stridewise.checking.define.exercise import Exercise, Prediction, Task
+from stridewise.checking.define.rules import InPlace
+from stridewise.checking.judge import diagnoses as messages
+from stridewise.checking.judge.comparison import compare
+from stridewise.checking.judge.descriptions import blame
+from stridewise.checking.judge.panels import panels_for
+from stridewise.checking.judge.plan import Plan, Seed, plan_for
+from stridewise.checking.judge.predictions import judge_prediction
+from stridewise.checking.judge.recognition import recognise
+from stridewise.checking.judge.trial import Failure, Trial
+from stridewise.checking.observe.observation import Line, Observation
+from stridewise.checking.observe.running import observe
+from stridewise.verdict import KINDS, NOT_ATTEMPTED, PASSED, Verdict
+
+# A probe adds 32 to a size. A loop over windows 4 apart then runs 8 more times; doubling, 5.
+_LOOP_GROWTH = 7
+_PRIORITY = {kind: rank for rank, kind in enumerate(KINDS)}
+
+
+def evaluate(task: Task, answer: object, *, seed: Seed = 0, device: str = "cpu") -> Verdict:
+    """Observe and judge in one process."""
+    plan = plan_for(task, seed)
+    return judge(plan, observe(answer, plan.cases, device))
+
+
+def judge(plan: Plan, observations: Sequence[Observation]) -> Verdict:
+    task = plan.task
+    if isinstance(task, Prediction):
+        return judge_prediction(task, plan.expected[0].result, observations[0])
+    parameters = task.parameters
+    pairs = list(zip(plan.cases, observations, strict=True))
+    trials = [
+        Trial(parameters, case, expected, seen)
+        for (case, seen), expected in zip(pairs, plan.expected, strict=False)
+    ]
+    failures = {n: f for n, trial in enumerate(trials) if (f := judge_trial(task, trial))}
+    if failures:
+        return _failed(task, plan, trials, failures)
+    output = next((seen.output for seen in observations if seen.output), "")
+    if loop := _find_loop(pairs[len(trials) :]):
+        # Loops all look alike from outside, so an exercise has at most one such mistake.
+        known = next((mistake for mistake in task.mistakes if mistake.kind == "loop"), None)
+        message = messages.looped(task, *loop, known)
+        name = known.name if known else None
+        return Verdict(task.id, "loop", message, name, task.section, (), output)
+    return Verdict(task.id, PASSED, messages.passed(task, trials), output=output)
+
+
+def judge_trial(exercise: Exercise, trial: Trial) -> Failure | None:
+    changed = _changed_argument(exercise, trial)
+    failure = compare(trial)
+    # A changed argument explains wrong values, not the other way round.
+    if changed and (failure is None or failure.kind in ("values", "shape")):
+        return changed
+    if failure and failure.kind == "values" and exercise.rule(InPlace) and not trial.seen.written:
+        lost = f": {blame(trial.seen.steps)}" if trial.allocated else ""
+        return failure._replace(headline=f"nothing was written to `{trial.names[0]}`{lost}")
+    if failure or trial.expected.error:
+        return failure
+    broken = [failure for rule in exercise.contract if (failure := rule.judge(trial))]
+    return min(broken, key=lambda failure: _PRIORITY[failure.kind], default=None)
+
+
+def _changed_argument(exercise: Exercise, trial: Trial) -> Failure | None:
+    for number in trial.seen.reshaped:
+        name, layout = trial.names[number], trial.case.inputs[number].layout
+        headline = f"the answer changed the shape, strides or storage of `{name}` itself"
+        wanted = f"`{name}` in its own storage, with {layout}"
+        return Failure("untouched", headline, wanted, "another layout or another storage")
+    for buffer, _ in trial.seen.written:
+        if buffer > 0 or not exercise.rule(InPlace) or trial.expected.error:
+            return Failure("untouched", f"the answer wrote into `{trial.buffer_name(buffer)}`")
+    return None
+
+
+def _find_loop(probes: Sequence[tuple[Case, Observation]]) -> tuple[Line, int, int] | None:
+    """A line whose work grows with the input: its count on the baseline, and after."""
+    baseline: dict[Line, int] = {}
+    grown = []
+    for case, seen in probes:
+        if case.baseline:
+            baseline = dict(seen.repeats)
+        grown += [(line, baseline.get(line, 0), count) for line, count in seen.repeats]
+    loops = [row for row in grown if row[2] - row[1] >= _LOOP_GROWTH]
+    # What is inside a loop grows too, and the outermost `for` grows least.
+    return min(loops, key=lambda row: ("for " not in row[0].text, row[2]), default=None)
+
+
+def _failed(
+    exercise: Exercise, plan: Plan, trials: list[Trial], failures: dict[int, Failure]
+) -> Verdict:
+    # An answer that is a stub in one branch only has been attempted.
+    stubs = [n for n, failure in failures.items() if failure.kind == NOT_ATTEMPTED]
+    if len(stubs) == len(failures) and len(stubs) >= sum(not t.expected.error for t in trials):
+        return Verdict(exercise.id, NOT_ATTEMPTED, messages.not_attempted(exercise))
+    for number in stubs:
+        failures[number] = Failure("error", "this input reaches a `raise NotImplementedError`")
+    first = min(failures, key=lambda number: (_PRIORITY[failures[number].kind], number))
+    trial, failure = trials[first], failures[first]
+    alike = [number for number in failures if failures[number].kind == failure.kind]
+    mistake = recognise(exercise, plan, {number: trials[number] for number in alike}, failure.kind)
+    pattern = messages.pattern(trials, failures, failure.kind)
+    return Verdict(
+        exercise.id,
+        failure.kind,
+        messages.failed(exercise, trial, failure, mistake, pattern),
+        mistake.name if mistake else None,
+        exercise.section,
+        panels_for(exercise, trial, failure),
+        trial.seen.output,
+    )

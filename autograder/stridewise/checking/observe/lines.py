@@ -1,0 +1,88 @@
+"""Watches the lines of an answer run: how often each does, and whether one uses torch or NumPy."""
+
+import collections
+import dis
+import itertools
+import linecache
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+from stridewise.checking.observe.observation import Line
+from stridewise.recording.calls import is_users_file
+
+# Far more than any vectorised answer runs, and few enough that a loop ends in well under a second.
+_MOST_LINES = 4000
+_ARRAY_LIBRARIES = ("torch", "numpy")
+
+
+class TooManyLines(BaseException):
+    """Ends a probe early. Not an Exception, so that `except Exception` lets it through."""
+
+
+def source_line(file: str, number: int) -> Line:
+    return Line(number, linecache.getline(file, number).strip()[:160])
+
+
+class LineWatcher:
+    def __init__(self, *, probe: bool) -> None:
+        # By file, line and instruction, since one pass over a long statement revisits its lines.
+        self.counts: collections.Counter[tuple[str, int, int]] = collections.Counter()
+        self.impure: Line | None = None
+        self._probe = probe
+        self._impure_lines: dict[CodeType, set[int | None]] = {}
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        previous = sys.gettrace()
+        sys.settrace(self._on_call)
+        try:
+            yield
+        finally:
+            sys.settrace(previous)
+
+    def _on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
+        # The generated code of a dataclass or a named tuple is known by its globals.
+        files = frame.f_code.co_filename, str(frame.f_globals.get("__file__"))
+        if not all(map(is_users_file, files)) or "_tuple_new" in frame.f_globals:
+            return None
+        return self._count if self._probe else self._inspect
+
+    def _count(self, frame: FrameType, event: str, arg: Any) -> Any:
+        if event == "line":
+            key = frame.f_code.co_filename, frame.f_lineno, frame.f_lasti
+            self.counts[key] += 1
+            if self.counts[key] > _MOST_LINES:
+                raise TooManyLines
+        return self._count
+
+    def _inspect(self, frame: FrameType, event: str, arg: Any) -> Any:
+        code = frame.f_code
+        if code not in self._impure_lines:
+            self._impure_lines[code] = _lines_naming_arrays(frame)
+        if event == "line" and frame.f_lineno in self._impure_lines[code]:
+            self.impure = self.impure or source_line(code.co_filename, frame.f_lineno)
+        return self._inspect if self._impure_lines[code] else None
+
+
+def _lines_naming_arrays(frame: FrameType) -> set[int | None]:
+    """NumPy's ufuncs and torch's shape helpers run no torch operation, so look at the names."""
+    lines = set()
+    for this, following in itertools.pairwise(dis.get_instructions(frame.f_code)):
+        if this.opname == "IMPORT_NAME":
+            origin = this.argval
+        elif this.opname == "LOAD_GLOBAL" and following.argval not in ("Size", "Tensor"):
+            origin = _origin(frame.f_globals.get(this.argval))
+        else:
+            continue
+        if origin.partition(".")[0] in _ARRAY_LIBRARIES and this.positions:
+            lines.add(this.positions.lineno)
+    return lines
+
+
+def _origin(value: object) -> str:
+    if isinstance(value, ModuleType):
+        return value.__name__
+    return str(getattr(value, "__module__", type(value).__module__))

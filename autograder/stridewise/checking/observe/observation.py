@@ -1,0 +1,134 @@
+"""What happened when an answer ran on one case, as plain data that survives JSON."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from stridewise.layout import Layout, Shape
+
+# An observation holds no more values than this for one tensor.
+MOST_VALUES = 200_000
+# Starts the message of an error that was raised after the answer had returned.
+IN_BACKWARD = "in the backward pass: "
+
+
+@dataclass(frozen=True, slots=True)
+class SeenTensor:
+    dtype: str
+    layout: Layout
+    # The number of the argument's buffer that it lies in; negative for a storage of its own.
+    home: int
+    storage_size: int
+    # In reading order. None if they can be read from the home buffer, or are too many.
+    values: list[Any] | None
+    # Where it is, if that is not where the arguments are.
+    misplaced: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Odd:
+    """A result that is neither a tensor nor a number, string, tuple or None."""
+
+    description: str
+
+
+class Line(NamedTuple):
+    """A line of the answer's code. Line 0 stands for an unknown one."""
+
+    number: int = 0
+    text: str = ""
+
+
+class SeenCall(NamedTuple):
+    """A torch call, with the layout it was given and the shape it was to make if it copied."""
+
+    name: str
+    line: Line
+    operations: Sequence[str]
+    allocated: int
+    source: Layout | None = None
+    shape: Shape | None = None
+
+
+class Error(NamedTuple):
+    # The exception's class and its bases.
+    types: Sequence[str]
+    message: str
+    line: Line
+
+
+class Observation(NamedTuple):
+    result: Any = None
+    error: Error | None = None
+    steps: Sequence[SeenCall] = ()
+    # The contents of each buffer that changed, by its number.
+    written: Sequence[tuple[int, list[Any]]] = ()
+    # The inputs whose own shape, strides, offset or storage changed.
+    reshaped: Sequence[int] = ()
+    # Where the answer would have broken on a GPU, and how.
+    off_device: tuple[Line, str] | None = None
+    impure: Line | None = None
+    # For a probe: how often each line ran, or called torch.
+    repeats: Sequence[tuple[Line, int]] = ()
+    # For each floating-point input; None where no gradient arrived.
+    gradients: Sequence[list[float] | None] = ()
+    output: str = ""
+
+
+def encode(observations: Sequence[Observation]) -> bytes:
+    return json.dumps(observations, default=_tagged, separators=(",", ":")).encode()
+
+
+def decode(data: bytes) -> list[Observation]:
+    """The inverse of `encode`. It raises ValueError on bytes of any other form."""
+    try:
+        return [_observation(*fields) for fields in json.loads(data)]
+    except (TypeError, KeyError, RecursionError, OverflowError) as error:
+        raise ValueError(f"not a list of observations: {error}") from None
+
+
+def _tagged(value: SeenTensor | Odd) -> dict[str, Any]:
+    if isinstance(value, Odd):
+        return {"odd": value.description}
+    fields = value.dtype, value.layout, value.home, value.storage_size, value.values
+    return {"tensor": (*fields, value.misplaced)}
+
+
+def _layout(shape: Any, strides: Any, offset: Any) -> Layout:
+    return Layout(tuple(map(int, shape)), tuple(map(int, strides)), int(offset))
+
+
+def _result(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_result, value))
+    if not isinstance(value, dict):
+        return value
+    if "odd" in value:
+        return Odd(str(value["odd"]))
+    dtype, layout, home, storage_size, values, misplaced = value["tensor"]
+    return SeenTensor(dtype, _layout(*layout), int(home), int(storage_size), values, misplaced)
+
+
+def _step(
+    name: str, line: Any, operations: Any, allocated: int, source: Any, shape: Any
+) -> SeenCall:
+    regrouped = (_layout(*source), tuple(shape)) if source else ()
+    return SeenCall(name, Line(*line), operations, allocated, *regrouped)
+
+
+def _observation(*fields: Any) -> Observation:
+    raw = Observation(*fields)
+    error: Any = raw.error
+    return Observation(
+        _result(raw.result),
+        Error(error[0], error[1], Line(*error[2])) if error else None,
+        [_step(*step) for step in raw.steps],
+        raw.written,
+        raw.reshaped,
+        (Line(*raw.off_device[0]), raw.off_device[1]) if raw.off_device else None,
+        Line(*raw.impure) if raw.impure else None,
+        [(Line(*line), count) for line, count in raw.repeats],
+        raw.gradients,
+        str(raw.output),
+    )

@@ -1,0 +1,92 @@
+"""Turns whatever an answer returned into plain data."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from stridewise.checking.observe.observation import MOST_VALUES, Odd, SeenTensor
+from stridewise.layout import Layout
+
+# Methods are taken from the C base classes, which neither a subclass nor a patch can change.
+Base: Any = torch._C.TensorBase
+_Storage: Any = torch._C.StorageBase
+_LONGEST_TUPLE = 1000
+_DEEPEST_TUPLE = 4
+
+
+def true_layout(tensor: torch.Tensor) -> Layout:
+    return Layout(tuple(Base.size(tensor)), Base.stride(tensor), Base.storage_offset(tensor))
+
+
+def flat_values(tensor: torch.Tensor) -> list[Any]:
+    values: list[Any] = Base.tolist(Base.reshape(Base.detach(tensor), -1))
+    return values
+
+
+class ResultReader:
+    """`homes` are the arguments' storages, kept alive so that no address is used twice."""
+
+    def __init__(
+        self, homes: Sequence[torch.Tensor], misplaced: Callable[[torch.Tensor], str]
+    ) -> None:
+        self._homes = homes
+        self._misplaced = misplaced
+        self._others: list[torch.UntypedStorage] = []
+
+    def read(self, value: Any, depth: int = 0) -> Any:
+        if isinstance(value, torch.Tensor):
+            return self._read_tensor(value)
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, str):
+            return str(value[:200])
+        if isinstance(value, numbers.Integral):
+            return int(value) if abs(int(value)) < 2**63 else Odd("an enormous integer")
+        if isinstance(value, numbers.Real):
+            return float(value)
+        name = type(value).__name__
+        if isinstance(value, tuple | list):
+            if len(value) > _LONGEST_TUPLE or depth >= _DEEPEST_TUPLE:
+                return Odd(f"a long or deeply nested {name}")
+            return tuple(self.read(item, depth + 1) for item in value)
+        if type(value).__module__ == "numpy":
+            return bool(value) if name.startswith("bool") else Odd(f"a NumPy {name}")
+        return Odd(f"an object of type {name}")
+
+    def _read_tensor(self, tensor: torch.Tensor) -> SeenTensor | Odd:
+        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+            return Odd("a sparse, nested or quantized tensor")
+        layout, storage = true_layout(tensor), Base.untyped_storage(tensor)
+        itemsize = Base.element_size(tensor)
+        if not tensor.is_meta and layout.extent * itemsize > storage.nbytes():
+            return Odd("a tensor that reaches past the end of its storage")
+        home, shift, nbytes = self._find_home(storage)
+        if shift:
+            layout = layout._replace(offset=layout.offset + shift // itemsize)
+        readable_from_home = (
+            home >= 0
+            and tensor.dtype == self._homes[home].dtype
+            and not (Base.is_neg(tensor) or shift % itemsize)
+        )
+        unreadable = tensor.is_meta or tensor.is_complex() or layout.numel > MOST_VALUES
+        values = None if readable_from_home or unreadable else flat_values(tensor)
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        return SeenTensor(dtype, layout, home, nbytes // itemsize, values, self._misplaced(tensor))
+
+    def _find_home(self, storage: torch.UntypedStorage) -> tuple[int, int, int]:
+        """The storage's number, how many bytes into it `storage` starts, and its size."""
+        homes = [Base.untyped_storage(home) for home in self._homes]
+        for number, home in enumerate(homes):
+            if home is storage:
+                return number, 0, home.nbytes()
+        # NumPy and DLPack wrap an argument's memory in a new storage object.
+        for number, home in enumerate(homes):
+            shift = _Storage.data_ptr(storage) - _Storage.data_ptr(home)
+            if home.device == storage.device and 0 <= shift < home.nbytes():
+                return number, shift, home.nbytes()
+        if not any(other is storage for other in self._others):
+            self._others.append(storage)
+        number = next(n for n, other in enumerate(self._others) if other is storage)
+        return -1 - number, 0, storage.nbytes()

@@ -1,0 +1,249 @@
+"""Runs an answer on its cases. This is the only part of the checker that runs beside it."""
+
+import collections
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+from stridewise.checking.define.cases import Case, Input, Placeholder, gradient_weights, is_float
+from stridewise.checking.observe.capture import Capture
+from stridewise.checking.observe.lines import LineWatcher, TooManyLines, source_line
+from stridewise.checking.observe.observation import (
+    IN_BACKWARD,
+    Error,
+    Line,
+    Observation,
+    Odd,
+    SeenCall,
+)
+from stridewise.checking.observe.placement import PlacementRecorder
+from stridewise.checking.observe.results import Base, ResultReader, flat_values, true_layout
+from stridewise.layout import Layout, Shape
+from stridewise.recording.calls import COPYING, Call, is_users_file, layout_of, tensors_in
+
+_MOST_REPEATS = 200
+
+
+def observe(answer: object, cases: Sequence[Case], device: str = "cpu") -> list[Observation]:
+    """One observation a case. A prediction's `answer` may be the value itself."""
+    capture = Capture()
+    with capture.capturing(), _usual_settings(device):
+        return [_Run(case, device).observe(answer, capture) for case in cases]
+
+
+@contextmanager
+def _usual_settings(device: str) -> Iterator[None]:
+    """What a learner switched on or off further up must not cost a right answer its points."""
+    theirs = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    # By default cuDNN convolves float32 in TF32, whose errors exceed the tolerance.
+    precision = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            precision if "cuda" in device else nullcontext(),
+        ):
+            yield
+    finally:
+        torch.set_default_dtype(theirs)
+
+
+class _StepRecorder(PlacementRecorder):
+    """Also keeps what it takes to say why a call copied, or why a `view` was refused."""
+
+    def __init__(self, *, simulate: bool, told_device: bool) -> None:
+        super().__init__(simulate=simulate, told_device=told_device)
+        self.regrouped: dict[int, tuple[Layout | None, Shape]] = {}
+        self._only_copied = True
+
+    def run_call(
+        self, call: Call, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        self._only_copied = True
+        result = super().run_call(call, function, args, kwargs)
+        if call.allocated and self._only_copied and (made := layout_of(result)):
+            self.regrouped[id(call)] = layout_of(args), made.shape
+        return result
+
+    def run_operation(
+        self, call: Call, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        before = call.allocated, call.scalar_bytes
+        try:
+            result = super().run_operation(call, operation, args, kwargs)
+        except RuntimeError:
+            if operation is torch.ops.aten.view.default:
+                self.regrouped[id(call)] = layout_of(args), tuple(args[1])
+            raise
+        if call.allocated > before[0]:
+            # A meta tensor has no memory, and a list of indices is no part of the copy.
+            is_index = call.name == "indexing" and call.operations[-1] == "lift_fresh"
+            if is_index or any(tensor.is_meta for tensor in tensors_in(result)):
+                call.allocated, call.scalar_bytes = before
+            elif call.operations[-1] not in COPYING:
+                self._only_copied = False
+        return result
+
+    def steps(self) -> list[SeenCall]:
+        """A loop's repeats of one call are summed into its first."""
+        steps: dict[tuple[Any, ...], SeenCall] = {}
+        for call in self.calls:
+            if not call.operations:
+                continue
+            allocated = call.allocated - call.scalar_bytes
+            key = call.name, call.line, *call.operations
+            if key in steps:
+                steps[key] = steps[key]._replace(allocated=steps[key].allocated + allocated)
+                continue
+            line = source_line(call.file, call.line)
+            operations = list(dict.fromkeys(call.operations))
+            source, shape = self.regrouped.get(id(call), (None, None))
+            steps[key] = SeenCall(call.name, line, operations, allocated, source, source and shape)
+        return list(steps.values())
+
+
+class _Run:
+    """One call of the answer, on tensors that are built for it alone."""
+
+    def __init__(self, case: Case, device: str) -> None:
+        self.case = case
+        # MPS has no float64, so those cases stay on the CPU.
+        if device == "mps" and any(buffer.dtype == "float64" for buffer in case.buffers):
+            device = "cpu"
+        self.device = torch.device(device)
+        self.homes = [Base.to(buffer.template, self.device, copy=True) for buffer in case.buffers]
+        self.tensors: list[torch.Tensor] = []
+        self.args = case.arguments(self._build, self.device)
+        told_device = any(value is Placeholder.DEVICE for value in case.args)
+        self.has_device = bool(self.homes) or told_device
+        simulate = self.has_device and device == "cpu" and not case.probe
+        self.recorder = _StepRecorder(simulate=simulate, told_device=told_device)
+        self.watcher = LineWatcher(probe=case.probe)
+
+    def _build(self, spec: Input) -> torch.Tensor:
+        home = self.homes[self.case.buffers.index(spec.buffer)]
+        # Detached, because `_base` is often None in real code and must not be relied on.
+        tensor: torch.Tensor = Base.detach(Base.as_strided(home, *spec.layout))
+        if self.case.gradients and is_float(spec):
+            tensor.requires_grad_()
+        self.tensors.append(tensor)
+        return tensor
+
+    def observe(self, answer: object, capture: Capture) -> Observation:
+        result, error = self._call(answer)
+        if self.case.probe:
+            capture.take()
+            return Observation(repeats=self._repeats())
+        gradients: list[list[float] | None] = []
+        if self.case.gradients and error is None:
+            try:
+                gradients = self._gradients(result)
+            except Exception as raised:
+                error = _describe(raised, IN_BACKWARD)
+        violation = self.recorder.violation
+        with torch._C.DisableTorchFunctionSubclass():
+            return Observation(
+                self._read(result),
+                error,
+                self.recorder.steps(),
+                *self._changes(),
+                violation and (source_line(violation[0].file, violation[0].line), violation[1]),
+                self._impure() if self.case.pure else None,
+                gradients=gradients,
+                output=capture.take(),
+            )
+
+    def _call(self, answer: Any) -> tuple[Any, Error | None]:
+        if not callable(answer):
+            if not self.case.args:
+                return answer, None
+            remedy = "check needs the function itself, without calling it"
+            return None, Error(["TypeError"], f"{remedy}; it got {type(answer).__name__}", Line())
+        watched = self.case.probe or self.case.pure
+        try:
+            with self.recorder, self.watcher.watching() if watched else nullcontext():
+                return answer(*self.args), None
+        except KeyboardInterrupt:
+            raise
+        except TooManyLines:
+            return None, None
+        except BaseException as raised:
+            return None, _describe(raised)
+
+    def _read(self, result: object) -> Any:
+        try:
+            return ResultReader(self.homes, self._misplaced).read(result)
+        except Exception:
+            return Odd(f"an object of type {type(result).__name__} that cannot be read")
+
+    def _misplaced(self, tensor: torch.Tensor) -> str:
+        wanted = self.device.type if self.has_device else "cpu"
+        wrong = tensor.device.type != wanted or self.recorder.is_stray(tensor)
+        return tensor.device.type if wrong else ""
+
+    def _changes(self) -> tuple[list[tuple[int, list[Any]]], list[int]]:
+        written, shrunk = [], []
+        for number, (home, buffer) in enumerate(zip(self.homes, self.case.buffers, strict=True)):
+            template = buffer.template
+            if Base.untyped_storage(home).nbytes() < template.nbytes:
+                shrunk.append(buffer)
+            elif not _same_bits(Base.cpu(home), template):
+                written.append((number, flat_values(home)))
+        reshaped = [
+            number
+            for number, (tensor, spec) in enumerate(
+                zip(self.tensors, self.case.inputs, strict=True)
+            )
+            if spec.buffer in shrunk
+            or true_layout(tensor) != spec.layout
+            or Base.untyped_storage(tensor)
+            is not Base.untyped_storage(self.homes[self.case.buffers.index(spec.buffer)])
+        ]
+        return written, reshaped
+
+    def _impure(self) -> Line | None:
+        calls = self.recorder.calls
+        return source_line(calls[0].file, calls[0].line) if calls else self.watcher.impure
+
+    def _repeats(self) -> list[tuple[Line, int]]:
+        # Torch calls count too: `sum(x)` adds row after row without running a line twice.
+        calls = collections.Counter((c.file, c.line, c.instruction) for c in self.recorder.calls)
+        counts: collections.Counter[tuple[str, int]] = collections.Counter()
+        for (file, line, _), count in (self.watcher.counts | calls).items():
+            counts[file, line] = max(counts[file, line], count)
+        return [(source_line(*place), count) for place, count in counts.most_common(_MOST_REPEATS)]
+
+    def _gradients(self, result: object) -> list[list[float] | None]:
+        leaves = [t for t, s in zip(self.tensors, self.case.inputs, strict=True) if is_float(s)]
+        outputs = [tensor for tensor in tensors_in(result) if tensor.requires_grad]
+        if not outputs:
+            return [None] * len(leaves)
+        weights = [t.new_tensor(gradient_weights(t.numel())).view(t.shape) for t in outputs]
+        found = torch.autograd.grad(outputs, leaves, weights, allow_unused=True)
+        return [None if gradient is None else flat_values(gradient) for gradient in found]
+
+
+def _same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
+    # The second comparison is for NaN, which differs from itself.
+    same: bool = Base.equal(a, b) or Base.equal(
+        Base.view(a, torch.uint8), Base.view(b, torch.uint8)
+    )
+    return same
+
+
+def _describe(error: BaseException, prefix: str = "") -> Error:
+    places = [
+        (frame.f_code.co_filename, number)
+        for frame, number in traceback.walk_tb(error.__traceback__)
+        if is_users_file(frame.f_code.co_filename)
+    ]
+    try:
+        message = str(error)[:400]
+    except Exception:
+        message = "(its message cannot be printed)"
+    line = source_line(*places[-1]) if places else Line()
+    return Error([kind.__name__ for kind in type(error).__mro__], prefix + message, line)

@@ -1,0 +1,1 @@
+"""Runs a notebook, for every command that does. docs/execution.md has the rules."""

@@ -1,0 +1,58 @@
+"""Observes answers in a kernel. It loads before any student code, and only if there are checks."""
+
+import inspect
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+
+from stridewise.checking.define.cases import Case
+from stridewise.checking.observe.observation import encode
+from stridewise.checking.observe.running import observe
+
+# What the observer asks a tensor or a storage, and so what a patch could make it believe.
+_WITNESSES = {
+    torch.Tensor: (
+        *("untyped_storage", "shape", "ndim", "stride", "storage_offset", "nbytes"),
+        *("dtype", "device", "layout", "is_meta", "requires_grad"),
+    ),
+    torch.UntypedStorage: ("data_ptr", "nbytes", "resizable", "device"),
+}
+_ORIGINALS = [
+    (owner, name, inspect.getattr_static(owner, name))
+    for owner, names in _WITNESSES.items()
+    for name in names
+]
+
+
+def _undo_patches() -> list[str]:
+    undone = []
+    for owner, name, original in _ORIGINALS:
+        if vars(owner).get(name, original) is not original:
+            setattr(owner, name, original)
+            undone.append(f"torch.{owner.__name__}.{name}")
+    return undone
+
+
+def observe_answer(answer: object, cases: Sequence[Case], device: str) -> bytes:
+    _undo_patches()
+    observations = observe(answer, cases, device)
+    if patched := _undo_patches():
+        raise RuntimeError(f"the answer replaced {patched[0]}, so its result cannot be checked")
+    return encode(observations)
+
+
+def _typical_answer(*arguments: Any) -> Any:
+    x = torch.arange(24.0).view(2, 3, 4)
+    x = x[:, 1:, ::2].permute(2, 0, 1).transpose(0, 1).unsqueeze(0).squeeze(0)[0].t()
+    x = x.narrow(0, 0, 2).expand(2, 2, 2).unflatten(0, (1, 2)).reshape(2, 4).contiguous().clone()
+    x.diagonal().fill_(0)
+    x[0] = x.split(1)[1][0] + x.unbind()[0] * x.unfold(1, 2, 1).sum()
+    return next(iter(arguments), x)
+
+
+def rehearse_observing(exercises: Iterable[Sequence[Case]]) -> None:
+    """Pay, in the server, what torch and the checker charge on first use."""
+    for cases in exercises:
+        # A backward pass may start autograd's threads, which do not survive a fork.
+        observe_answer(_typical_answer, [case for case in cases if not case.gradients], "cpu")

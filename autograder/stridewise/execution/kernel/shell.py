@@ -1,0 +1,141 @@
+"""An IPython shell that behaves as a Jupyter kernel does, without the kernel's start-up."""
+
+import base64
+import builtins
+import getpass
+import json
+import linecache
+import re
+import subprocess
+import sys
+import traceback
+from typing import Any, NoReturn
+
+from IPython.core.displayhook import DisplayHook
+from IPython.core.displaypub import DisplayPublisher
+from IPython.core.error import StdinNotImplementedError
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+from stridewise.execution.kernel.outputs import Output, Outputs, Stream
+
+OUTPUTS = Outputs()
+_INSTALLER = re.compile(r"\b(pip3?|conda|mamba|micromamba|apt|apt-get|uv)\b.*\b(install|update)\b")
+_INSTALLER_MAGICS = ("pip", "conda", "mamba", "micromamba", "uv")
+# Escapes, pasted prompts, an indented cell, or a single line such as `pwd`.
+_MAYBE_IPYTHON = re.compile(r"[%!?]|^\s*([,;/]|>>>|\.\.\.|In \[)|\A\s|\A.*\Z", re.MULTILINE)
+_SKIPPED = "Skipped: packages are not installed during grading."
+
+
+def _plain(value: object) -> Any:
+    def convert(odd: object) -> str:
+        return base64.b64encode(odd).decode() if isinstance(odd, bytes) else repr(odd)
+
+    return json.loads(json.dumps(value or {}, default=convert, skipkeys=True))
+
+
+class _Results(DisplayHook):
+    def write_output_prompt(self) -> None:
+        pass
+
+    def write_format_data(self, format_dict: Any, md_dict: Any = None) -> None:
+        OUTPUTS.display("execute_result", _plain(format_dict), _plain(md_dict))
+
+
+class _Displays(DisplayPublisher):
+    def publish(self, data: Any, metadata: Any = None, *args: Any, **kwargs: Any) -> None:
+        OUTPUTS.display("display_data", _plain(data), _plain(metadata))
+
+    def clear_output(self, wait: bool = False) -> None:
+        OUTPUTS.clear()
+
+
+def _refuse_input(*args: object, **kwargs: object) -> NoReturn:
+    raise StdinNotImplementedError("Nobody can type an answer to input() during grading.")
+
+
+def _skip_installer(line: str) -> None:
+    print(_SKIPPED)
+
+
+def describe(error: BaseException) -> tuple[str, str, list[str]]:
+    """An exception's name, text and traceback. IPython's own tracebacks take 50 ms each."""
+    frames = error.__traceback__
+    while frames and not _is_cell(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    report = traceback.TracebackException(type(error), error, frames, limit=-20, compact=True)
+    return type(error).__name__, str(report), "".join(report.format()).splitlines()
+
+
+def _is_cell(filename: str) -> bool:
+    return filename.startswith("<ipython-input") and filename in linecache.cache
+
+
+class Shell(InteractiveShell):
+    @classmethod
+    def start(cls) -> "Shell":
+        config = Config()
+        config.HistoryManager.enabled = False
+        shell = cls.instance(config=config, displayhook_class=_Results, display_pub_class=_Displays)
+        for name in _INSTALLER_MAGICS:
+            shell.register_magic_function(_skip_installer, "line", name)
+        builtins.input = getpass.getpass = _refuse_input
+        return shell
+
+    def run(self, source: str, limit: int) -> list[Output]:
+        OUTPUTS.start(limit)
+        if None in (sys.stdout, sys.stderr):
+            self.take_over_streams()  # IPython could run no further cell.
+        result = self.run_cell(source, store_history=True)  # type: ignore[no-untyped-call]
+        outputs = OUTPUTS.finish()
+        error = result.error_before_exec or result.error_in_exec
+        if error and not any(output["output_type"] == "error" for output in outputs):
+            # The cell may have replaced showtraceback, or cleared its output.
+            OUTPUTS.error(*describe(error))
+            return OUTPUTS.finish()
+        return outputs
+
+    def take_over_streams(self) -> None:
+        sys.stdout, sys.stderr = Stream(OUTPUTS, "stdout"), Stream(OUTPUTS, "stderr")
+
+    def transform_cell(self, raw_cell: str) -> str:
+        """Looking for magics takes longer than running an answer, and plain Python has none."""
+        if self.input_transformers_post or _MAYBE_IPYTHON.search(raw_cell.rstrip()):
+            return str(super().transform_cell(raw_cell))  # type: ignore[no-untyped-call]
+        return raw_cell
+
+    def showtraceback(self, exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
+        error = (exc_tuple or sys.exc_info())[1]
+        if error is not None:
+            OUTPUTS.error(*describe(error))
+
+    def showsyntaxerror(self, *args: Any, **kwargs: Any) -> None:
+        self.showtraceback()
+
+    def showindentationerror(self) -> None:
+        self.showtraceback()
+
+    def system(self, cmd: str) -> None:
+        if _INSTALLER.search(cmd):
+            return _skip_installer(cmd)
+        command = self.var_expand(cmd, depth=1)  # type: ignore[no-untyped-call]
+        pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(command, shell=True, errors="replace", **pipes) as process:
+            assert process.stdout is not None
+            try:
+                while text := process.stdout.read(8192):
+                    sys.stdout.write(text)
+            except BaseException:
+                process.kill()
+                raise
+        self.user_ns["_exit_code"] = process.returncode
+        return None
+
+    def enable_gui(self, gui: str | None = None) -> None:
+        """`%matplotlib` asks for an event loop, and inline figures need none."""
+
+    def ask_exit(self) -> None:
+        """`exit()` would end the kernel, and with it the exercises that follow."""
+
+    def init_virtualenv(self) -> None:
+        pass

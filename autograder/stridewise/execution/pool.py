@@ -1,0 +1,81 @@
+"""Runs jobs side by side on this machine."""
+
+import os
+import queue
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol
+
+from stridewise.execution.kernel.protocol import Setup
+from stridewise.execution.supervision.launcher import Launcher, Recipe
+from stridewise.execution.supervision.replies import Reply
+from stridewise.execution.supervision.supervisor import Job, Supervisor
+
+Replies = list[list[Reply]]
+
+
+class Pool(Protocol):
+    """Somewhere to run jobs: this machine, or a cluster."""
+
+    slots: int
+    # A cluster's list grows as its workers report.
+    missing_protections: list[str]
+
+    def prepare(self, setup: Setup) -> None: ...
+    def submit(self, job: Job) -> Future[Replies]: ...
+    def close(self) -> None: ...
+
+
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def seats(recipe: Recipe, jobs: int) -> Sequence[str | None]:
+    """One for each job that may run at once: its GPU, as CUDA_VISIBLE_DEVICES names it."""
+    if recipe.device == "cpu":
+        return [None] * jobs
+    import torch
+
+    from stridewise.checking.devices import resolve_device
+
+    kind, _, number = resolve_device(recipe.device).partition(":")
+    if kind != "cuda":
+        return [None] * min(jobs, recipe.jobs_per_card)
+    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    cards = named.split(",")[:count] if named else [str(card) for card in range(count)]
+    cards = [cards[int(number)]] if number else cards
+    return (cards * recipe.jobs_per_card)[:jobs]
+
+
+class LocalPool:
+    def __init__(self, recipe: Recipe, jobs: int | None) -> None:
+        cards = seats(recipe, jobs or available_cores())
+        self.slots = len(cards)
+        self._free: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        for card in cards:
+            self._free.put(card)
+        self._launcher = Launcher(recipe)
+        self._threads = ThreadPoolExecutor(self.slots)
+        missing = self._launcher.missing_protection()
+        self.missing_protections = [missing] if missing else []
+
+    def prepare(self, setup: Setup) -> None:
+        self._limits = setup.limits
+        self._launcher.prepare(setup)
+
+    def run(self, job: Job) -> Replies:
+        card = self._free.get()
+        try:
+            return Supervisor(self._launcher, self._limits, card).run(job)
+        finally:
+            self._free.put(card)
+
+    def submit(self, job: Job) -> Future[Replies]:
+        return self._threads.submit(self.run, job)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._launcher.close()
+        self._threads.shutdown()

@@ -1,0 +1,1 @@
+"""A scene as a PNG, drawn with Pillow."""

@@ -1,0 +1,87 @@
+"""Turns live tensors into panels, reading only the slots that will be drawn."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from stridewise.explain.arguments import strided
+from stridewise.explain.picture.panel import Panel, Scalar
+from stridewise.explain.picture.scene import Scene
+from stridewise.layout import Layout
+
+
+def panels_of(named: Sequence[tuple[str, object]]) -> list[Panel]:
+    """A snapshot: later writes to the tensors do not change it."""
+    # Looking at a tensor must not appear in a trace, or count against an exercise's budget.
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        tensors = [(name, strided(value, name)) for name, value in named]
+        panels = [_outline(name, tensor, tensors) for name, tensor in tensors]
+        scene = Scene(panels)
+        filled = []
+        for (_, tensor), grid in zip(tensors, scene.grids, strict=True):
+            slots = {cell.slot for cell in grid.cells()}
+            for strip in scene.strips:
+                if (strip.storage, strip.dtype) == (grid.storage, grid.panel.dtype):
+                    slots.update(strip.labels)
+            inside = sorted(slot for slot in slots if slot < grid.panel.storage_size)
+            filled.append(replace(grid.panel, values=read_slots(tensor, inside)))
+        return filled
+
+
+def _outline(name: str, tensor: torch.Tensor, others: list[tuple[str, torch.Tensor]]) -> Panel:
+    notes = [str(tensor.device)] * (tensor.device.type != "cpu")
+    notes += ["requires_grad"] * tensor.requires_grad
+    notes += [f"shares memory with {other}" for other, t in others if _overlap(tensor, t)]
+    return Panel(
+        name,
+        Layout.of(tensor),
+        str(tensor.dtype).removeprefix("torch."),
+        values={},
+        storage=_storage_key(tensor),
+        storage_size=tensor.untyped_storage().nbytes() // tensor.element_size(),
+        notes=tuple(notes),
+        conjugated=tensor.is_conj(),
+        negated=tensor.is_neg(),
+    )
+
+
+def _addresses(tensor: torch.Tensor) -> range:
+    """The bytes of the tensor's storage: none for meta tensors and for wrappers around others."""
+    storage = tensor.untyped_storage()
+    try:
+        start = 0 if storage.device.type == "meta" else storage.data_ptr()
+    except RuntimeError:
+        start = 0
+    return range(start, start + storage.nbytes()) if start else range(0)
+
+
+def _storage_key(tensor: torch.Tensor) -> Hashable:
+    # Two from_numpy calls make two storage objects for the same bytes, while every empty or meta
+    # storage has address 0. Neither the object nor the address is enough alone.
+    addresses = _addresses(tensor)
+    return (str(tensor.device), addresses) if addresses else id(tensor.untyped_storage())
+
+
+def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether different storages cover some of the same bytes, as NumPy slices can."""
+    mine, theirs = _addresses(a), _addresses(b)
+    common = range(max(mine.start, theirs.start), min(mine.stop, theirs.stop))
+    return a.device == b.device and mine != theirs and bool(common)
+
+
+def read_slots(tensor: torch.Tensor, slots: Sequence[int]) -> dict[int, Scalar]:
+    """What the tensor's storage holds in `slots`, which ascend; nothing if it has no data."""
+    if not slots or not _addresses(tensor):
+        return {}
+    # Gathering bytes serves every dtype, and bypasses autograd and the conjugate and negative bits.
+    size = tensor.element_size()
+    memory = torch.empty(0, dtype=torch.uint8, device=tensor.device)
+    memory.set_(tensor.untyped_storage(), 0, (slots[-1] + 1, size), (size, 1))
+    picked = memory[torch.tensor(slots, device=tensor.device)].cpu()
+    try:
+        return dict(zip(slots, picked.view(tensor.dtype).flatten().tolist(), strict=True))
+    except RuntimeError:
+        # Packed dtypes, such as float4_e2m1fn_x2, have no Python number.
+        return {}

@@ -1,0 +1,226 @@
+"""Writes grades into nbgrader's gradebook, one transaction a submission.
+
+nbgrader's `Gradebook` commits after every cell, so a crash leaves half a submission. This writes
+the same rows in the same tables, with plain statements, which are also far quicker than its ORM.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from nbformat import NotebookNode
+from nbgrader import api, utils
+from nbgrader.preprocessors import AssignLatePenalties
+from sqlalchemy import Connection, Table, bindparam, delete, func, insert, select, update
+from traitlets.config import Config
+
+from stridewise.errors import StridewiseError
+from stridewise.grading.assignment import Assignment, StoredCells
+from stridewise.grading.course import find_assignment
+from stridewise.grading.records import TABLE, SubmissionRecord
+from stridewise.grading.submissions.loading import Submission
+from stridewise.notebooks.cells import grade_id
+
+_STUDENTS: Table = api.Student.__table__
+_SUBMISSIONS: Table = api.SubmittedAssignment.__table__
+_NOTEBOOKS: Table = api.SubmittedNotebook.__table__
+_GRADES: Table = api.Grade.__table__
+_COMMENTS: Table = api.Comment.__table__
+Row = dict[str, Any]
+
+
+class _Notebook(NamedTuple):
+    id: str
+    # The ids of the cells that have a grade, or a comment, by grade id.
+    graded: dict[str, str]
+    commented: dict[str, str]
+    points: dict[str, float]
+
+
+class Stored(NamedTuple):
+    """What the gradebook holds for a student."""
+
+    fingerprint: str | None = None
+    has_grades: bool = False
+    extension: timedelta | None = None
+
+
+class GradeWriter:
+    def __init__(self, gradebook: api.Gradebook, name: str, config: Config) -> None:
+        assignment = find_assignment(gradebook, name)
+        self.name, self._id = name, assignment.id
+        self.due: datetime | None = assignment.duedate
+        self._notebooks = {each.name: _describe(each) for each in assignment.notebooks}
+        self.stored_cells: StoredCells = {
+            (notebook.name, cell.name): cell.source
+            for notebook in assignment.notebooks
+            for cell in notebook.source_cells
+        }
+        gradebook.db.remove()
+        self._engine = gradebook.engine
+        TABLE.create(self._engine, checkfirst=True)
+        try:
+            penalties = AssignLatePenalties(config=config)
+            penalties.init_plugin()
+        except Exception as error:
+            raise StridewiseError(f"The late-penalty plugin cannot be loaded: {error}") from None
+        self.late_plugin = penalties.plugin_inst
+
+    def require_same_cells(self, assignment: Assignment) -> None:
+        in_source = {
+            name: {
+                grade_id(cell): float(cell.metadata.nbgrader["points"])
+                for cell in template.cells
+                if utils.is_grade(cell) or utils.is_task(cell)
+            }
+            for name, template in assignment.templates.items()
+        }
+        if in_source != {name: notebook.points for name, notebook in self._notebooks.items()}:
+            raise StridewiseError(
+                f"The notebooks, graded cells or points in {assignment.folder} differ from the "
+                "gradebook's. Undo the edit, or run "
+                f"`nbgrader generate_assignment {self.name} --force`."
+            )
+
+    def stored(self) -> dict[str, Stored]:
+        """For every student in the gradebook."""
+        with self._engine.connect() as db:
+            graded = select(TABLE.c.student, TABLE.c.fingerprint).filter_by(assignment=self.name)
+            fingerprints = dict(db.execute(graded).all())
+            rows = select(_SUBMISSIONS.c.student_id, _SUBMISSIONS.c.extension)
+            extensions = dict(db.execute(rows.filter_by(assignment_id=self._id)).all())
+            return {
+                name: Stored(fingerprints.get(name), name in extensions, extensions.get(name))
+                for name in db.scalars(select(_STUDENTS.c.id))
+            }
+
+    def record_of(self, student: str) -> SubmissionRecord:
+        with self._engine.connect() as db:
+            stored = select(TABLE.c.record).filter_by(assignment=self.name, student=student)
+            return SubmissionRecord.from_json(db.execute(stored).scalar_one())
+
+    def save(
+        self,
+        record: SubmissionRecord,
+        fingerprint: str,
+        submission: Submission | None,
+        *,
+        enrol: bool,
+    ) -> None:
+        key = {"assignment": self.name, "student": record.student}
+        with self._engine.begin() as db:
+            # A write comes first, so that SQLite holds its lock for all that follows.
+            db.execute(_where(TABLE, delete, *key), _keys(key))
+            db.execute(
+                _insert(TABLE), {**key, "fingerprint": fingerprint, "record": record.to_json()}
+            )
+            if enrol and not _find(db, _STUDENTS, id=record.student):
+                db.execute(_insert(_STUDENTS), {"id": record.student})
+            if submission:
+                self._save_grades(db, submission)
+
+    def _save_grades(self, db: Connection, submission: Submission) -> None:
+        stamp = {"timestamp": submission.timestamp} if submission.timestamp else {}
+        row = _upsert(
+            db, _SUBMISSIONS, stamp, assignment_id=self._id, student_id=submission.student
+        )
+        late = 0.0
+        if self.due and row.get("timestamp"):
+            due = self.due + (row.get("extension") or timedelta())
+            late = (row["timestamp"] - due).total_seconds()
+        for name, notebook in submission.notebooks.items():
+            known = self._notebooks[name]
+            cleared = {"late_submission_penalty": None}
+            key = {"assignment_id": row["id"], "notebook_id": known.id}
+            owner = _upsert(db, _NOTEBOOKS, cleared, **key)["id"]
+            _save_cells(db, _GRADES, owner, dict(_grades(notebook, known)))
+            _save_cells(db, _COMMENTS, owner, dict(_comments(notebook, known)))
+            if late > 0:
+                self._penalise(db, owner, submission.student, late)
+
+    def _penalise(self, db: Connection, notebook: str, student: str, seconds_late: float) -> None:
+        total = select(func.sum(api.Grade.score)).where(api.Grade.notebook_id == notebook)
+        score = db.scalar(total) or 0.0
+        try:
+            penalty = self.late_plugin.late_submission_penalty(student, score, seconds_late)
+            penalty = None if penalty is None else min(max(float(penalty), 0.0), score)
+        except Exception as error:
+            raise StridewiseError(
+                f"The late-penalty plugin failed for {student}: {error!r}. Mend it and grade again."
+            ) from None
+        db.execute(_NOTEBOOKS.update().filter_by(id=notebook), {"late_submission_penalty": penalty})
+
+
+def _describe(notebook: api.Notebook) -> _Notebook:
+    graded = [*notebook.grade_cells, *notebook.task_cells]
+    return _Notebook(
+        notebook.id,
+        {cell.name: cell.id for cell in graded},
+        {cell.name: cell.id for cell in (*notebook.solution_cells, *notebook.task_cells)},
+        {cell.name: cell.max_score for cell in graded},
+    )
+
+
+def _grades(notebook: NotebookNode, known: _Notebook) -> Iterator[tuple[str, Row]]:
+    for cell in notebook.cells:
+        if utils.is_grade(cell):
+            score, _ = utils.determine_grade(cell)
+            row = {"auto_score": score, "needs_manual_grade": score is None}
+            yield known.graded[grade_id(cell)], row
+        elif utils.is_task(cell):
+            yield known.graded[grade_id(cell)], {"auto_score": None, "needs_manual_grade": True}
+
+
+def _comments(notebook: NotebookNode, known: _Notebook) -> Iterator[tuple[str, Row]]:
+    for cell in notebook.cells:
+        if cell_id := known.commented.get(grade_id(cell)):
+            checksum = cell.metadata.nbgrader.get("checksum")
+            is_blank = utils.is_solution(cell) and checksum == utils.compute_checksum(cell)
+            yield cell_id, {"auto_comment": "No response." if is_blank else None}
+
+
+# Building a statement takes longer than running it, so each is built once.
+_insert = functools.cache(insert)
+
+
+@functools.cache
+def _where(table: Table, verb: Callable[[Table], Any], *columns: str) -> Any:
+    return verb(table).where(*(table.c[name] == bindparam(f"key_{name}") for name in columns))
+
+
+def _keys(key: dict[str, str]) -> Row:
+    return {f"key_{name}": value for name, value in key.items()}
+
+
+def _find(db: Connection, table: Table, **key: str) -> list[Row]:
+    return [dict(row) for row in db.execute(_where(table, select, *key), _keys(key)).mappings()]
+
+
+def _upsert(db: Connection, table: Table, values: Row, **key: str) -> Row:
+    found = _find(db, table, **key)
+    if not found:
+        row = {"id": api.new_uuid(), **key, **values}
+        db.execute(_insert(table), row)
+        return row
+    if values:
+        db.execute(_where(table, update, *key), {**values, **_keys(key)})
+    return {**found[0], **values}
+
+
+def _save_cells(db: Connection, table: Table, notebook: str, cells: dict[str, Row]) -> None:
+    """Set the automatic columns. Manual scores, extra credit and comments stay as they are."""
+    existing = {row["cell_id"]: row for row in _find(db, table, notebook_id=notebook)}
+    new, changed = [], []
+    for cell, values in cells.items():
+        if cell not in existing:
+            new.append({"notebook_id": notebook, "cell_id": cell, **values})
+            continue
+        if existing[cell].get("manual_score") is not None:
+            # As in nbgrader, a grade given by hand is flagged for a second look.
+            values = {**values, "needs_manual_grade": True}
+        changed.append({**values, **_keys({"id": existing[cell]["id"]})})
+    if new:
+        db.execute(_insert(table), new)
+    if changed:
+        db.execute(_where(table, update, "id"), changed)

@@ -1,0 +1,1 @@
+"""A student's folder: read, made ready to run, and written back as autograded."""

@@ -1,0 +1,124 @@
+"""Makes a workspace, or brings one up to date without losing anything of the learner's."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stridewise.errors import StridewiseError
+from stridewise.files import decode_text, write_atomically
+from stridewise.learner import syllabus
+from stridewise.learner.workspace.folder import (
+    WELCOME,
+    Workspace,
+    back_up,
+    locked,
+    read_record,
+    write_record,
+)
+from stridewise.learner.workspace.welcome import welcome_notebook
+from stridewise.material import material_root
+
+
+class _File(NamedTuple):
+    path: Path
+    content: bytes
+    # Changes when the course changes this file.
+    version: str
+    # An assignment's release, into which answers can be carried.
+    release: Path | None = None
+
+
+def install(root: Path) -> tuple[Workspace, list[str]]:
+    """Returns a note for each file that the learner had and that needed attention."""
+    workspace = Workspace(root.resolve())
+    _refuse_unfit(workspace)
+    with locked(workspace.manifest):
+        record = read_record(workspace.manifest)
+        installed, notes = record.setdefault("files", {}), []
+        for file in _material(workspace):
+            name = file.path.relative_to(workspace.root).as_posix()
+            try:
+                note = _update(workspace, file, installed.get(name, {}))
+            except StridewiseError as error:
+                notes.append(f"Left {name} as it is: {error} Or move it away to get a new one.")
+                continue
+            notes += [f"{name}: {note}"] if note else []
+            installed[name] = {"version": file.version, "text": _text_digest(file.content)}
+        # Last, so that the next start finishes an interrupted one.
+        write_record(workspace.manifest, record)
+    return workspace, notes
+
+
+def _refuse_unfit(workspace: Workspace) -> None:
+    root = workspace.root
+    if root.exists() and not root.is_dir():
+        raise StridewiseError(f"{root} is a file. Name a new folder, or your workspace.")
+    is_course = (root / "nbgrader_config.py").exists() or any(root.glob("solutions/[0-9]*"))
+    if (is_course or root == material_root()) and not workspace.manifest.exists():
+        raise StridewiseError(
+            f"{root} holds a course's sources, so it cannot be a workspace. Name a new folder: "
+            "`stridewise start workspace`."
+        )
+    if not syllabus.assignments():
+        raise StridewiseError(f"{material_root()} has no exercises. Install Stridewise again.")
+
+
+def _material(workspace: Workspace) -> Iterator[_File]:
+    for source in sorted((material_root() / "chapters").iterdir()):
+        if source.suffix in (".ipynb", ".md"):
+            content = source.read_bytes()
+            yield _File(workspace.root / "chapters" / source.name, content, _digest(content))
+    for assignment in syllabus.assignments():
+        content, path = assignment.release.read_bytes(), workspace.notebook(assignment.name)
+        yield _File(path, content, _digest(content), assignment.release)
+    welcome = welcome_notebook(workspace, is_new=not workspace.manifest.exists())
+    yield _File(workspace.root / WELCOME, welcome, _text_digest(welcome))
+
+
+def _update(workspace: Workspace, file: _File, installed: dict[str, Any]) -> str | None:
+    if not file.path.exists():
+        write_atomically(file.path, file.content)
+        return None
+    saved = file.path.read_bytes()
+    if installed.get("version") == file.version or saved == file.content:
+        return None
+    # A notebook that was only run and saved holds no work.
+    if _text_digest(saved) in (installed.get("text"), _text_digest(file.content)):
+        write_atomically(file.path, file.content)
+        return "updated."
+    if file.release:
+        return _carry_answers(workspace, file.path, file.release)
+    beside = file.path.with_stem(f"{file.path.stem}.new")
+    if beside.exists():
+        back_up(beside, workspace.backups)
+    write_atomically(beside, file.content)
+    return f"kept, since you changed it. The new version is {beside.name}."
+
+
+def _carry_answers(workspace: Workspace, path: Path, release: Path) -> str:
+    # nbformat takes seconds to import, and only an upgrade needs it.
+    import nbformat
+
+    from stridewise.notebooks.reading import read_notebook
+    from stridewise.notebooks.rebuild import rebuild
+
+    carried = rebuild(read_notebook(release), read_notebook(path)).notebook
+    backup = back_up(path, workspace.backups)
+    write_atomically(path, f"{nbformat.writes(carried)}\n")
+    return f"updated, with your answers carried over. The old one is backups/{backup.name}."
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _text_digest(content: bytes) -> str:
+    """Of a notebook's cells without outputs and the empty ones; of any other file, of it all."""
+    try:
+        cells = json.loads(decode_text(content))["cells"]
+        texts = [(cell["cell_type"], "".join(cell["source"])) for cell in cells]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return _digest(content)
+    return _digest(json.dumps([text for text in texts if text[1].strip()]).encode())

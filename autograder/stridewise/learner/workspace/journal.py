@@ -1,0 +1,73 @@
+"""What a learner has done that no notebook shows: hints taken, passes, and mended mistakes."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from stridewise.errors import StridewiseError
+from stridewise.learner.outcome import Outcome, Slip
+from stridewise.learner.workspace.folder import Workspace, locked, read_record, write_record
+
+# Older mistakes are forgotten, so that what recurs is what recurs lately.
+_MISTAKES_KEPT = 30
+_THIS_PROCESS: dict[str, Any] = {}
+
+
+class Journal:
+    """Kept in the file `path`. With none, or one that cannot be written, kept in memory."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
+
+    @classmethod
+    def of(cls, workspace: Workspace | None) -> "Journal":
+        return cls(workspace.state / "journal.json" if workspace else None)
+
+    def next_hint(self, exercise: str, available: int) -> int:
+        """How many hints to show: one more than last time."""
+        with self._editing("hints") as hints:
+            taken: int = min(hints.get(exercise, 0) + 1, available)
+            hints[exercise] = taken
+        return taken
+
+    def record(self, outcome: Outcome) -> None:
+        if outcome.passed:
+            with self._editing("passed") as passed:
+                passed[outcome.exercise] = True
+        elif slip := outcome.slip:
+            with self._editing("slips") as slips:
+                key = f"{slip.exercise}: {slip.mistake}"
+                slips.pop(key, None)
+                slips[key] = list(slip)
+                for old in list(slips)[:-_MISTAKES_KEPT]:
+                    del slips[old]
+
+    def forget(self, exercise: str) -> None:
+        for part in ("hints", "passed"):
+            with self._editing(part) as entries:
+                entries.pop(exercise, None)
+
+    def has_passed(self, exercise: str) -> bool:
+        return exercise in self._read().get("passed", {})
+
+    def slips(self) -> list[Slip]:
+        return [Slip(*row) for row in self._read().get("slips", {}).values()]
+
+    def _read(self) -> dict[str, Any]:
+        return read_record(self._path) if self._path else _THIS_PROCESS
+
+    @contextmanager
+    def _editing(self, part: str) -> Iterator[dict[str, Any]]:
+        with ExitStack() as stack:
+            try:
+                if self._path:
+                    stack.enter_context(locked(self._path))
+                record = self._read()
+            except (OSError, StridewiseError):
+                # Bookkeeping must never fail a check or withhold a hint.
+                self._path, record = None, _THIS_PROCESS
+            yield record.setdefault(part, {})
+            if self._path:
+                with suppress(OSError):
+                    write_record(self._path, record)

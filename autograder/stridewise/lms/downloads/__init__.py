@@ -1,0 +1,1 @@
+"""From the files of a download to a student's attempts in the course."""

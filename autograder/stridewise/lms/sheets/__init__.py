@@ -1,0 +1,1 @@
+"""Reading a grade sheet, and filling it in."""

@@ -1,0 +1,99 @@
+"""Canvas: the "Download Submissions" zip and the gradebook CSV."""
+
+import re
+from pathlib import PurePosixPath
+
+from stridewise.lms.downloads.archive import Member
+from stridewise.lms.downloads.uploads import CourseNames, Upload, shared_folder
+from stridewise.lms.people import Person, split_name
+from stridewise.lms.sheets.tables import (
+    Column,
+    GradeSheet,
+    Seat,
+    Table,
+    find_column,
+    from_header,
+    id_at,
+    parse_number,
+    text_at,
+)
+
+NAME = "canvas"
+ANONYMOUS = "anon_"
+# The row that Student View leaves in a gradebook.
+TEST_STUDENT = "Test Student"
+
+_FILE = r"(?:(?P<attachment>[1-9]\d*)_(?P<file>.+)|(?P<page>(?:text|link)\.html))"
+_ANONYMOUS_FILE = re.compile(rf"(?P<late>LATE_)?(?P<key>{ANONYMOUS}[A-Za-z0-9]+)_{_FILE}")
+# The first ids from the left count, because the student chooses all that follows them. Only a
+# short number before two long ones is read as the end of the name.
+_NAMED_FILE = re.compile(
+    r"(?P<name>[^\s.]*?(?:_\d{1,2}(?=_[1-9]\d{2,}_[1-9]\d{2,}_))?)"
+    rf"(?P<late>_LATE)?_(?P<key>[1-9]\d*)_{_FILE}"
+)
+_ASSIGNMENT_TITLE = re.compile(r"(?P<title>.*?)\s*[(（]\d+[)）]", re.DOTALL)
+
+
+def read_download(members: list[Member], expected: CourseNames) -> list[Upload]:
+    # Canvas makes no folders, so such a name deeper down is a student's own choice.
+    top = shared_folder([member.path for member in members])
+    uploads = []
+    for member in members:
+        name, *below = member.path.relative_to(top).parts
+        if found := _ANONYMOUS_FILE.fullmatch(name):
+            person = Person()
+        elif found := _NAMED_FILE.fullmatch(name):
+            person = Person(last_name=found["name"], lms_id=found["key"])
+        else:
+            continue
+        path = PurePosixPath(found["file"] or found["page"], *below)
+        order = int(found["attachment"]) if found["attachment"] else None
+        uploads.append(
+            Upload(member, found["key"], person, path, order=order, late=bool(found["late"]))
+        )
+    return uploads
+
+
+def read_sheet(table: Table) -> GradeSheet | None:
+    for start, header in enumerate(table.rows):
+        key, name = find_column(header, "ID"), find_column(header, "Student", "LastName")
+        if key is not None and name is not None:
+            rows = from_header(table, start)
+            return GradeSheet(NAME, rows, key, _seats(rows, key, name), _columns(rows, name))
+    return None
+
+
+def _is_points_row(row: list[str], name: int) -> bool:
+    return row[name].strip().casefold() == "points possible"
+
+
+def _seats(rows: list[list[str]], key: int, name: int) -> list[Seat]:
+    header = rows[0]
+    first_name = find_column(header, "FirstName")
+    login_columns = [find_column(header, title) for title in ("SIS Login ID", "SIS User ID")]
+    seats = []
+    for number, row in enumerate(rows[1:], start=1):
+        user = id_at(row, key)
+        if not user:
+            continue
+        if first_name is None:
+            first, last = split_name(text_at(row, name))
+        else:
+            first, last = text_at(row, first_name), text_at(row, name)
+        logins = tuple(filter(None, (id_at(row, column) for column in login_columns)))
+        seats.append(Seat(number, user, Person(first, last, user, logins)))
+    return seats
+
+
+def _is_editable(points: str) -> bool:
+    """A total such as "Current Score (2026)" says "(read only)" there, in some language."""
+    return not points.strip() or parse_number(points) is not None
+
+
+def _columns(rows: list[list[str]], name: int) -> list[Column]:
+    points = next((row for row in rows if _is_points_row(row, name)), [""] * len(rows[0]))
+    return [
+        Column(index, found["title"], parse_number(points[index]))
+        for index, title in enumerate(rows[0])
+        if (found := _ASSIGNMENT_TITLE.fullmatch(title.strip())) and _is_editable(points[index])
+    ]

@@ -1,0 +1,43 @@
+"""Telling which system a download or a grade sheet came from."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from stridewise.errors import StridewiseError
+from stridewise.lms.downloads.archive import Member
+from stridewise.lms.downloads.uploads import CourseNames, Upload, is_work
+from stridewise.lms.sheets.tables import GradeSheet, read_tables
+from stridewise.lms.systems import blackboard, canvas, exchange, folder, moodle
+
+# The most distinctive names come first.
+READERS: dict[str, Callable[[list[Member], CourseNames], list[Upload]]] = {
+    system.NAME: system.read_download for system in (moodle, blackboard, exchange, canvas, folder)
+}
+
+
+def recognise(members: list[Member], expected: CourseNames) -> str:
+    """The first system that explains half of the work. One odd file name does not decide."""
+    work = {member.path for member in members if is_work(member.path)}
+    work = work or {member.path for member in members}
+    for system, read in READERS.items():
+        if system == exchange.NAME:
+            explained = {member.path for member in members if exchange.is_part(member)}
+        else:
+            explained = {upload.member.path for upload in read(members, expected)}
+        if 2 * len(work & explained) >= len(work):
+            return system
+    return folder.NAME
+
+
+def read_sheet(path: Path) -> GradeSheet:
+    tables = list(read_tables(path))
+    for read in (canvas.read_sheet, blackboard.read_sheet, moodle.read_sheet):
+        for table in tables:
+            if sheet := read(table):
+                if not sheet.seats:
+                    raise StridewiseError(f"{path} lists no students. Download it again.")
+                return sheet
+    raise StridewiseError(
+        f"{path} is not a Canvas gradebook CSV, a Moodle grading worksheet (graded in points) or "
+        "a Blackboard grade file. Download it again, and keep its header row and its columns."
+    )

@@ -1,0 +1,142 @@
+"""Which cell of the template each cell of a student's notebook is, or is a copy of."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from nbformat import NotebookNode
+
+from stridewise.notebooks import cells
+from stridewise.notebooks.code import squeezed
+from stridewise.notebooks.markers import released_text
+
+# The share of their words that two cells must have in common to be one cell, edited.
+_SIMILAR = 0.6
+_WORD = re.compile(r"\w+")
+# Ids that count cells say where a cell is, not which it is.
+_COUNTED_ID = re.compile(r"(cell-?)?\d{1,4}")
+
+
+@dataclass(eq=False)
+class Slot:
+    """A cell of the template, and the student's cells that stand for it."""
+
+    index: int
+    cell: NotebookNode
+    released: str
+    copies: list["Piece"] = field(default_factory=list)
+    chosen: "Piece | None" = None
+
+    @property
+    def name(self) -> str:
+        name = cells.grade_id(self.cell)
+        return f"'{name}'" if name else f"number {self.index + 1}"
+
+    def is_unchanged_in(self, cell: NotebookNode) -> bool:
+        """Whether the cell holds nothing of the student's: it is this release's, or another's."""
+        return squeezed(cell["source"]) == squeezed(self.released) or cells.is_as_released(cell)
+
+
+@dataclass(eq=False)
+class Piece:
+    """A cell of the student's, or the part of one that they added."""
+
+    position: float
+    cell: NotebookNode
+    slot: Slot | None = None
+
+    @property
+    def source(self) -> str:
+        return str(self.cell["source"])
+
+
+def has_own_id(cell: NotebookNode) -> bool:
+    return bool(cell.get("id")) and not _COUNTED_ID.fullmatch(cell["id"])
+
+
+def match(template: NotebookNode, work: NotebookNode) -> tuple[list[Slot], list[Piece]]:
+    """Pair cells by the best evidence that is left: label, cell id, text, then similar text."""
+    slots = [Slot(index, cell, released_text(cell)) for index, cell in enumerate(template.cells)]
+    pieces = [Piece(position, cell) for position, cell in enumerate(work.cells)]
+    for by_evidence in (_by_label, _by_cell_id, _by_text, _by_similar_text):
+        loose = [piece for piece in pieces if piece.slot is None]
+        if not loose:
+            break
+        for piece, slot in by_evidence(slots, pieces):
+            piece.slot = slot
+            slot.copies.append(piece)
+    for slot in slots:
+        slot.copies.sort(key=lambda piece: piece.position)
+    return slots, pieces
+
+
+_Pairs = Iterator[tuple[Piece, Slot]]
+
+
+def _by_label(slots: list[Slot], pieces: list[Piece]) -> _Pairs:
+    labelled = {cells.grade_id(slot.cell): slot for slot in slots}
+    for piece in pieces:
+        name = cells.grade_id(piece.cell)
+        if name and name in labelled:
+            yield piece, labelled[name]
+
+
+def _by_cell_id(slots: list[Slot], pieces: list[Piece]) -> _Pairs:
+    free = {slot.cell.get("id"): slot for slot in slots if not slot.copies}
+    for piece in pieces:
+        name = piece.cell.get("id")
+        if piece.slot or cells.grade_id(piece.cell) or not has_own_id(piece.cell):
+            continue
+        if name in free:
+            yield piece, free.pop(name)
+
+
+def _by_text(slots: list[Slot], pieces: list[Piece]) -> _Pairs:
+    alike: dict[str, list[Slot]] = {}
+    for slot in slots:
+        alike.setdefault(squeezed(slot.released), []).append(slot)
+    # Texts that the template has once come first: they tell its identical stubs apart.
+    for unique in (True, False):
+        for piece, after in _loose(pieces):
+            text = squeezed(piece.source)
+            options = alike.get(text, [])
+            if not options or (len(options) == 1 and text != "") != unique:
+                continue
+            free = [slot for slot in options if not slot.copies]
+            ahead = [slot for slot in free if slot.index > after]
+            if ahead or (free and text):
+                yield piece, (ahead or free)[0]
+            elif text and cells.is_answer(options[0].cell) and not cells.grade_id(piece.cell):
+                # A second stub would undo the answer. Other repeats are the student's own cells.
+                yield piece, min(options, key=lambda slot: abs(slot.index - after))
+
+
+def _by_similar_text(slots: list[Slot], pieces: list[Piece]) -> _Pairs:
+    # An answer is known by what it defines and where it is, not by its likeness to the stub.
+    free = [slot for slot in slots if not slot.copies and not cells.is_answer(slot.cell)]
+    if not free:
+        return
+    words = {slot: set(_WORD.findall(slot.released)) for slot in free}
+    scored = []
+    for piece, _ in _loose(pieces):
+        own = set(_WORD.findall(piece.source))
+        for slot, given in words.items():
+            if slot.cell["cell_type"] == piece.cell["cell_type"] and given:
+                common = len(own & given)
+                extended = cells.is_locked(slot.cell) and slot.released.strip() in piece.source
+                likeness = max(common / (len(own) + len(given) - common), _SIMILAR * extended)
+                if likeness >= _SIMILAR and not cells.is_answer(piece.cell):
+                    scored.append((likeness, piece, slot))
+    for _, piece, slot in sorted(scored, key=lambda entry: -entry[0]):
+        if piece.slot is None and not slot.copies:
+            yield piece, slot
+
+
+def _loose(pieces: list[Piece]) -> Iterator[tuple[Piece, int]]:
+    """Each unmatched piece, with the index of the slot that was matched last above it."""
+    after = -1
+    for piece in pieces:
+        if piece.slot is None:
+            yield piece, after
+        if piece.slot is not None:
+            after = piece.slot.index
