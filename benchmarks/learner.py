@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from stridewise.learner import syllabus
+from stridewise.course import chapters
 from stridewise.learner.workspace.installing import install
 
 REPEATS = 9
@@ -37,8 +37,8 @@ def change_one_answer(path: Path, exercise: str) -> None:
 
 
 def main() -> None:
-    assignments = syllabus.assignments()
-    count = sum(len(assignment.exercises) for assignment in assignments)
+    assignments = chapters.bundled()
+    count = sum(len(assignment.ids) for assignment in assignments)
     report("--help", [seconds("--help") for _ in range(REPEATS)])
     with tempfile.TemporaryDirectory() as folder:
         workspace, _ = install(Path(folder))

@@ -86,7 +86,7 @@ stored = [10, 11, 12, 13, 20, 21, 22, 23, 30, 31, 32, 33]
 slot = 2 * x.stride(0) + 1 * x.stride(1)
 print(f"slot {slot} holds {stored[slot]}, and x[2, 1] is {x[2, 1]}")
 
-# %% [markdown]
+# %% [markdown] section="row-major"
 # ## A new tensor is row-major
 #
 # Read a tensor with the last index moving fastest, as you read a page. Call that its **reading
@@ -121,7 +121,7 @@ heat[3, 2] = 1
 position = heat.argmax().item()
 print("position", position, "is at", divmod(position, heat.stride(0)))
 
-# %% [markdown]
+# %% [markdown] section="formula"
 # ## The address formula
 #
 # A tensor need not begin at slot 0. Its **offset** is the slot of its first element. Here is a
@@ -195,7 +195,7 @@ show_images(
 # %%
 explore(x)
 
-# %% [markdown]
+# %% [markdown] section="bytes"
 # ## Elements and bytes
 #
 # Strides and offsets count *elements*. Memory is addressed in *bytes*, and the dtype says how many
@@ -236,7 +236,7 @@ print(part.untyped_storage().data_ptr() - start)
 print(part.data_ptr() - start)
 print(part[1, 2].data_ptr() - start)
 
-# %% [markdown]
+# %% [markdown] section="overlap"
 # `part` has the storage pointer of `x`. Its first element is in slot 5, which is 40 bytes in.
 # `part[1, 2]` is in slot $5 + 1 \cdot 4 + 2 \cdot 1 = 11$, which is 88 bytes in. So
 #
@@ -282,7 +282,7 @@ show(evens, odds)
 # %%
 print(same_storage(torch.zeros(0), torch.ones(2, 0)))
 
-# %% [markdown]
+# %% [markdown] section="aliases"
 # ## Names, aliases and copies
 #
 # There are three layers: a Python *name* points at a *tensor*, and a tensor describes a *storage*.
@@ -351,7 +351,7 @@ mine = theirs
 mine.copy_(mine + 1)
 print("after mine.copy_(mine + 1):", theirs)
 
-# %% [markdown]
+# %% [markdown] section="parent"
 # `mine += 1` and `mine.add_(1)` write into the storage as well. Such operations are called **in
 # place**.
 #
@@ -411,7 +411,7 @@ layout(part.clone())
 layout(x.t().clone())
 layout(x.t().clone(memory_format=torch.contiguous_format))
 
-# %% [markdown]
+# %% [markdown] section="numpy"
 # False. `clone()` drops the offset and closes the gaps, but a transpose stays stored column by
 # column. The `memory_format` in the last line asks for row-major order.
 #

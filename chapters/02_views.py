@@ -44,7 +44,7 @@ def layout(t):
 x = torch.arange(24).view(4, 6)
 layout(x)
 
-# %% [markdown]
+# %% [markdown] section="slicing"
 # Filled with `arange`, every value is the number of its own slot. Whatever we do to `x`, its
 # values tell us where they live.
 #
@@ -121,7 +121,7 @@ with trace() as steps:
 show_images({"house": house, "thumbnail": thumbnail, "mirrored": mirrored})
 steps
 
-# %% [markdown]
+# %% [markdown] section="moving"
 # ## Moving axes reorders the strides
 #
 # The formula is a sum, and a sum does not care about the order of its terms. So we may list the
@@ -181,7 +181,7 @@ tiny = torch.tensor([[[1, 2, 3], [1, 2, 3]], [[1, 2, 3], [1, 2, 3]]])
 print("view:   ", tiny.view(3, 2, 2)[0].tolist())
 print("permute:", tiny.permute(2, 0, 1)[0].tolist())
 
-# %% [markdown]
+# %% [markdown] section="size-one"
 # `view` called the first third of the numbers "red". For the photo that is the top third of the
 # picture with its colours side by side, which is what you saw.
 #
@@ -222,7 +222,7 @@ def drop_channel(images):
 print(drop_channel(torch.zeros(32, 1, 28, 28)).shape)
 print(drop_channel(torch.zeros(1, 1, 28, 28)).shape)
 
-# %% [markdown]
+# %% [markdown] section="cutting"
 # Without an argument, `squeeze` removes *every* size-1 axis. When the last batch of an epoch holds
 # one image, the batch axis goes too. Always name the axis.
 #
@@ -259,7 +259,7 @@ print("in turns:", cards.unflatten(0, (3, 2)).t().tolist())
 # %%
 explain_view(m.t(), (6,))
 
-# %% [markdown]
+# %% [markdown] section="diagonal"
 # The reading order of `m.t()` visits slots 0, 3, 1, 4, 2, 5, and no single stride does that.
 # Chapter 3 is about exactly when merging works, and what to do when it does not.
 #
@@ -285,7 +285,7 @@ batch = torch.zeros(5, 3, 3)
 layout(batch.diagonal())
 layout(batch.diagonal(dim1=1, dim2=2))
 
-# %% [markdown]
+# %% [markdown] section="several"
 # ## Several views at once
 #
 # `split`, `chunk` and `unbind` return a tuple of slices. The pieces have the same strides, and
@@ -319,7 +319,7 @@ with trace() as steps:
     joined = torch.cat(pieces)
 steps
 
-# %% [markdown]
+# %% [markdown] section="writing"
 # ## Writing through a view
 #
 # A view has no elements of its own. Write to it, and you write to every tensor that includes those

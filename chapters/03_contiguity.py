@@ -25,7 +25,7 @@ add_lines_(twin)
 add_lines_(crop)
 show_images({"twin": twin, "crop": crop})
 
-# %% [markdown]
+# %% [markdown] section="definition"
 # One got its lines. On the other the function did nothing, and said nothing.
 #
 # By the end of this chapter you will be able to tell from the strides alone whether `view` will
@@ -75,7 +75,7 @@ nothing = x.t()[:0]
 layout(nothing)
 print(nothing.is_contiguous())
 
-# %% [markdown]
+# %% [markdown] section="merging"
 # Here is the whole definition.
 #
 # > A tensor is contiguous if it is empty, or if each axis longer than 1 has as its stride the
@@ -117,7 +117,7 @@ layout(evens.view(6))
 with expect_error():
     left.view(6)
 
-# %% [markdown]
+# %% [markdown] section="rule"
 # So "`view` needs a contiguous tensor" is a myth. Contiguous is enough, because there the merge rule
 # holds between every pair of axes. It is not necessary.
 #
@@ -149,7 +149,7 @@ for shape in [(6, 4), (2, 12), (3, 2, 4), (6, 2, 2), (4, 6)]:
     except RuntimeError:
         print(f"view{shape}: raises")
 
-# %% [markdown]
+# %% [markdown] section="lazy"
 # A shape works when its sizes fall into a group that multiplies to 6, and then a group that
 # multiplies to 4. Within a group the strides are row-major, times the stride of the run. (3, 2, 4)
 # is such a shape, although it is neither a plain merge nor a plain cut.
@@ -226,7 +226,7 @@ plot_bars(
 m = torch.tensor([[10, 11, 12], [20, 21, 22]])
 print(m.t().contiguous().view(2, 3).tolist())
 
-# %% [markdown]
+# %% [markdown] section="writes"
 # False. The error is gone, but this is not `m`: undoing a transpose takes another transpose. The
 # error was the only sign of the bug, and the copy silenced it, as `reshape` would have. When `view`
 # refuses, first ask whether you *meant* to merge those axes.
@@ -255,7 +255,7 @@ for name, scores in {"transposed": torch.ones(3, 2).t(), "contiguous": torch.one
     scratch -= 1
     print(f"{name}: the caller's tensor is now {scores.tolist()}")
 
-# %% [markdown]
+# %% [markdown] section="inheriting"
 # > Never write to the result of a lazy operation. To change the original, use `view`, which raises
 # > rather than copy. To leave it alone, use `clone`.
 #
@@ -326,7 +326,7 @@ explain_view(inverses, (4, 9))
 grid = matrices.view(2, 2, 3, 3).transpose(0, 1)
 print(torch.allclose(torch.linalg.inv(grid), inverses.view(2, 2, 3, 3).transpose(0, 1)))
 
-# %% [markdown]
+# %% [markdown] section="channels-last"
 # ## `channels_last`
 #
 # A batch of images has the shape (N, C, H, W). Stored row-major, it holds the whole red plane, then
@@ -390,7 +390,7 @@ print(grey.is_contiguous(), grey.is_contiguous(memory_format=torch.channels_last
 # %%
 print(t.to(memory_format=torch.contiguous_format).is_contiguous(), t.contiguous().is_contiguous())
 
-# %% [markdown]
+# %% [markdown] section="heads"
 # ## Merging heads
 #
 # Chapter 2 split (B, T, D) into (B, H, T, d) with a cut and a move. After attention the heads go

@@ -33,7 +33,7 @@ plot_lines(slopes, {"loss": [loss(slope) for slope in slopes]}, "slope", "mean s
 print("best slope:", min(slopes, key=loss))
 print("loss of the perfect model:", loss(3))
 
-# %% [markdown]
+# %% [markdown] section="rule"
 # The loss prefers a slope of 0, a model that ignores its input, and likes -3 as much as 3. Training
 # would find that minimum smoothly. Nothing raises and nothing warns.
 #
@@ -78,7 +78,7 @@ with expect_error():
     torch.ones(4) + torch.ones(2)
 print((torch.ones(3, 1) + torch.ones(0)).shape)
 
-# %% [markdown]
+# %% [markdown] section="stride-zero"
 # ## Broadcasting is a stride of 0
 #
 # Why can a size of 1 be stretched, and no other? Look at the address formula.
@@ -123,7 +123,7 @@ x = torch.arange(24).view(4, 6)
 _, stretched = torch.broadcast_tensors(torch.zeros(2, 4), x[:, 1])
 show(stretched)
 
-# %% [markdown]
+# %% [markdown] section="placing"
 # ## Say which axis you mean
 #
 # Torch adds size-1 axes on the left for you. Those on the right you add yourself, with `None` or
@@ -171,7 +171,7 @@ with expect_error():
     torch.zeros(32, 10) + misshapen
 print((torch.zeros(10, 10) + misshapen)[0])
 
-# %% [markdown]
+# %% [markdown] section="column"
 # False. That one raises, and you mend it in a minute. Fear the batch that happens to have 10
 # samples. There the sum succeeds, and sample 0 gets the bias of feature 0 on all its features.
 #
@@ -219,7 +219,7 @@ labels = torch.tensor([0, 1, 1, 0])
 predicted = labels[:, None]
 print("accuracy:", (predicted == labels).float().mean().item())
 
-# %% [markdown]
+# %% [markdown] section="keepdim"
 # ## Reductions drop the axis that you need
 #
 # **Find the bug.** This should turn each row of counts into probabilities that add up to 1.
@@ -253,7 +253,7 @@ images = torch.stack([image, image.flip(2)])
 means = images.mean((0, 2, 3), keepdim=True)
 print(means.shape, (images - means).shape)
 
-# %% [markdown]
+# %% [markdown] section="in-place"
 # ## In place, only one side may stretch
 #
 # `a += b` writes into the slots that `a` already has. So `b` may be stretched, but the broadcast
@@ -303,7 +303,7 @@ print((vector + doubles).dtype, vector.add_(doubles).dtype)
 with expect_error():
     whole += vector
 
-# %% [markdown]
+# %% [markdown] section="masks"
 # ## Masks come from comparisons
 #
 # Sentences of different lengths are padded to one length T. Position $t$ of sample $b$ is real if
@@ -386,7 +386,7 @@ losses = torch.tensor([2.0, torch.nan])
 print("multiplied:", losses * ~hidden)
 print("chosen:    ", torch.where(hidden, 0, losses))
 
-# %% [markdown]
+# %% [markdown] section="door"
 # ## Check shapes at the door
 #
 # Torch cannot know which axis you meant, but your function does. This one adds a bias of shape (D,)
@@ -423,7 +423,7 @@ def require_shape(name, tensor, shape):
 with expect_error(ValueError):
     require_shape("mask", real[0], tokens.shape[:2])
 
-# %% [markdown]
+# %% [markdown] section="memory"
 # Such a check compares a few integers and reads no element. Put it where tensors arrive from other
 # people's code, and broadcast freely behind it. Raise an exception rather than `assert`, which
 # `python -O` removes.

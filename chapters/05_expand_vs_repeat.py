@@ -33,7 +33,7 @@ batch = picture.expand(3, -1, -1, -1)
 occlude(batch)
 show_images({f"batch[{n}]": batch[n] for n in range(3)} | {"the original": picture})
 
-# %% [markdown]
+# %% [markdown] section="expand"
 # Every patch is in every picture, and the original is ruined too. There was no error. With `repeat`
 # in place of `expand` the code would have been right. Yet elsewhere it is `repeat` that is
 # the mistake: it spends memory on copies that nobody needs.
@@ -68,7 +68,7 @@ show(expanded, repeated)
 # %%
 layout(row.repeat(4, 3))
 
-# %% [markdown]
+# %% [markdown] section="limits"
 # ## What `expand` accepts
 #
 # The rules are those of broadcasting, in one direction. The shapes line up on the right. A size-1
@@ -120,7 +120,7 @@ with trace() as steps:
     torch.broadcast_to(strided, (3, 5, 3))
 steps
 
-# %% [markdown]
+# %% [markdown] section="repeat"
 # False. The other axes keep their strides, and the offset stays, so `expand` never copies.
 # `expand_as(other)` and `broadcast_to(shape)` are other spellings of it.
 #
@@ -221,7 +221,7 @@ huge = features.expand(1_000_000_000, -1)
 print(f"nbytes: {huge.nbytes:,}")
 print(f"stored: {stored(huge):,}")
 
-# %% [markdown]
+# %% [markdown] section="hidden"
 # ## When an expansion becomes a copy
 #
 # An expansion stays free as long as you only take views of it. Anything that computes a result gives
@@ -289,7 +289,7 @@ ways = {
 }
 plot_bars({name: allocated(way) / 1024 for name, way in ways.items()}, "KiB", "Allocated")
 
-# %% [markdown]
+# %% [markdown] section="writing"
 # The first two allocate the result and nothing else. So for elementwise arithmetic, use neither
 # `expand` nor `repeat`. `expand` is for the functions that do *not* broadcast, such as `cat` and
 # `stack`.
@@ -367,7 +367,7 @@ batch = picture.repeat(3, 1, 1, 1)
 occlude(batch)
 show_images({f"batch[{n}]": batch[n] for n in range(3)} | {"the original": picture})
 
-# %% [markdown]
+# %% [markdown] section="gradient"
 # ## The gradient of a repetition is a sum
 #
 # Mark a tensor with `requires_grad=True`, compute a number from it and call `backward()`. Its `.grad`
@@ -397,7 +397,7 @@ terms = torch.zeros(4, 3, requires_grad=True)
 (gradient,) = torch.autograd.grad(terms.sum(0), terms, torch.tensor([1.0, 2.0, 3.0]))
 layout(gradient)
 
-# %% [markdown]
+# %% [markdown] section="token"
 # A repetition inside the forward pass still has one set of weights. To get rows that *learn* to
 # differ, repeat first and make the result the parameter.
 #
@@ -425,7 +425,7 @@ steps
 sequence.sum().backward()
 print(token.grad[0, 0, :4])
 
-# %% [markdown]
+# %% [markdown] section="grouped"
 # ## Grouped-query attention
 #
 # To save memory, many language models have fewer key heads than query heads. With 4 query heads and 2
@@ -464,7 +464,7 @@ with trace() as steps:
     q @ keys.mT
 print(f"the keys have {stored(keys):,} bytes, and the product copied {steps.copied:,}")
 
-# %% [markdown]
+# %% [markdown] section="upsampling"
 # Eight copies after all. A matrix product merges its batch axes into one, and we have seen what
 # happens when an axis of stride 0 is merged. Broadcasting is free for *elementwise* operations; for
 # anything else, measure. There is a way to do without the copy, and it is the last exercise.

@@ -21,7 +21,7 @@ show_images(
     {"[sky][..., 0] = 1": first.permute(2, 0, 1), "[..., 0][sky] = 1": second.permute(2, 0, 1)}
 )
 
-# %% [markdown]
+# %% [markdown] section="kinds"
 # The first line ran without an error, and did nothing.
 #
 # By the end of this chapter you will be able to say whether any expression in brackets is a view or a
@@ -106,7 +106,7 @@ print(table[torch.tensor([-1])])
 with expect_error(IndexError):
     F.embedding(torch.tensor([-1]), table)
 
-# %% [markdown]
+# %% [markdown] section="together"
 # ## Index tensors broadcast together
 #
 # **True or false?** `x[[0, 3], [0, 2]]` is the block of rows 0 and 3 and columns 0 and 2.
@@ -161,7 +161,7 @@ tokens = (10 * samples[:, None] + torch.arange(4))[..., None].expand(3, 4, 2)
 lengths = torch.tensor([4, 1, 2])
 print(tokens[samples, lengths - 1])
 
-# %% [markdown]
+# %% [markdown] section="landing"
 # ## Where the axes land
 #
 # The index tensors use up their axes, and their broadcast shape has to go somewhere in the result.
@@ -231,7 +231,7 @@ print(words[attention_mask])
 # %%
 print(words[attention_mask.bool()])
 
-# %% [markdown]
+# %% [markdown] section="gather"
 # ## `index_select`, `gather` and `scatter`
 #
 # These functions take the axis as an argument. For axis 1 of a matrix:
@@ -287,7 +287,7 @@ with expect_error(IndexError):
 with expect_error():
     x.gather(0, torch.tensor([[-1]]))
 
-# %% [markdown]
+# %% [markdown] section="assigning"
 # ## Reading copies, assigning writes
 #
 # If `x[mask]` is a copy, how can `x[mask] = 0` work? Because it never evaluates `x[mask]`. Python
@@ -337,7 +337,7 @@ canvas = torch.zeros(4, 3, dtype=torch.int64)
 canvas[mask] = torch.tensor([7, 8, 9])
 canvas
 
-# %% [markdown]
+# %% [markdown] section="duplicates"
 # ## Repeated indices
 #
 # **Find the bug.** This counts how often each of three classes occurs.
@@ -384,7 +384,7 @@ weights = torch.zeros(3, requires_grad=True)
 weights[seen].sum().backward()
 weights.grad
 
-# %% [markdown]
+# %% [markdown] section="overlap"
 # ## Copying a tensor onto itself
 #
 # Basic indices have a trap of their own. To move every element one step on, you would write
@@ -446,7 +446,7 @@ pair = torch.tensor([[1, 1], [2, 2]])
 pair[[0, 1]] = pair[[1, 0]]
 print("with a copy:", pair.tolist())
 
-# %% [markdown]
+# %% [markdown] section="heads"
 # ## Selecting positions and splitting heads
 #
 # An attention layer wants the tokens at certain positions, split into heads and packed for its kernel:

@@ -36,7 +36,7 @@ recipe = image.unfold(1, 16, 16).unfold(2, 16, 16).reshape(-1, 3, 16, 16)
 show_images({"cut with slices": mosaic(sliced), "the usual recipe": mosaic(recipe)})
 print(f"shape {tuple(recipe.shape)}: {sum(map(torch.equal, recipe, sliced))} of 196 are right")
 
-# %% [markdown]
+# %% [markdown] section="windows"
 # The shape is right, and not one patch is.
 #
 # By the end of this chapter you will be able to work out the layout of any `unfold`, count its
@@ -83,7 +83,7 @@ print("step > size:", x.unfold(0, 3, 5).tolist())
 column = torch.arange(18).view(6, 3)[:, 1]
 show(column, column.unfold(0, 3, 2))
 
-# %% [markdown]
+# %% [markdown] section="counting"
 # False. The derivation assumed nothing about the stride. Here it was 3, so the next window is 6
 # slots on, and the next element of a window is 3. A `contiguous()` before `unfold` only adds a copy.
 #
@@ -118,7 +118,7 @@ with expect_error():
 with expect_error():
     x.unfold(0, 3, 0)
 
-# %% [markdown]
+# %% [markdown] section="trailing"
 # There is always at least one window. An input that is too short is an error, not an empty result,
 # so code that unfolds real data needs a plan for the shortest clip in it.
 #
@@ -186,7 +186,7 @@ with trace() as steps:
     x.unfold(0, 5, 5).clone()
 steps
 
-# %% [markdown]
+# %% [markdown] section="materialising"
 # False. Windows that touch can be contiguous already, and then you get the same tensor back and
 # write into your input. When you need memory of your own, say `clone()`.
 #
@@ -290,7 +290,7 @@ on_device = samples.to(best_device())
 times = {way.__name__: best_time(lambda way=way: way(on_device, 256), repeats=3) for way in ways}
 plot_bars(times, "ms", f"9,745 means of 256 samples, on {on_device.device.type}", log=True)
 
-# %% [markdown]
+# %% [markdown] section="frames"
 # Your numbers will differ, but the loop should lose by a wide margin. It calls torch twice for each
 # window, where `unfold` calls it twice in all.
 #
@@ -351,7 +351,7 @@ show_images({"time across, pitch up to 4 kHz": spectra[:, :100].abs().t().flip(0
 built_in = torch.stft(sound, size, hop, window=taper, center=False, return_complex=True)
 print("the same as torch.stft:", torch.allclose(spectra.t(), built_in, atol=1e-3))
 
-# %% [markdown]
+# %% [markdown] section="patches"
 # The product with the taper materialises the frames. That costs about size / hop times the signal,
 # here 2.5 times, which is no cause for worry. Look at that ratio before you look for a trick.
 #
@@ -405,7 +405,7 @@ steps
 grey = image[:1].unfold(1, 16, 16).unfold(2, 16, 16).reshape(-1, 1, 16, 16)
 print("right on a grey image:", torch.equal(grey, sliced[:, :1]))
 
-# %% [markdown]
+# %% [markdown] section="attention"
 # ## Local attention
 #
 # Attention scores each of `T` tokens against every other, which takes a `T` by `T` matrix. *Local*

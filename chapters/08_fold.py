@@ -26,7 +26,7 @@ cols = F.unfold(photo, 32, stride=20)
 back = F.fold(cols, (96, 128), 32, stride=20)
 show_images({"photo": photo[0], "fold(unfold(photo)) / 4": back[0] / 4})
 
-# %% [markdown]
+# %% [markdown] section="columns"
 # A tartan, with black strips down the right and along the bottom. `F.fold` is not the inverse of
 # `F.unfold`, and it is right not to be.
 #
@@ -103,7 +103,7 @@ layout(F.unfold(photo, 4, 4))
 layout(F.unfold(photo, 4))
 layout(F.unfold(photo, 4, stride=4))
 
-# %% [markdown]
+# %% [markdown] section="convolution"
 # Only the last line does. The third argument of `F.unfold` is the dilation, not the step as it is in
 # the method, and the step is 1 unless you say otherwise. Always pass `stride=` by name.
 #
@@ -162,7 +162,7 @@ times = {
 }
 plot_bars(times, "ms", f"8 images of 16 channels, 3 by 3 filters, on {device.type}")
 
-# %% [markdown]
+# %% [markdown] section="pooling"
 # See how much of the time goes into the copy, before anything is multiplied. `F.conv2d` need not make
 # it: torch picks an algorithm for the device and the sizes. So use `F.conv2d` for a convolution, and
 # columns to understand one, or for something that has no layer of its own.
@@ -191,7 +191,7 @@ print([torch.equal(pooled, F.max_pool2d(photo, 4)) for pooled in (first, second)
 means = torch.full((16,), 1 / 16) @ cols.unflatten(1, (3, 16))
 print(torch.allclose(means.unflatten(2, (24, 32)), F.avg_pool2d(photo, 4)))
 
-# %% [markdown]
+# %% [markdown] section="sums"
 # For a plain reduction you need no columns at all: `amax((-2, -1))` reads the view of chapter 7 as it
 # is. Columns pay off when a patch has to be one axis, as it does for a product, a sort or a median.
 #
@@ -245,7 +245,7 @@ moved = F.fold(patches.permute(0, 1, 4, 5, 2, 3).reshape(1, 4, 6), (3, 4), 2)
 print("reshape only: ", torch.equal(regrouped, round_trip(tiny, 2, 1)))
 print("permute first:", torch.equal(moved, round_trip(tiny, 2, 1)))
 
-# %% [markdown]
+# %% [markdown] section="count"
 # ## Dividing by the count
 #
 # The tartan of the opening is the count. Fold ones to get it, and divide.
@@ -318,7 +318,7 @@ plot_lines(range(128), errors, "column", "error in row 40")
 for name, error in errors.items():
     print(f"{name}: the largest jump is {error.diff().abs().max():.2f}")
 
-# %% [markdown]
+# %% [markdown] section="overlap-add"
 # The errors are still there, but they now change smoothly. Note the `+ 0.5`, which keeps every weight
 # above 0. The outermost pixels lie in one patch only, and a weight of 0 there would be 0 / 0 again.
 #
@@ -360,7 +360,7 @@ summed = torch.zeros(7).index_add_(0, index.flatten(), frames.flatten())
 print("+=:        ", assigned.tolist())
 print("index_add_:", summed.tolist())
 
-# %% [markdown]
+# %% [markdown] section="gradient"
 # With `+=`, an index that repeats counts once. `index_add_` sums, and is a fold for any pattern of
 # indices.
 #

@@ -17,7 +17,7 @@ train, test = days[:7], days[7:]
 
 train.as_strided((7, 3), (1, 1))
 
-# %% [markdown]
+# %% [markdown] section="by-hand"
 # The test set is in the training data, and nothing raised.
 #
 # `as_strided` lets you write down a shape, strides and an offset yourself. By the end of this chapter
@@ -111,7 +111,7 @@ show_images(
 # %%
 print("torch:", x.stride(), " NumPy:", x.numpy().strides)
 
-# %% [markdown]
+# %% [markdown] section="offset"
 # ## The offset is absolute
 #
 # **True or false?** Leaving the offset out is the same as passing 0.
@@ -144,7 +144,7 @@ print([last_row(m).tolist() for m in batch])
 print([m.as_strided((3,), (1,), m.storage_offset() + m.stride(0)).tolist() for m in batch])
 print([m[-1].as_strided((3,), (1,)).tolist() for m in batch])
 
-# %% [markdown]
+# %% [markdown] section="bounds"
 # ## The bounds are the storage's
 #
 # **True or false?** `as_strided` checks nothing, so it can read any memory at all.
@@ -181,7 +181,7 @@ with expect_error():
 train.as_strided((9,), (1,)).zero_()
 test
 
-# %% [markdown]
+# %% [markdown] section="overlap"
 # ## When a view overlaps itself
 #
 # Nothing stops two indices from reaching one slot. `expand` and `unfold` both rely on that, and it is
@@ -211,7 +211,7 @@ show(view=torch.arange(13).as_strided((4, 3), (2, 3)))
 torch.zeros(13).as_strided((4, 3), (2, 3)).add_(1)
 print("no error, and no promise about slot 6")
 
-# %% [markdown]
+# %% [markdown] section="bands"
 # > Treat a view with hand-made strides as read-only, unless you have shown that it does not overlap.
 #
 # ## Diagonals and bands
@@ -260,7 +260,7 @@ hankel = v.as_strided((4, 4), (v.stride(0), v.stride(0)))
 show_images({"Hankel: a view": hankel, "Toeplitz: its flip": hankel.flip(0)})
 print("the same as unfold:", torch.equal(hankel, v.unfold(0, 4, 1)))
 
-# %% [markdown]
+# %% [markdown] section="dilated"
 # ## Blocks, dilation and convolution
 #
 # Chapter 7 made patches with two unfolds and a `permute`. By hand it is one step, because you can list
@@ -308,7 +308,7 @@ print("the same as F.conv2d:", torch.allclose(out, built_in, atol=1e-4))
 print(f"the patches, if each element had a slot: {patches.nbytes:,} bytes")
 print(f"copied by einsum on the way:             {steps.copied:,} bytes")
 
-# %% [markdown]
+# %% [markdown] section="shift"
 # The view was free, and then `einsum` copied every patch, to get a matrix that it could multiply. It
 # made the columns of chapter 8 for itself. A clever view saves memory only if the next operation can
 # read it as it is.
@@ -353,7 +353,7 @@ with trace() as striding:
 print("equal:", torch.equal(gathered, shifted))
 print(f"gather: {gathering.allocated:,} bytes, as_strided: {striding.allocated} bytes")
 
-# %% [markdown]
+# %% [markdown] section="wrapper"
 # This is the first stride in the course that is a *difference*, and a difference can be negative.
 # If `scores` is stored column by column, `down` is smaller than `across`, and the view does not exist.
 # The last exercise asks you to cope with that.

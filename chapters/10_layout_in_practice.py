@@ -34,7 +34,7 @@ show(left, right)
 with expect_error():
     loss.backward()
 
-# %% [markdown]
+# %% [markdown] section="gradients"
 # Nine chapters gave you the rules. In real code they meet autograd, layers that you did not write,
 # and hardware. By the end of this chapter you will be able to explain and mend an in-place error,
 # find every copy in a model, say what a layout costs in time, and fit an attention layer into a
@@ -72,7 +72,7 @@ h[2:] = 0
 h.sum().backward()
 w.grad
 
-# %% [markdown]
+# %% [markdown] section="versions"
 # So views, and even writes to them, are no trouble in themselves. The opening error has another
 # cause.
 #
@@ -182,7 +182,7 @@ q = qkv[:2]
 q *= 0.5
 qkv.tolist()
 
-# %% [markdown]
+# %% [markdown] section="finding"
 # ## Finding copies
 #
 # Here is an attention layer that packs its heads with `contiguous()`, as many do. The packing and the
@@ -269,7 +269,7 @@ compare_tools("m.t().softmax(-1)", lambda: m.t().softmax(-1))
 compare_tools("m.t() @ m", lambda: m.t() @ m)
 compare_tools("windows @ m", lambda: windows @ m)
 
-# %% [markdown]
+# %% [markdown] section="locality"
 # `softmax` packs its input first. A matrix product takes a transpose as it is, but packs chapter 7's
 # overlapping windows. So a view is free to *make*, and whether it is free to *use* is up to the next
 # operation. For a whole training step, `torch.profiler.profile` gives the same events with times and
@@ -336,7 +336,7 @@ def time_layouts(device):
 
 time_layouts("cpu")
 
-# %% [markdown]
+# %% [markdown] section="gpu"
 # Not as such. Torch is free to visit the elements in any order, and it picks the order of the
 # storage. So a transpose alone costs about nothing. What costs is *disagreement*: in `a + b.t()`, any
 # order that suits one input jumps through the other.
@@ -392,7 +392,7 @@ print(here.to("cpu") is here, here.to(device, copy=True) is here)
 # %% tags=["nbval-ignore-output"]
 time_layouts(device)
 
-# %% [markdown]
+# %% [markdown] section="clinic"
 # ## A clinic
 #
 # Four cases, each of a kind that people have really hit. Make your diagnosis before you read on. The
@@ -500,7 +500,7 @@ ClipGradient.apply(x).sum().backward()
 with expect_error():
     (ClipGradient.apply(x).mT * torch.ones(2, 4, 3)).sum().backward()
 
-# %% [markdown]
+# %% [markdown] section="capstone"
 # The layout of a gradient is chosen by whatever comes *after* you. The backward pass of `sum` is an
 # `expand`, whose strides of 0 happen to merge, so the usual test passes. That of a transpose is a
 # transpose. In `backward`, use `reshape`, and never write into the gradient that you were given.

@@ -1,13 +1,20 @@
 """Reading text as people save it, and writing files that are never left half done."""
 
 import codecs
+import fnmatch
 import os
 import secrets
 import shutil
+import stat
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stridewise.errors import StridewiseError
 
+# The contents of a folder, by relative path.
+Files = dict[str, bytes]
+MEGABYTE = 1 << 20
+MOST_FILES = 10_000
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -41,6 +48,44 @@ def read_text(path: Path) -> str:
         return decode_text(path.read_bytes())
     except OSError as error:
         raise StridewiseError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def is_ignored(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
+
+
+def files_under(folder: Path, ignored: Sequence[str]) -> Iterator[Path]:
+    """nbgrader's own `find_all_files` ignores nothing if the folder's path has brackets in it."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not is_ignored(name, ignored)]
+        yield from (Path(parent, name) for name in names if not is_ignored(name, ignored))
+
+
+def read_submitted(folder: Path, ignored: Sequence[str], most_bytes: int) -> Files:
+    """The plain files in a student's folder. A link could lead to the solutions, and is skipped."""
+    files: Files = {}
+    total = 0
+    try:
+        for path in files_under(folder, ignored):
+            status = path.lstat()
+            if not stat.S_ISREG(status.st_mode):
+                continue
+            total += status.st_size
+            if total > most_bytes or len(files) >= MOST_FILES:
+                raise StridewiseError(
+                    f"The submission holds more than {most_bytes // MEGABYTE} MB or {MOST_FILES} "
+                    "files. Remove what is not needed, or raise c.Stridewise.disk_mb."
+                )
+            files[path.relative_to(folder).as_posix()] = path.read_bytes()
+    except OSError as error:
+        raise StridewiseError(
+            f"Cannot read {error.filename}: {error.strerror}. Mend that, and grade again."
+        ) from None
+    return files
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

@@ -5,6 +5,8 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parent
 # Where a wheel carries them.
 BUNDLED = PACKAGE / "bundled"
+# Beside an assignment's notebook. nbgrader hands it out like any other supporting file.
+OWN_EXERCISES = "own_exercises.py"
 
 
 def material_root() -> Path:

@@ -1,8 +1,11 @@
-"""The outcome of checking one answer."""
+"""What came of checking one answer, as fields. Text, HTML and JSON are made from these."""
 
+import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
+from stridewise.course import sections
 from stridewise.explain.picture.panel import Panel
 
 PASSED = "passed"
@@ -32,20 +35,114 @@ KINDS = {
     "loop": "a Python loop over elements",
     "prediction": "a wrong prediction",
 }
+# What can stop any code, whatever the exercise.
+FAULTS = {
+    "timeout": "ran out of time",
+    "crash": "crashed Python",
+    "memory": "ran out of memory",
+    "output": "produced too much output",
+}
+_LABEL_WIDTH = 10
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    # Completes "column: ...".
+    cause: str
+    # Of the known mistake that the answer behaves like.
+    explanation: str = ""
+    remark: str = ""
+    # A line of the learner's that the cause or the remark speaks of.
+    quoted: str = ""
+    # Code that makes the smallest failing call.
+    example: Sequence[str] = ()
+    expected: str = ""
+    got: str = ""
+    rule: str = ""
+    # A name that the answer needed and that nothing had set.
+    missing_name: str = ""
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        return replace(cls(**data), example=tuple(data["example"]))
+
+    @property
+    def sentences(self) -> list[str]:
+        lead = [self.explanation, f"Here {self.cause}"] if self.explanation else [self.cause]
+        return [*lead, self.remark] if self.remark else lead
+
+    def details(self, width: int | None = None) -> list[str]:
+        """The lines under the sentences, which keep their layout."""
+        lines = [f"    {self.quoted}"] if self.quoted else []
+        if self.example:
+            lines += ["", "Smallest failing input:", *(f"    {line}" for line in self.example)]
+        facts = {"Expected:": self.expected, "Got:": self.got, "Rule:": self.rule}
+        return lines + [
+            _wrapped(f"{label:{_LABEL_WIDTH}}{text}", width, _LABEL_WIDTH)
+            for label, text in facts.items()
+            if text
+        ]
 
 
 @dataclass(frozen=True)
 class Verdict:
+    # Empty for a test that calls no `check`.
     exercise: str
     kind: str
-    message: str
+    diagnosis: Diagnosis
     # The name of the known mistake that the answer behaves like.
     mistake: str | None = None
-    section: str = ""
+    section_id: str = ""
     panels: Sequence[Panel] = ()
     # What the answer printed and warned, on the failing case if there is one.
     output: str = ""
 
+    @classmethod
+    def not_attempted(cls, exercise: str, advice: str = "") -> Self:
+        return cls(exercise, NOT_ATTEMPTED, Diagnosis(f"not attempted. {advice}".strip()))
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        diagnosis = Diagnosis.from_data(data["diagnosis"])
+        panels = [Panel.from_data(panel) for panel in data["panels"]]
+        return replace(cls(**data), diagnosis=diagnosis, panels=panels)
+
+    def to_data(self) -> dict[str, Any]:
+        panels = [panel.to_data() for panel in self.panels]
+        return vars(self) | {"diagnosis": vars(self.diagnosis), "panels": panels}
+
     @property
     def passed(self) -> bool:
         return self.kind == PASSED
+
+    @property
+    def attempted(self) -> bool:
+        return self.kind != NOT_ATTEMPTED
+
+    @property
+    def section(self) -> str:
+        """The heading of the section to reread."""
+        return sections.heading(self.section_id)
+
+    @property
+    def mark(self) -> str:
+        return "✓" if self.passed else "✗" if self.attempted else "○"
+
+    @property
+    def message(self) -> str:
+        return self.text()
+
+    def text(self, width: int | None = None) -> str:
+        """Wrapped at `width`, except for code and for the one line of a pass."""
+        opening = f"{self.mark} {self.exercise}: " if self.exercise else ""
+        prose = opening + "\n".join(self.diagnosis.sentences)
+        lead = _wrapped(prose, None if self.passed else width, 2)
+        # An answer's error may hold half of a surrogate pair, which cannot be printed or stored.
+        return "\n".join([lead, *self.diagnosis.details(width)]).encode(errors="replace").decode()
+
+
+def _wrapped(text: str, width: int | None, indent: int) -> str:
+    if width is None:
+        return text
+    wrapper = textwrap.TextWrapper(width, subsequent_indent=" " * indent, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, text.splitlines()))

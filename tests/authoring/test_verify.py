@@ -6,6 +6,7 @@ from stridewise.authoring.build import build
 from stridewise.authoring.project import Project
 from stridewise.authoring.verify import problems
 from stridewise.errors import StridewiseError
+from stridewise.execution.trusted import TrustedRunner
 
 DEFINITION = """\
 from stridewise.checking import Exercise, Grid, Mistake, View
@@ -27,6 +28,7 @@ SOURCE = """\
 
 # %%
 import torch
+from stridewise import check
 
 # %% [markdown]
 # Return the top row.
@@ -44,18 +46,24 @@ def top_row(x):
 """
 
 
-def verified(root, old="", new=""):
+@pytest.fixture(scope="module")
+def runner():
+    with TrustedRunner("cpu") as runner:
+        yield runner
+
+
+def verified(root, runner, old="", new=""):
     assert old in DEFINITION + SOURCE
     (root / "solutions/sample").mkdir(parents=True)
     (root / "solutions/sample/own_exercises.py").write_text(DEFINITION.replace(old, new))
     (root / "solutions/sample.py").write_text(SOURCE.replace(old, new))
     project = Project.open(root)
     list(build(project))
-    return "\n".join(problems(project, "sample"))
+    return "\n".join(problems(project, "sample", runner))
 
 
-def test_a_sound_exercise_passes(tmp_path):
-    assert verified(tmp_path) == ""
+def test_a_sound_exercise_passes(tmp_path, runner):
+    assert verified(tmp_path, runner) == ""
 
 
 @pytest.mark.parametrize(
@@ -69,12 +77,14 @@ def test_a_sound_exercise_passes(tmp_path):
         ("tensor([1., 0.])", "tensor([0., 1.])", "is untrue"),
         ("Return the top row.", "Try return x.select(dim=0, index=0)", "holds the solution"),
         ("Fix the first index.", "return x.select(dim=0, index=0)", "holds the solution"),
+        ("def top_row", "print(nothing)\ndef top_row", "stopped on line 1 with NameError"),
+        ("hints=[", 'section="02_views#nowhere", hints=[', "no chapter has a section with the id"),
         ("x[0, j]", "x[0, j + 1]", "its oracle, cases or contract raised KeyError"),
         (' exercise="top_row"' + SOURCE.partition('"top_row"')[2], "", "no cell checks it"),
     ],
 )
-def test_each_fault_is_named(tmp_path, old, new, complaint):
-    assert complaint in verified(tmp_path, old, new)
+def test_each_fault_is_named(tmp_path, runner, old, new, complaint):
+    assert complaint in verified(tmp_path, runner, old, new)
 
 
 @pytest.mark.parametrize(
@@ -86,6 +96,6 @@ def test_each_fault_is_named(tmp_path, old, new, complaint):
         ('id="top_row"', 'id="top_rows"', "Did you mean 'top_rows'"),
     ],
 )
-def test_an_unusable_definition_is_a_clear_error(tmp_path, old, new, complaint):
+def test_an_unusable_definition_is_a_clear_error(tmp_path, runner, old, new, complaint):
     with pytest.raises(StridewiseError, match=complaint):
-        verified(tmp_path, old, new)
+        verified(tmp_path, runner, old, new)

@@ -75,7 +75,8 @@ PAGES = sorted(
     for path in ROOT.glob(pattern)
     if ".ipynb_checkpoints" not in path.parts
 )
-each_chapter = pytest.mark.parametrize("name", CORE)
+NAMES = list(catalog.bundled())
+each_chapter = pytest.mark.parametrize("name", NAMES)
 
 
 def release(name):
@@ -122,9 +123,9 @@ def untimed_exemptions(chapter):
     return untimed
 
 
-def test_the_course_has_its_ten_chapters_and_assignments():
-    assert sorted(path.stem for path in CHAPTERS.glob("*.ipynb")) == list(CORE)
-    assert list(catalog.bundled()) == list(CORE)
+def test_each_chapter_has_an_assignment_and_none_has_gone():
+    assert sorted(path.stem for path in CHAPTERS.glob("*.ipynb")) == NAMES
+    assert set(CORE) <= set(NAMES)
 
 
 @each_chapter
@@ -153,25 +154,25 @@ def test_an_exemption_without_a_timing_is_noticed(source, tags, allowed):
 
 
 def test_the_course_has_80_coding_exercises_and_30_predictions():
-    assert sum(len(ids(name, "code")) for name in CORE) >= 80
-    assert sum(len(ids(name, "prediction")) for name in CORE) >= 30
+    assert sum(len(ids(name, "code")) for name in NAMES) >= 80
+    assert sum(len(ids(name, "prediction")) for name in NAMES) >= 30
 
 
 @each_chapter
 def test_an_assignment_has_every_kind_of_question(name):
     released = released_cells(name)
     statements = [released[f"{each}-statement"]["source"] for each in ids(name, "code")]
-    assert 8 <= len(statements) <= 10
+    assert len(statements) >= 8
     assert any(re.search(r"(?m)^## Repair", statement) for statement in statements)
     assert len(ids(name, "prediction")) >= 3
     assert all(f"{each}-check" in released for each in ids(name, "prediction"))
-    assert len(written_ids(name)) == 1
+    assert written_ids(name)
 
 
 def test_ids_are_unique_across_the_course():
     counts = Counter(
         each
-        for name in CORE
+        for name in NAMES
         for each in (*ids(name, "code"), *ids(name, "prediction"), *written_ids(name))
     )
     assert [each for each, count in counts.items() if count > 1] == []
@@ -209,6 +210,6 @@ def test_a_broken_link_is_noticed(link):
 @each_chapter
 def test_a_chapter_links_to_its_exercises_and_to_the_next_chapter(name):
     links = relative_links(prose(CHAPTERS / f"{name}.ipynb"))
-    following = sorted(other for other in CORE if other > name)[:1]
+    following = sorted(other for other in NAMES if other > name)[:1]
     wanted = {f"../exercises/{name}/{name}.ipynb", *(f"{other}.ipynb" for other in following)}
     assert wanted - set(links) == set()

@@ -10,9 +10,8 @@ from traitlets.config import Config
 from stridewise import catalog
 from stridewise.checking.judge.plan import plan_for
 from stridewise.checking.judge.verdicts import evaluate
-from stridewise.course.checks import split_test
+from stridewise.course.checks import Part, split_test
 from stridewise.errors import StridewiseError
-from stridewise.execution.kernel.protocol import Step
 from stridewise.execution.pool import seats
 from stridewise.execution.supervision.launcher import Recipe
 from stridewise.explain.picture.panel import Panel
@@ -105,7 +104,7 @@ def classroom(tmp_path_factory):
     ]
     root = tmp_path_factory.mktemp("checks") / "course"
     files = {"own_exercises.py": OWN}
-    classroom = Classroom(root, {"main": cells}, config="c.Execute.timeout = 4", files=files)
+    classroom = Classroom(root, {"main": cells}, config="c.Execute.timeout = 1", files=files)
     for student, (code, scratch, _) in STUDENTS.items():
         answers = {"top": RIGHT["top"], **({"column": code} if code else {})}
         classroom.submit(student, answers, scratch=[scratch])
@@ -133,7 +132,7 @@ def test_memorising_the_visible_cases_gains_nothing(records):
 
 def test_an_assert_beside_a_check_counts_too(records):
     assert (records["misnames"].cells[1].message, records["misnames"].score) == (
-        "AssertionError",
+        "✗ top: AssertionError",
         1,
     )
 
@@ -174,10 +173,10 @@ def test_the_solved_assignment_gets_every_point_without_a_course(tmp_path):
 @pytest.mark.parametrize(
     ("source", "steps"),
     [
-        ("assert f(1)", [Step("assert f(1)")]),
-        ('# A comment.\ncheck("a", a)', [Step("a", "a")]),
-        ('x = 1\nstridewise.check("a", Net().a, seed=3)', [Step("x = 1"), Step("Net().a", "a")]),
-        ("assert model.check(1)", [Step("assert model.check(1)")]),
+        ("assert f(1)", [Part("assert f(1)")]),
+        ('# A comment.\ncheck("a", a)', [Part("a", "a")]),
+        ('x = 1\nstridewise.check("a", Net().a, seed=3)', [Part("x = 1"), Part("Net().a", "a")]),
+        ("assert model.check(1)", [Part("assert model.check(1)")]),
         ('for f in fs:\n    check("a", f)', None),
         ("check(name, a)", None),
         ('%time check("a", a)', None),
@@ -198,7 +197,7 @@ def test_a_check_is_judged_outside_or_refused(source, steps):
 def test_jobs_on_a_card_are_bounded(monkeypatch, device, jobs, expected):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
-    assert seats(Recipe(device=device, jobs_per_card=3), jobs) == expected
+    assert [seat.card for seat in seats(Recipe(device=device, jobs_per_card=3), jobs)] == expected
 
 
 @pytest.mark.skipif(torch.cuda.device_count() > 0, reason="needs a machine without a GPU")

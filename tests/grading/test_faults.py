@@ -9,7 +9,7 @@ from stridewise.grading.grader import Resources
 from tests.grading.classroom import RIGHT, Classroom, sums
 
 CONFIG = """
-c.Execute.timeout = 3
+c.Execute.timeout = 1
 c.Stridewise.memory_mb = 200
 c.Stridewise.output_kb = 64
 c.Stridewise.disk_mb = 8
@@ -18,10 +18,10 @@ c.Stridewise.processes = 8
 SOCKETS = "[s for s in gc.get_objects() if isinstance(s, socket.socket) and s.fileno() >= 0]"
 # The fault, the kind that it is given, and what the message says.
 FAULTS = {
-    "sleep": ("time.sleep(600)", "timeout", "more than 3 s"),
-    "deaf": ("signal.signal(signal.SIGALRM, signal.SIG_IGN); time.sleep(600)", "timeout", "3 s"),
-    "c-call": ("sum(itertools.repeat(1, 10**13))", "timeout", "more than 3 s"),
-    "flood": ("while True: print('x' * 999); time.sleep(0.001)", "timeout", "more than 3 s"),
+    "sleep": ("time.sleep(600)", "timeout", "more than 1 s"),
+    "deaf": ("signal.signal(signal.SIGALRM, signal.SIG_IGN); time.sleep(600)", "timeout", "1 s"),
+    "c-call": ("sum(itertools.repeat(1, 10**13))", "timeout", "more than 1 s"),
+    "flood": ("while True: print('x' * 999); time.sleep(0.001)", "timeout", "more than 1 s"),
     "segfault": ("ctypes.string_at(0)", "crash", "Segmentation fault"),
     "os-exit": ("os._exit(0)", "crash", "exit status 0"),
     "sys-exit": ("sys.exit(0)", "error", "SystemExit"),
@@ -108,7 +108,7 @@ def test_many_loud_cells_have_one_limit_and_keep_their_scores(tmp_path):
 
 
 def test_an_interrupted_cell_keeps_what_it_defined_and_the_whole_has_a_limit(tmp_path):
-    config = "c.Execute.timeout = 1\nc.Stridewise.submission_timeout = 4"
+    config = "c.Execute.timeout = 0.4\nc.Stridewise.submission_timeout = 1.5"
     classroom = Classroom(tmp_path / "course", {"main": sums()}, config=config)
     wait = "import time; time.sleep(600)"
     classroom.submit("once", {**RIGHT, "a": f"{RIGHT['a']}\n{wait}"})
@@ -116,4 +116,4 @@ def test_an_interrupted_cell_keeps_what_it_defined_and_the_whole_has_a_limit(tmp
     records = classroom.grade()
     assert records["once"].score == 7
     assert (records["always"].status, records["always"].score) == ("failed", None)
-    assert "more than 4 s in all" in records["always"].notes[0]
+    assert "more than 1.5 s in all" in records["always"].notes[0]

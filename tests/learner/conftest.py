@@ -5,9 +5,8 @@ import pytest
 
 from stridewise import material
 from stridewise.cli.main import main
-from stridewise.learner import syllabus
-from stridewise.learner.child import Child
-from stridewise.learner.progress import runner
+from stridewise.course import chapters
+from stridewise.execution.trusted import TrustedRunner
 from stridewise.learner.workspace import journal
 from tests.learner.studying import Ran
 
@@ -24,35 +23,26 @@ def _private(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def _idle_children():
-    idle = []
-    yield idle
-    for child in idle:
-        child.stop()
+def _warm_runner():
+    with TrustedRunner("cpu") as runner:
+        yield runner
 
 
 @pytest.fixture(autouse=True)
-def asked(_idle_children, monkeypatch):
-    """The exercises that went to a child. Tests pass a sound child on, as each takes seconds."""
-    exercises, leave = [], runner.Runner.__exit__
-    ask = Child.ask
+def asked(_warm_runner, monkeypatch):
+    """The exercises that went to a kernel. Tests share one server, as each takes seconds."""
+    exercises, start, submit = [], TrustedRunner.start, TrustedRunner.submit
 
-    def recording(child, seconds, action, *arguments):
-        exercises.extend(arguments if action == "check" else ())
-        return ask(child, seconds, action, *arguments)
+    def shared(runner):
+        is_usual = (runner.device, runner.limits) == (_warm_runner.device, _warm_runner.limits)
+        return _warm_runner if is_usual else runner
 
-    def hand_on(self, *exception):
-        if self._child and self._child._is_ready:
-            _idle_children.append(self._child)
-            self._child = None
-        leave(self, *exception)
+    def recording(runner, program, files):
+        exercises.extend(block.exercise for block in program if block.exercise)
+        return submit(shared(runner), program, files)
 
-    def child_for(device):
-        return _idle_children.pop() if _idle_children and not device else Child(device)
-
-    monkeypatch.setattr(Child, "ask", recording)
-    monkeypatch.setattr(runner.Runner, "__exit__", hand_on)
-    monkeypatch.setattr(runner, "Child", child_for)
+    monkeypatch.setattr(TrustedRunner, "start", lambda runner: start(shared(runner)))
+    monkeypatch.setattr(TrustedRunner, "submit", recording)
     return exercises
 
 
@@ -85,6 +75,6 @@ def course(tmp_path, monkeypatch):
             copy = shutil.copytree if source.is_dir() else shutil.copy
             copy(source, root / folder / source.name)
     monkeypatch.setattr(material, "BUNDLED", root)
-    syllabus.assignments.cache_clear()
+    chapters.bundled.cache_clear()
     yield root
-    syllabus.assignments.cache_clear()
+    chapters.bundled.cache_clear()

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from stridewise import catalog
-from stridewise.learner import syllabus
+from stridewise.course import chapters
 from stridewise.material import material_root
 from tests.learner.studying import COPIES, RIGHT, VIEWS, add_cells, answer, edit
 
@@ -19,9 +19,9 @@ def test_the_list_and_the_outline_agree_with_the_catalog(run):
     rows = json.loads(run("list", "--json").out)["exercises"]
     assert {"id": "column", "assignment": "02_views", "type": "code", "points": 1} in rows
     assert len(rows) == sum(map(len, catalog.bundled().values()))
-    for assignment in syllabus.assignments():
+    for assignment in chapters.bundled():
         listed = {row["id"]: row["points"] for row in rows if row["assignment"] == assignment.name}
-        assert {entry.id: entry.points for entry in assignment.exercises} == listed
+        assert {name: assignment.points([name]) for name in assignment.ids} == listed
     assert "predict_slice" in run("list").out
 
 
@@ -74,7 +74,7 @@ def test_a_syntax_error_costs_its_own_exercise(run):
     file = script(RIGHT["token_scores"], "def column(x, j)\n    return x", RIGHT["predict_chunk"])
     ran = run("check", file, "--json")
     assert ran.attempted == {"column": "error", "token_scores": "passed", "predict_chunk": "passed"}
-    assert "SyntaxError on line 4" in ran.rows["column"]["message"]
+    assert "stopped on line 4 with SyntaxError" in ran.rows["column"]["message"]
 
 
 def test_a_script_may_import_helpers_and_keep_a_main_part(run):
@@ -116,26 +116,27 @@ def test_an_absent_device_is_an_error_even_for_a_blank_notebook(run):
 
 
 def test_a_hang_or_a_crash_costs_that_exercise_only(run, workspace):
-    hang = "def column(x, j):\n    import os\n    open('pid', 'w').write(str(os.getpid()))\n"
+    pid = workspace / "pid"
+    hang = (
+        f"def column(x, j):\n    import os\n    open({str(pid)!r}, 'w').write(str(os.getpid()))\n"
+    )
     crash = "def channels_first(img):\n    import os\n    os._exit(3)"
     answer(workspace / VIEWS, **RIGHT)
     answer(workspace / VIEWS, column=hang + "    while True: pass", channels_first=crash)
-    add_cells(workspace / VIEWS, "import time\ntime.sleep(600)\nLAST = -1")
+    add_cells(workspace / VIEWS, "import time\nLAST = -1\ntime.sleep(600)")
     answer(workspace / VIEWS, token_scores="def token_scores(x):\n    return x.squeeze(LAST)")
-    assert run("check", VIEWS, "--json", "--timeout", "1").attempted == {
+    assert run("check", VIEWS, "--json", "--timeout", "0.5").attempted == {
         "column": "timeout",
         "channels_first": "crash",
         "token_scores": "passed",
         "predict_chunk": "passed",
     }
-    assert not psutil.pid_exists(int((workspace / VIEWS).with_name("pid").read_text()))
+    assert not psutil.pid_exists(int(pid.read_text()))
 
 
-def test_an_answer_that_eats_memory_is_stopped(run, monkeypatch):
-    monkeypatch.setattr("stridewise.learner.child._MOST_MEMORY", 50 * 2**20)
-    eats = "def column(x, j):\n    import time\n    time.sleep(1)\n    x = b'x' * 10**8\n"
-    row = run("check", script(eats + "    time.sleep(60)"), "--json").rows["column"]
-    assert (row["kind"], "too much memory" in row["message"]) == ("crash", True)
+def test_an_answer_that_eats_memory_is_stopped(run):
+    row = run("check", script("def column(x, j):\n    bytearray(3 << 30)"), "--json").rows["column"]
+    assert (row["kind"], "MemoryError" in row["message"]) == ("error", True)
 
 
 def test_scratch_cells_do_no_harm(run, workspace):
@@ -144,11 +145,13 @@ def test_scratch_cells_do_no_harm(run, workspace):
         path,
         "%pip install torch\n!echo > shell\nfrom operator import getitem",
         "%%writefile written.py\ngetitem = None",
-        "name = input('Name? ')\nbreakpoint()\n1 / 0\nimport sys; sys.exit(1)",
+        "open('02_views.ipynb', 'w').close()",
+        "name = input('Name? ')\n1 / 0\nimport sys; sys.exit(1)",
         "%%time\nEVERY = slice(None)",
         "%time AXIS = 1\n%timeit AXIS",
         "    def indented():\n        return 0",
         "def (",
+        "breakpoint()",
         "import os; os.write(1, b'{\"value\": 1}\\n'); print('noise')",
         "from stridewise import *\nhint('column'); reset('column'); progress()",
     )
@@ -163,7 +166,7 @@ def test_scratch_cells_do_no_harm(run, workspace):
     assert ran.attempted == {"column": "passed", "channels_first": "view"}
     assert "`clone` on line 3" in ran.rows["channels_first"]["message"]
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
-    assert "! cell 6: EOFError on line 1" in run("check", path).out
+    assert "! cell 7 stopped on line 2 with ZeroDivisionError" in run("check", path).out
 
 
 def test_an_answer_in_another_cell_or_without_labels_counts(run, workspace):
@@ -195,7 +198,7 @@ def test_an_instructors_own_exercise(run, tmp_path):
     assert run("check", notebook, "--json").attempted == {}
 
 
-@pytest.mark.parametrize("assignment", syllabus.assignments(), ids=lambda each: each.name)
+@pytest.mark.parametrize("assignment", chapters.bundled(), ids=lambda each: each.name)
 def test_stubs_are_python_and_not_attempted(run, assignment):
     file = Path(f"{assignment.name}.py")
     assert run("stubs", assignment.name).status == 0

@@ -9,7 +9,7 @@ import pytest
 
 import stridewise
 from stridewise import catalog
-from stridewise.learner import syllabus
+from stridewise.course import chapters
 from stridewise.learner.solutions import solution_of
 from stridewise.material import material_root
 from tests.learner.studying import COPIES, RIGHT, VIEWS, add_cells, answer, snapshot, texts
@@ -78,7 +78,7 @@ def test_the_model_answer_waits_for_the_learners_own(run, workspace):
 
 
 def test_every_solution_is_code_with_an_explanation():
-    for name in (name for assignment in syllabus.assignments() for name in assignment.ids):
+    for name in (name for assignment in chapters.bundled() for name in assignment.ids):
         found = solution_of(name)
         assert name in compile(found.code, name, "exec").co_names
         assert found.explanation, name

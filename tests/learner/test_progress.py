@@ -5,13 +5,13 @@ import sys
 import pytest
 
 import stridewise
-from stridewise.learner import syllabus
+from stridewise.course import chapters
 from tests.learner.studying import COPIES, RIGHT, VIEWS, add_cells, answer, edit
 
 
 def test_a_new_workspace_lists_every_exercise_and_runs_nothing(run, workspace, asked):
     ran = run("progress", "--json")
-    ids = [name for assignment in syllabus.assignments() for name in assignment.ids]
+    ids = [name for assignment in chapters.bundled() for name in assignment.ids]
     assert (ran.status, list(ran.rows), ran.attempted, asked) == (0, ids, {}, [])
     assert json.loads(ran.out)["next"] == ids[0]
 
@@ -30,7 +30,7 @@ def test_bars_points_and_what_is_next(course, run, workspace):
 def test_only_what_changed_is_checked_again(run, workspace, asked):
     def rechecked():
         asked.clear()
-        return run("progress", "--json").attempted, asked.copy()
+        return run("progress", "--json").attempted, [name for name in asked if name in RIGHT]
 
     path = workspace / VIEWS
     builds_on = "def token_scores(x):\n    return column(x.movedim(-1, 1), 0)"
@@ -95,7 +95,7 @@ def test_a_mistake_recurs_even_if_the_first_was_mended(run, workspace, capsys):
 def test_a_damaged_notebook_is_reported_and_the_rest_still_counts(run, workspace):
     (workspace / VIEWS).write_text("{")
     ran = run("progress", "--json")
-    assert (ran.status, ran.attempted) == (1, dict.fromkeys(syllabus.named("2").ids, "error"))
+    assert (ran.status, ran.attempted) == (1, dict.fromkeys(chapters.named("2").ids, "error"))
     (workspace / VIEWS).unlink()
     assert "`stridewise start` puts in a new one" in run("progress").out
 

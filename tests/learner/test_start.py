@@ -4,7 +4,7 @@ import re
 import nbformat
 import pytest
 
-from stridewise.learner import syllabus
+from stridewise.course import chapters
 from stridewise.learner.workspace import installing
 from tests.learner.studying import RIGHT, VIEWS, add_cells, answer, edit, snapshot, texts
 
@@ -19,7 +19,7 @@ def upgrade(course):
 
 def test_a_new_workspace_has_the_course_and_no_sources(workspace):
     files = {path.relative_to(workspace).as_posix() for path in snapshot(workspace)}
-    for name in (each.name for each in syllabus.assignments()):
+    for name in (each.name for each in chapters.bundled()):
         assert {f"chapters/{name}.ipynb", f"exercises/{name}/{name}.ipynb"} <= files
     assert not [name for name in files if name.endswith(".py") or "solutions" in name]
     assert json.loads((workspace / ".stridewise/workspace.json").read_text())["format"] == 1

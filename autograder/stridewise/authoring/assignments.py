@@ -10,6 +10,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell
 from stridewise import catalog
 from stridewise.authoring.sources import new_notebook, sealed, source_cells
 from stridewise.checking.define.exercise import Exercise, Task
+from stridewise.course.outline import CHECK_SUFFIX
 from stridewise.errors import StridewiseError
 from stridewise.formatting import counted
 
@@ -52,7 +53,9 @@ def built_assignment(source: Path) -> str:
         statement.source = _completed(statement.source, task)
         check = new_code_cell(f'check("{name}", {name})')
         cells.append(_labelled(cell, name, solution=True))
-        cells.append(_labelled(check, f"{name}-check", grade=True, locked=True, points=task.points))
+        cells.append(
+            _labelled(check, name + CHECK_SUFFIX, grade=True, locked=True, points=task.points)
+        )
     cells.insert(1, _labelled(new_markdown_cell(_GROUND_RULES), "ground-rules", locked=True))
     for number, cell in enumerate(cell for cell in cells if not cell.metadata):
         _labelled(cell, f"given-{number}", locked=True)

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from stridewise.authoring.project import select
 from stridewise.authoring.release import generate_in
+from stridewise.course.chapters import select
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.grading.course import CONFIG_FILE, Course

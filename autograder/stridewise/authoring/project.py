@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from stridewise.course.chapters import select
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import CONFIG_FILE, Course
 
@@ -35,14 +36,3 @@ class Project:
         names = {path.stem for path in sources}
         names |= {path.parent.name for path in self.solutions.glob("[!.]*/*.ipynb")}
         return select(sorted(names), wanted)
-
-
-def select(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    """`02_views`, `02` and `2` all name the same chapter. Nothing wanted means everything."""
-    chosen = set()
-    for word in wanted:
-        matches = [name for name in names if word == name or name.startswith(f"{word:0>2}_")]
-        if not matches:
-            raise StridewiseError(f"There is no chapter {word!r}. Choose from: {', '.join(names)}.")
-        chosen.update(matches)
-    return [name for name in names if name in chosen or not wanted]

@@ -13,6 +13,8 @@ from traitlets.config import Config
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course
 
+_MEND = "Mend its source and try again."
+
 
 class _Errors(logging.Handler):
     """nbgrader logs the cause of a failure, and raises something vaguer."""
@@ -25,7 +27,7 @@ class _Errors(logging.Handler):
         self.causes += record.getMessage().strip().splitlines()[-1:]
 
 
-def _generate(config: Config, name: str) -> None:
+def _generate(config: Config, name: str, remedy: str = _MEND) -> None:
     log, errors = logging.Logger("nbgrader"), _Errors()
     log.addHandler(errors)
     directory = CourseDirectory(config=config, assignment_id=name, log=log)
@@ -33,9 +35,6 @@ def _generate(config: Config, name: str) -> None:
         GenerateAssignment(coursedir=directory, config=config, force=True, log=log).start()
     except NbGraderException as error:
         cause = " ".join(errors.causes[1:2] or errors.causes) or str(error)
-        remedy = "Mend its source and try again."
-        if "submissions" in cause:
-            remedy = "Its cells are now fixed, so give the changed version a new name."
         raise StridewiseError(f"nbgrader cannot generate {name}: {cause}\n{remedy}") from None
 
 
@@ -70,13 +69,16 @@ def released_files(folder: Path, notebook: str | None, course: Course | None) ->
 
 def generate_in(course: Course, name: str) -> None:
     """`nbgrader generate_assignment --force`, except that a refusal leaves the old release."""
-    release = course.folder("release", name)
+    release, remedy = course.folder("release", name), _MEND
+    with course.gradebook() as gradebook:
+        if any(each.name == name and each.num_submissions for each in gradebook.assignments):
+            remedy += " Graded work has fixed its cells, so give a changed list a new name."
     with tempfile.TemporaryDirectory() as backup:
         had_release = release.is_dir()
         if had_release:
             shutil.copytree(release, backup, dirs_exist_ok=True)
         try:
-            _generate(course.config, name)
+            _generate(course.config, name, remedy)
         except StridewiseError:
             if had_release:
                 shutil.copytree(backup, release, dirs_exist_ok=True)

@@ -27,13 +27,13 @@ from stridewise.checking import (
 from stridewise.checking.define.grid import itemsize as bytes_of
 from stridewise.layout import Index, Layout, Shape, Strides, indices
 
-ROW_MAJOR = "A new tensor is row-major"
-FORMULA = "The address formula"
-BYTES = "Elements and bytes"
-OVERLAP = "Sharing a storage is not overlapping"
-ALIASES = "Names, aliases and copies"
-PARENT = "A slice keeps its whole parent"
-NUMPY = "NumPy uses the same formula"
+ROW_MAJOR = "01_storage_and_strides#row-major"
+FORMULA = "01_storage_and_strides#formula"
+BYTES = "01_storage_and_strides#bytes"
+OVERLAP = "01_storage_and_strides#overlap"
+ALIASES = "01_storage_and_strides#aliases"
+PARENT = "01_storage_and_strides#parent"
+NUMPY = "01_storage_and_strides#numpy"
 
 
 def _some_shape(draw: Draw) -> Shape:

@@ -15,12 +15,13 @@ from stridewise.checking import (
     View,
 )
 
-SLICING = "Slices move the offset and stretch the stride"
-MOVING = "Moving axes reorders the strides"
-SIZE_ONE = "Axes of size 1"
-CUTTING = "Cutting one axis into two"
-DIAGONAL = "A diagonal adds two strides"
-WRITING = "Writing through a view"
+SEVERAL = "02_views#several"
+SLICING = "02_views#slicing"
+MOVING = "02_views#moving"
+SIZE_ONE = "02_views#size-one"
+CUTTING = "02_views#cutting"
+DIAGONAL = "02_views#diagonal"
+WRITING = "02_views#writing"
 
 
 def _column_cases(draw: Draw) -> Arguments:
@@ -599,7 +600,7 @@ predict_chunk = Prediction(
     """,
     ask="[piece.storage_offset() for piece in pieces]",
     difficulty="hard",
-    section="Several views at once",
+    section=SEVERAL,
     hints=[
         "`chunk` first chooses one size for the pieces, and then cuts until `x` runs out.",
         "The size is the length divided by the number asked for, rounded up.",

@@ -24,13 +24,14 @@ from stridewise.checking import (
 )
 from stridewise.layout import Layout, Shape, Strides, indices
 
-DEFINITION = "What contiguous means"
-MERGING = "When two axes merge"
-RULE = "The rule for `view`"
-LAZY = "`reshape`, `flatten` and `contiguous`"
-WRITES = "Writes lost in a copy"
-INHERITING = "Outputs inherit strides"
-CHANNELS_LAST = "`channels_last`"
+HEADS = "03_contiguity#heads"
+DEFINITION = "03_contiguity#definition"
+MERGING = "03_contiguity#merging"
+RULE = "03_contiguity#rule"
+LAZY = "03_contiguity#lazy"
+WRITES = "03_contiguity#writes"
+INHERITING = "03_contiguity#inheriting"
+CHANNELS_LAST = "03_contiguity#channels-last"
 
 Runs = list[tuple[int, int]]
 
@@ -265,7 +266,7 @@ merge_heads = Exercise(
     cases=_merge_heads_cases,
     contract=[Lazy()],
     points=2,
-    section="Merging heads",
+    section=HEADS,
     hints=[
         "Splitting was a cut and then a move. Undo them in the opposite order.",
         "Only neighbouring axes can merge, so first get (B, T, H, d).",

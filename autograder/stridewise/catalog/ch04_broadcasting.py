@@ -22,15 +22,15 @@ from stridewise.checking import (
 )
 from stridewise.layout import Shape, indices
 
-RULE = "Shapes line up on the right"
-STRIDE_ZERO = "Broadcasting is a stride of 0"
-PLACING = "Say which axis you mean"
-COLUMN = "A column against a vector"
-KEEPDIM = "Reductions drop the axis that you need"
-IN_PLACE = "In place, only one side may stretch"
-MASKS = "Masks come from comparisons"
-DOOR = "Check shapes at the door"
-MEMORY = "The result is real memory"
+RULE = "04_broadcasting#rule"
+STRIDE_ZERO = "04_broadcasting#stride-zero"
+PLACING = "04_broadcasting#placing"
+COLUMN = "04_broadcasting#column"
+KEEPDIM = "04_broadcasting#keepdim"
+IN_PLACE = "04_broadcasting#in-place"
+MASKS = "04_broadcasting#masks"
+DOOR = "04_broadcasting#door"
+MEMORY = "04_broadcasting#memory"
 
 
 def _float_dtype(draw: Draw) -> str:

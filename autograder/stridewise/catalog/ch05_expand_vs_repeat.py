@@ -23,15 +23,15 @@ from stridewise.checking import (
 from stridewise.checking.define.cases import Buffer
 from stridewise.layout import Index, Shape, indices
 
-EXPAND = "`expand` sets a stride to 0"
-LIMITS = "What `expand` accepts"
-REPEAT = "Three ways to repeat"
-HIDDEN = "When an expansion becomes a copy"
-WRITING = "Writing into stride 0"
-GRADIENT = "The gradient of a repetition is a sum"
-TOKEN = "A class token"
-GROUPED = "Grouped-query attention"
-UPSAMPLING = "Upsampling"
+EXPAND = "05_expand_vs_repeat#expand"
+LIMITS = "05_expand_vs_repeat#limits"
+REPEAT = "05_expand_vs_repeat#repeat"
+HIDDEN = "05_expand_vs_repeat#hidden"
+WRITING = "05_expand_vs_repeat#writing"
+GRADIENT = "05_expand_vs_repeat#gradient"
+TOKEN = "05_expand_vs_repeat#token"
+GROUPED = "05_expand_vs_repeat#grouped"
+UPSAMPLING = "05_expand_vs_repeat#upsampling"
 
 
 def _source(index: Index, shape: Shape) -> Index:

@@ -18,14 +18,14 @@ from stridewise.checking import (
 )
 from stridewise.layout import indices
 
-KINDS = "Two kinds of index"
-TOGETHER = "Index tensors broadcast together"
-LANDING = "Where the axes land"
-GATHER = "`index_select`, `gather` and `scatter`"
-ASSIGNING = "Reading copies, assigning writes"
-DUPLICATES = "Repeated indices"
-OVERLAP = "Copying a tensor onto itself"
-HEADS = "Selecting positions and splitting heads"
+KINDS = "06_indexing#kinds"
+TOGETHER = "06_indexing#together"
+LANDING = "06_indexing#landing"
+GATHER = "06_indexing#gather"
+ASSIGNING = "06_indexing#assigning"
+DUPLICATES = "06_indexing#duplicates"
+OVERLAP = "06_indexing#overlap"
+HEADS = "06_indexing#heads"
 
 # Sorts keep ties in order on short rows whether or not they promise to, so one case is this long.
 _LONG_ROW = 48

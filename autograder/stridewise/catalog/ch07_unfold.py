@@ -21,13 +21,13 @@ from stridewise.checking import (
 )
 from stridewise.checking.define.cases import Buffer
 
-WINDOWS = "A window is one more axis"
-COUNTING = "How many windows?"
-TRAILING = "The window axis comes last"
-MATERIALISING = "What materialises the windows"
-FRAMES = "Audio frames"
-PATCHES = "Two unfolds make patches"
-ATTENTION = "Local attention"
+WINDOWS = "07_unfold#windows"
+COUNTING = "07_unfold#counting"
+TRAILING = "07_unfold#trailing"
+MATERIALISING = "07_unfold#materialising"
+FRAMES = "07_unfold#frames"
+PATCHES = "07_unfold#patches"
+ATTENTION = "07_unfold#attention"
 
 
 def _starts(length: int, size: int, step: int) -> list[int]:

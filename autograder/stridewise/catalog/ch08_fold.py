@@ -21,13 +21,13 @@ from stridewise.checking import (
     Without,
 )
 
-COLUMNS = "Patches as columns"
-CONVOLUTION = "A convolution is one matrix product"
-POOLING = "Pooling is a reduction over a column"
-SUMS = "Fold sums the overlaps"
-COUNT = "Dividing by the count"
-OVERLAP_ADD = "Overlap-add"
-GRADIENT = "Fold is the gradient of unfold"
+COLUMNS = "08_fold#columns"
+CONVOLUTION = "08_fold#convolution"
+POOLING = "08_fold#pooling"
+SUMS = "08_fold#sums"
+COUNT = "08_fold#count"
+OVERLAP_ADD = "08_fold#overlap-add"
+GRADIENT = "08_fold#gradient"
 
 Pair = tuple[int, int]
 

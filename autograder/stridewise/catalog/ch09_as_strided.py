@@ -22,14 +22,14 @@ from stridewise.checking import (
 )
 from stridewise.layout import Layout
 
-BY_HAND = "Every view by hand"
-OFFSET = "The offset is absolute"
-BOUNDS = "The bounds are the storage's"
-OVERLAP = "When a view overlaps itself"
-BANDS = "Diagonals and bands"
-DILATED = "Blocks, dilation and convolution"
-SHIFT = "The relative-position shift"
-WRAPPER = "A checked wrapper"
+BY_HAND = "09_as_strided#by-hand"
+OFFSET = "09_as_strided#offset"
+BOUNDS = "09_as_strided#bounds"
+OVERLAP = "09_as_strided#overlap"
+BANDS = "09_as_strided#bands"
+DILATED = "09_as_strided#dilated"
+SHIFT = "09_as_strided#shift"
+WRAPPER = "09_as_strided#wrapper"
 
 Integers = tuple[int, ...]
 

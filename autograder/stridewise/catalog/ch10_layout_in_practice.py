@@ -27,9 +27,13 @@ from stridewise.checking import (
 )
 from stridewise.layout import Layout, Shape, Strides, indices
 
-GRADIENTS = "Gradients go back to their slots"
-VERSIONS = "Saved tensors and the version counter"
-CAPSTONE = "Capstone: a vision transformer on a budget"
+GPU = "10_layout_in_practice#gpu"
+CLINIC = "10_layout_in_practice#clinic"
+LOCALITY = "10_layout_in_practice#locality"
+FINDING = "10_layout_in_practice#finding"
+GRADIENTS = "10_layout_in_practice#gradients"
+VERSIONS = "10_layout_in_practice#versions"
+CAPSTONE = "10_layout_in_practice#capstone"
 
 _LINE_BYTES = 64
 _STRUCT_CODES = {"float32": "f", "float64": "d", "int64": "q", "int16": "h"}
@@ -65,7 +69,7 @@ last_logits = Exercise(
         )
     ],
     difficulty="warm-up",
-    section="Finding copies",
+    section=FINDING,
     hints=[
         "Run the broken code under `trace`. Which step allocates, and how much of that is used?",
         "Each token's scores depend on that token alone.",
@@ -129,7 +133,7 @@ lines_touched = Exercise(
     cases=_lines_touched_cases,
     contract=[Pure()],
     points=2,
-    section="Locality",
+    section=LOCALITY,
     hints=[
         "Which line is the element in slot 20 in, if an element takes 4 bytes?",
         "List every element's slot, as in chapter 1, and turn each into a byte address.",
@@ -401,7 +405,7 @@ raw_bytes = Exercise(
     cases=_raw_bytes_cases,
     points=2,
     difficulty="hard",
-    section="A clinic",
+    section=CLINIC,
     hints=[
         "`view(torch.uint8)` gives the bytes. What does it demand of the last stride?",
         "Neither `reshape` nor `contiguous()` promises a last stride of 1. When does each not?",
@@ -851,7 +855,7 @@ predict_conversion = Prediction(
         b = row.to(torch.float64).expand(50, 3)
     """,
     ask="a.stride(), a.untyped_storage().nbytes(), b.stride(), b.untyped_storage().nbytes()",
-    section="The same rules on a GPU",
+    section=GPU,
     hints=[
         "A copy has a slot for each element of the tensor that it copies, and no gaps.",
         "How many elements does each conversion see? A float64 takes 8 bytes.",

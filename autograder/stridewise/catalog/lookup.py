@@ -12,9 +12,11 @@ from pathlib import Path
 from stridewise.checking.define.exercise import Task
 from stridewise.errors import StridewiseError
 from stridewise.files import read_text
+from stridewise.material import OWN_EXERCISES
+from stridewise.recording.frames import treat_as_users
 
-# Beside an assignment's notebook. nbgrader hands it out like any other supporting file.
-OWN_EXERCISES = "own_exercises.py"
+# The known mistakes stand in for a learner's code.
+treat_as_users(Path(__file__).parent)
 
 
 @functools.cache
@@ -51,6 +53,8 @@ def find(exercise_id: str, folder: Path | None = None) -> Task:
         return tasks[exercise_id]
     close = difflib.get_close_matches(exercise_id, tasks, n=1)
     advice = f"Did you mean {close[0]!r}?" if close else "`stridewise list` shows every id."
+    if folder is not None and not (folder / OWN_EXERCISES).is_file():
+        advice += f" An instructor's own needs its {OWN_EXERCISES} beside the notebook."
     raise StridewiseError(f"There is no exercise {exercise_id!r}. {advice}")
 
 

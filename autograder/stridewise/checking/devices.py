@@ -1,17 +1,19 @@
 """Choosing the device that answers are checked on."""
 
-import os
-
 import torch
 
+from stridewise.device_choice import DEVICE_VARIABLE, chosen_device
 from stridewise.errors import StridewiseError
+from stridewise.recording.internals import TensorBase
 
-DEVICE_VARIABLE = "STRIDEWISE_DEVICE"
+RESTART = "The GPU runs nothing more after such an error: in a notebook, restart the kernel."
+# Taken before any cell can replace it.
+_ones = torch.ones
 
 
 def resolve_device(name: str | None = None) -> str:
     """The named device, or the one in $STRIDEWISE_DEVICE, or the CPU. It has to be present."""
-    chosen = str(name or os.environ.get(DEVICE_VARIABLE) or "cpu").strip().lower()
+    chosen = chosen_device(name)
     origin = "" if name else f" (from {DEVICE_VARIABLE})"
     kind, colon, number = chosen.partition(":")
     if kind not in ("cpu", "cuda", "mps") or (colon and not number.isdecimal()):
@@ -26,3 +28,12 @@ def resolve_device(name: str | None = None) -> str:
             f"torch build with {kind} support."
         )
     return chosen
+
+
+def is_alive(device: str) -> bool:
+    """Whether the device still computes. Reading a result back waits for all earlier work."""
+    try:
+        TensorBase.item(_ones(1, device=device))
+    except RuntimeError:
+        return False
+    return True

@@ -61,11 +61,13 @@ def verify(names: Names = None) -> None:
     """Prove that solutions pass, stubs and known mistakes fail, and nothing leaks."""
     from stridewise.authoring.project import Project
     from stridewise.authoring.verify import problems
+    from stridewise.execution.trusted import TrustedRunner
 
     project, failed = Project.open(Path.cwd()), False
-    for name in project.names(names or ()):
-        found = list(problems(project, name))
-        print("\n".join(f"✗ {problem}" for problem in found) or f"✓ {name}")
-        failed |= bool(found)
+    with TrustedRunner("cpu") as runner:
+        for name in project.names(names or ()):
+            found = list(problems(project, name, runner))
+            print("\n".join(f"✗ {problem}" for problem in found) or f"✓ {name}")
+            failed |= bool(found)
     if failed:
         raise typer.Exit(EXIT_FAILED)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 _EXIT_INTERRUPTED = 130
-_JSON_KEYS = ("student", "status", "score", "max_score", "notes")
+_JSON_KEYS = ("student", "status", "score", "max_score", "notes", "timeouts")
 
 
 @app.command()
@@ -106,3 +106,7 @@ def _print_report(report: "Summary") -> None:
         f" {report.unchanged} had not changed, and did not run again." if report.unchanged else ""
     )
     say("", f"{summary}.{skipped}")
+    if slow := [record for record in report.records if record.timeouts]:
+        lines = (f"  {record.student}: {', '.join(record.timeouts)}" for record in slow)
+        advice = "To allow more, raise c.Execute.timeout and grade again."
+        say("Ran out of time:", *lines, advice, style="yellow")

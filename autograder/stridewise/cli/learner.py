@@ -7,14 +7,15 @@ from typing import Annotated
 import typer
 
 from stridewise.cli.output import EXIT_FAILED, DeviceOption, JsonOption, print_json
-from stridewise.cli.verdicts import check_files, say, watch_files
+from stridewise.cli.verdicts import check_files, row_of, say, watch_files
 from stridewise.errors import StridewiseError
 
 app = typer.Typer()
 
 ExerciseId = Annotated[str, typer.Argument(metavar="ID", help="As `stridewise list` shows it.")]
 TimeoutOption = Annotated[
-    float | None, typer.Option(min=0.5, help="Processor seconds for one exercise. Default: 10.")
+    float | None,
+    typer.Option(min=0.5, help="Processor seconds for one cell or check. Default: 10."),
 ]
 
 
@@ -77,11 +78,11 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Check the answers in some files."""
-    from stridewise.learner.progress.runner import Runner
+    from stridewise.execution.trusted import TrustedRunner
 
     if watch and as_json:
         raise StridewiseError("--watch never ends, so it has no --json. Use one or the other.")
-    with Runner(device, timeout) as runner:
+    with TrustedRunner(device, timeout) as runner:
         if watch:
             watch_files(files, runner)
         elif not check_files(files, runner, as_json=as_json):
@@ -96,20 +97,20 @@ def progress(
     as_json: JsonOption = False,
 ) -> None:
     """Show how far you have got, and what is next."""
+    from stridewise.execution.trusted import TrustedRunner
     from stridewise.learner.progress.overview import as_text
-    from stridewise.learner.progress.points import survey
-    from stridewise.learner.progress.runner import Runner
+    from stridewise.learner.progress.points import progress_in
     from stridewise.learner.workspace.folder import Workspace
 
     workspace = Workspace.open(directory)
-    with Runner(device, timeout) as runner:
-        if device:
-            runner.start().wait_until_ready()
-        found = survey(workspace, runner)
+    with TrustedRunner(device, timeout) as runner:
+        if runner.device != "cpu":
+            runner.start()  # An absent device is an error, even with nothing to check.
+        found = progress_in(workspace, runner)
     if as_json:
-        results = [outcome.as_row() for outcome in found.outcomes]
+        results = [row_of(verdict) for verdict in found.verdicts]
         totals = {"points": found.points, "max_points": found.max_points}
-        next_id = found.next[1].id if found.next else None
+        next_id = found.next[1] if found.next else None
         print_json({"results": results, **totals, "next": next_id, "problems": found.problems})
     else:
         say(as_text(found, workspace, Path.cwd()))
@@ -177,11 +178,11 @@ def stubs(
     ] = None,
 ) -> None:
     """Write an assignment as a .py file, to solve in an editor."""
-    from stridewise.learner import syllabus
+    from stridewise.course import chapters
     from stridewise.learner.stubs import write_stubs
     from stridewise.learner.workspace.folder import Workspace
 
-    chosen = syllabus.named(assignment)
+    chosen = chapters.named(assignment)
     if output is None:
         workspace = Workspace.near(Path.cwd())
         output = workspace.script(chosen.name) if workspace else Path(f"{chosen.name}.py")

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import textwrap
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,9 +12,9 @@ from stridewise.cli.output import console, print_json
 from stridewise.errors import StridewiseError
 
 if TYPE_CHECKING:
-    from stridewise.learner.outcome import Outcome
-    from stridewise.learner.program import Program
-    from stridewise.learner.progress.runner import Checked, Runner
+    from stridewise.execution.trusted import TrustedRunner
+    from stridewise.learner.progress.checks import Checked
+    from stridewise.verdict import Verdict
 
 _STYLES = {
     r"(?m)^✓|█+": "green",
@@ -43,92 +44,95 @@ def say(text: str, *, wrap: bool = False) -> None:
     out.print(styled)
 
 
-def check_files(files: list[Path], runner: "Runner", *, as_json: bool) -> bool:
+def row_of(verdict: "Verdict") -> dict[str, object]:
+    return {key: getattr(verdict, key) for key in ("exercise", "passed", "kind", "message")}
+
+
+def check_files(files: list[Path], runner: "TrustedRunner", *, as_json: bool) -> bool:
     """Whether every exercise passed."""
     rows = []
-    for program in _loaded(files, runner):
-        checked = _run(program, runner)
-        rows += [each.as_row() | {"file": str(program.path)} for each in checked.outcomes.values()]
+    for path, wait in zip(files, _begin(files, runner, {}), strict=True):
+        checked = _recorded(path, wait(), {})
+        rows += [row_of(verdict) | {"file": str(path)} for verdict in checked.verdicts.values()]
         if not as_json:
-            _show(program.path, checked, every_failure=True)
+            _show(path, checked, every_failure=True)
     if as_json:
         print_json({"results": rows})
     return all(row["passed"] for row in rows)
 
 
-def watch_files(files: list[Path], runner: "Runner") -> None:
-    _loaded(files, runner)
-    known: dict[Path, dict[str, Outcome]] = {}
-    seen = None
+def watch_files(files: list[Path], runner: "TrustedRunner") -> None:
+    from stridewise.learner.progress.checks import context_of
+
+    known: dict[str, Verdict] = {}
+    seen, now = None, []
     with contextlib.suppress(KeyboardInterrupt):
         while True:
-            now = [(_content(path), runner.context(path)) for path in files]
+            # An editor may save by deleting the file, or in two writes.
+            with contextlib.suppress(OSError):
+                now = [
+                    (path.is_file() and path.read_bytes(), context_of(path, runner))
+                    for path in files
+                ]
             if now != seen:
-                seen = now
                 console().clear()
                 for path in files:
-                    known[path] = _check_again(path, runner, known.get(path, {}))
+                    try:
+                        checked = _recorded(path, _begin([path], runner, known)[0](), known)
+                    except StridewiseError as error:
+                        if seen is None:
+                            raise
+                        say(f"! {error}")
+                    else:
+                        known |= checked.verdicts
+                        _show(path, checked, every_failure=False)
+                seen = now
                 say("Watching for the next save. Ctrl+C stops.")
             time.sleep(_POLL_SECONDS)
 
 
-def _loaded(files: list[Path], runner: "Runner") -> list["Program"]:
+def _begin(
+    files: list[Path], runner: "TrustedRunner", known: dict[str, "Verdict"]
+) -> list[Callable[[], "Checked"]]:
     """Bad input, an absent device included, stops the command before any verdict is printed."""
+    runner.start()
+    from stridewise.learner.progress.checks import begin_checking
     from stridewise.learner.progress.loading import load
 
-    child = runner.start()
-    programs = [load(path) for path in files]
-    child.wait_until_ready()
-    return programs
+    programs = [(path, load(path)) for path in files]
+    return [begin_checking(path, program, runner, known) for path, program in programs]
 
 
-def _run(
-    program: "Program", runner: "Runner", known: dict[str, "Outcome"] | None = None
-) -> "Checked":
+def _recorded(path: Path, checked: "Checked", known: dict[str, "Verdict"]) -> "Checked":
     from stridewise.learner.workspace.folder import Workspace
     from stridewise.learner.workspace.journal import Journal
 
-    checked = runner.run(program, known)
-    journal = Journal.of(Workspace.around(program.path.parent))
-    for key, outcome in checked.outcomes.items():
-        if key not in (known or {}):
-            journal.record(outcome)
+    journal = Journal.of(Workspace.around(path.parent))
+    for key, verdict in checked.verdicts.items():
+        if key not in known:
+            journal.record(verdict)
     return checked
-
-
-def _check_again(path: Path, runner: "Runner", known: dict[str, "Outcome"]) -> dict[str, "Outcome"]:
-    from stridewise.learner.progress.loading import load
-
-    try:
-        checked = _run(load(path), runner, known)
-    except StridewiseError as error:
-        # An editor may save by deleting the file, or in two writes.
-        say(f"! {error}")
-        return known
-    _show(path, checked, every_failure=False)
-    return checked.outcomes
-
-
-def _content(path: Path) -> bytes | None:
-    try:
-        return path.read_bytes()
-    except OSError:
-        return None
 
 
 def _show(path: Path, checked: "Checked", *, every_failure: bool) -> None:
     """While watching, only the first failure is told in full, and last, where the eye is."""
-    outcomes = list(checked.outcomes.values())
-    failures = [outcome for outcome in outcomes if outcome.attempted and not outcome.passed]
-    for outcome in outcomes:
-        if every_failure and outcome.attempted:
-            text = outcome.report or outcome.message
-            say(f"\n{text}\n" if outcome in failures else text)
+    from stridewise.learner.reporting import report
+    from stridewise.verdict import FAULTS, KINDS
+
+    verdicts = list(checked.verdicts.values())
+    failures = [verdict for verdict in verdicts if verdict.attempted and not verdict.passed]
+    for verdict in verdicts:
+        if every_failure and verdict.attempted:
+            text = report(verdict, in_terminal=True)
+            say(text if verdict.passed else f"\n{text}\n")
         else:
-            mark = "✗" if outcome in failures else "✓" if outcome.passed else "○"
-            say(f"{mark} {outcome.exercise}: {outcome.mistake or outcome.kind.replace('_', ' ')}")
+            say(
+                f"{verdict.mark} {verdict.exercise}: {(KINDS | FAULTS).get(verdict.kind, 'passed')}"
+            )
     if failures and not every_failure:
-        say(f"\n{failures[0].report or failures[0].message}")
+        say(f"\n{report(failures[0], in_terminal=True)}")
     for note in checked.notes[:_NOTES_SHOWN]:
         say(f"! {note}")
-    say(f"\n{path}: {sum(outcome.passed for outcome in outcomes)} of {len(outcomes)} passed.")
+    if unshown := len(checked.notes[_NOTES_SHOWN:]):
+        say(f"! and {unshown} more")
+    say(f"\n{path}: {sum(verdict.passed for verdict in verdicts)} of {len(verdicts)} passed.")

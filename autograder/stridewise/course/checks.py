@@ -1,22 +1,39 @@
-"""Splits a test cell into code to run and `check` calls to judge outside the student's process."""
+"""Finds the calls of `check` in a test cell, so that each can be judged apart from the notebook."""
 
 import ast
 import re
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from stridewise.errors import StridewiseError
-from stridewise.execution.kernel.protocol import Step
 
 _MENTIONS_CHECK = re.compile(r"\bcheck\s*\(")
+_USES_CHECK = re.compile(
+    r"\bstridewise\.check\b|\bfrom +stridewise[\w.]* +import *"
+    r"(\*|(\([^)]*|([\w, ]|\\\n)*)\bcheck\b)"
+)
+
+
+class Part(NamedTuple):
+    """Code to run, or with `exercise` set, an expression whose value is the answer to check."""
+
+    source: str
+    exercise: str | None = None
+
+
+def imports_check(sources: Iterable[str]) -> bool:
+    """An assignment that only draws with Stridewise may have a helper of its own called `check`."""
+    return any(map(_USES_CHECK.search, sources))
 
 
 def _is_check(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and ast.unparse(node.func) in ("check", "stridewise.check")
 
 
-def _as_check(statement: ast.stmt) -> Step | None:
+def _as_check(statement: ast.stmt) -> Part | None:
     match statement:
         case ast.Expr(ast.Call(args=[ast.Constant(str(name)), answer]) as call) if _is_check(call):
-            return Step(ast.unparse(answer), name)
+            return Part(ast.unparse(answer), name)
     return None
 
 
@@ -27,19 +44,19 @@ def unclear_check(grade_id: str) -> StridewiseError:
     )
 
 
-def split_test(source: str, grade_id: str) -> list[Step]:
+def split_test(source: str, grade_id: str) -> list[Part]:
     if not _MENTIONS_CHECK.search(source):
-        return [Step(source)]
+        return [Part(source)]
     try:
         statements = ast.parse(source).body
     except SyntaxError:
         raise unclear_check(grade_id) from None
-    steps = []
+    parts = []
     for statement in statements:
         if check := _as_check(statement):
-            steps.append(check)
+            parts.append(check)
         elif any(map(_is_check, ast.walk(statement))):
             raise unclear_check(grade_id)
         else:
-            steps.append(Step(ast.unparse(statement)))
-    return steps if any(step.exercise for step in steps) else [Step(source)]
+            parts.append(Part(ast.unparse(statement)))
+    return parts if any(part.exercise for part in parts) else [Part(source)]

@@ -5,6 +5,7 @@ verdicts and the gradebook stay with the grader: a worker never sees the seed or
 """
 
 import contextlib
+import logging
 import pickle
 import threading
 import time
@@ -96,6 +97,10 @@ class ClusterPool:
         self._address, self._recipe, self._run = address, recipe, uuid.uuid4().hex
         self._digest = code_digest()
         self.missing_protections: list[str] = []
+        # Dask logs a traceback for each connection that it loses. We raise one message instead.
+        self._log = logging.getLogger(distributed.__name__)
+        self._level = self._log.level
+        self._log.setLevel(logging.CRITICAL + 1)
         try:
             self._client = distributed.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False
@@ -139,7 +144,7 @@ class ClusterPool:
             arguments = (self._run, self._digest, self._recipe, self._setup, job)
             task = self._client.submit(_run_on_worker, *arguments, pure=False)
             replies, missing = self._result_of(task)
-        except (StridewiseError, Ungradable):
+        except StridewiseError:
             raise
         except distributed.KilledWorker:
             raise Ungradable("Every worker that ran this submission died. Grade again.") from None

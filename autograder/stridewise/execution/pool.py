@@ -2,16 +2,16 @@
 
 import os
 import queue
-from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
-from stridewise.execution.kernel.protocol import Setup
+from stridewise.execution.kernel.protocol import Reply, Seat, Setup
 from stridewise.execution.supervision.launcher import Launcher, Recipe
-from stridewise.execution.supervision.replies import Reply
 from stridewise.execution.supervision.supervisor import Job, Supervisor
 
 Replies = list[list[Reply]]
+# CUDA contexts take a part of each card that torch's allocator does not count.
+_USABLE_GPU_MEMORY = 0.8
 
 
 class Pool(Protocol):
@@ -32,30 +32,30 @@ def available_cores() -> int:
     return os.cpu_count() or 1
 
 
-def seats(recipe: Recipe, jobs: int) -> Sequence[str | None]:
-    """One for each job that may run at once: its GPU, as CUDA_VISIBLE_DEVICES names it."""
-    if recipe.device == "cpu":
-        return [None] * jobs
+def seats(recipe: Recipe, jobs: int) -> list[Seat]:
+    """One for each job that may run at once."""
+    if recipe.device.partition(":")[0] == "cpu":
+        return [Seat()] * jobs
     import torch
 
     from stridewise.checking.devices import resolve_device
 
     kind, _, number = resolve_device(recipe.device).partition(":")
     if kind != "cuda":
-        return [None] * min(jobs, recipe.jobs_per_card)
+        return [Seat(kind)] * min(jobs, recipe.jobs_per_card)
     count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     cards = named.split(",")[:count] if named else [str(card) for card in range(count)]
     cards = [cards[int(number)]] if number else cards
-    return (cards * recipe.jobs_per_card)[:jobs]
+    share = _USABLE_GPU_MEMORY / recipe.jobs_per_card
+    return [Seat(kind, card, share) for card in cards * recipe.jobs_per_card][:jobs]
 
 
 class LocalPool:
     def __init__(self, recipe: Recipe, jobs: int | None) -> None:
-        cards = seats(recipe, jobs or available_cores())
-        self.slots = len(cards)
-        self._free: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        for card in cards:
-            self._free.put(card)
+        self._free: queue.SimpleQueue[Seat] = queue.SimpleQueue()
+        for seat in seats(recipe, jobs or available_cores()):
+            self._free.put(seat)
+        self.slots = self._free.qsize()
         self._launcher = Launcher(recipe)
         self._threads = ThreadPoolExecutor(self.slots)
         missing = self._launcher.missing_protection()
@@ -66,11 +66,11 @@ class LocalPool:
         self._launcher.prepare(setup)
 
     def run(self, job: Job) -> Replies:
-        card = self._free.get()
+        seat = self._free.get()
         try:
-            return Supervisor(self._launcher, self._limits, card).run(job)
+            return Supervisor(self._launcher, self._limits, seat, job).run()
         finally:
-            self._free.put(card)
+            self._free.put(seat)
 
     def submit(self, job: Job) -> Future[Replies]:
         return self._threads.submit(self.run, job)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from stridewise.errors import StridewiseError
-from stridewise.recording.calls import storage_of
+from stridewise.recording.tensors import storage_of
 
 
 def strided(value: object, name: str) -> torch.Tensor:

@@ -13,7 +13,9 @@ import torch
 
 from stridewise.formatting import counted, in_bytes, shortened, table
 from stridewise.layout import Layout, Unmergeable, view_strides
-from stridewise.recording.calls import COPYING, Call, Recorder, layout_of, storage_of, tensors_in
+from stridewise.recording.calls import COPYING, Call, Recorder
+from stridewise.recording.internals import is_mutable
+from stridewise.recording.tensors import layout_of, storage_of, tensors_in
 
 Kind = Literal["view", "copy", "new", "in place", "same", "raised"]
 
@@ -98,7 +100,7 @@ class Trace(Recorder):
         elif call.allocated > before:
             # A freed copy's id can come round again.
             self._copies -= made
-        if operation._schema.is_mutable:
+        if is_mutable(operation):
             self._written += map(storage_of, tensors_in(args[:1] if result is None else result))
         return result
 

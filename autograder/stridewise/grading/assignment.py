@@ -1,10 +1,8 @@
-"""An assignment as the grader needs it: its templates, its tests and its supporting files."""
+"""An assignment as the grader needs it: its templates, their outlines and its supporting files."""
 
-import fnmatch
 import json
-import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -15,11 +13,11 @@ from nbgrader import preprocessors
 from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
-from stridewise.course.checks import split_test
+from stridewise.course.checks import imports_check
+from stridewise.course.outline import Outline
 from stridewise.digests import digest_files
 from stridewise.errors import StridewiseError
-from stridewise.execution.kernel.protocol import Files, Step
-from stridewise.files import read_text
+from stridewise.files import Files, files_under, is_ignored, read_text
 from stridewise.notebooks.cells import grade_id, is_test
 
 # What generate_assignment does to a source notebook before it stores its cells.
@@ -35,11 +33,6 @@ _PREPARATION = (
 _SAFE_TO_PRELOAD = ("numpy", "torch", "scipy", "pandas", "matplotlib", "sympy", "sklearn", "einops")
 _IMPORT = re.compile(r"^(?:import|from) +([\w.]+)", re.MULTILINE)
 _FROM_STRIDEWISE = re.compile(r"^from stridewise import ([\w, ]+)", re.MULTILINE)
-# An assignment that only draws with Stridewise may have a helper of its own called `check`.
-_USES_CHECK = re.compile(
-    r"\bstridewise\.check\b|\bfrom +stridewise[\w.]* +import *"
-    r"(\*|(\([^)]*|([\w, ]|\\\n)*)\bcheck\b)"
-)
 _AUTOTEST = re.compile(r"^\s*#+\s*(HASHED )?AUTOTEST\b", re.MULTILINE)
 
 # The text that generate_assignment stored for each cell, by notebook and grade id.
@@ -51,8 +44,8 @@ class Assignment:
     folder: Path
     # With hidden tests, and with stubs in place of the solutions.
     templates: dict[str, NotebookNode]
-    # The steps of each test cell, by notebook and grade id.
-    tests: dict[tuple[str, str], list[Step]]
+    outlines: dict[str, Outline]
+    exercises: list[str]
     # They replace a student's files of the same name.
     files: Files
     ignored: list[str]
@@ -60,37 +53,33 @@ class Assignment:
     @classmethod
     def load(cls, folder: Path, config: Config, stored: StoredCells | None = None) -> Self:
         ignored = CourseDirectory(config=config).ignore
-        paths = [p for p in sorted(folder.glob("*.ipynb")) if not _matches(p.name, ignored)]
+        paths = [p for p in sorted(folder.glob("*.ipynb")) if not is_ignored(p.name, ignored)]
         if not paths:
             raise StridewiseError(f"{folder} holds no notebook. Check the assignment's name.")
         templates = {path.stem: _template(path, config, stored or {}) for path in paths}
-        uses_checks = any(map(_USES_CHECK.search, _code(templates)))
-        tests = {
-            (name, grade_id(cell)): (
-                split_test(cell.source, grade_id(cell)) if uses_checks else [Step(cell.source)]
-            )
-            for name, template in templates.items()
-            for cell in filter(is_test, template.cells)
-        }
+        has_check = imports_check(
+            c for each in templates.values() for c in Outline(each.cells).code
+        )
+        outlines = {name: Outline(each.cells, has_check) for name, each in templates.items()}
+        exercises = list(
+            dict.fromkeys(name for each in outlines.values() for name in each.exercises)
+        )
         editable = config.Autograde.get("exclude_overwriting", {}).get(folder.name, [])
-        return cls(folder, templates, tests, _supporting_files(folder, ignored, editable), ignored)
+        files = _supporting_files(folder, ignored, editable)
+        return cls(folder, templates, outlines, exercises, files, ignored)
 
     @property
-    def exercises(self) -> list[str]:
-        steps = (step for steps in self.tests.values() for step in steps)
-        return list(dict.fromkeys(step.exercise for step in steps if step.exercise))
-
-    @property
-    def code_cells(self) -> int:
-        return sum(1 for _ in _code(self.templates))
+    def code(self) -> list[str]:
+        return [source for outline in self.outlines.values() for source in outline.code]
 
     def modules_to_preload(self) -> tuple[str, ...]:
         local = {Path(name).parts[0].removesuffix(".py") for name in self.files}
         safe = set(_SAFE_TO_PRELOAD) - local
-        modules = [name for name in _imports(self.templates) if name.partition(".")[0] in safe]
+        imported = _IMPORT.findall("\n".join(self.code))
+        modules = [name for name in imported if name.partition(".")[0] in safe]
         if self.exercises:
             modules.append("stridewise.execution.kernel.observing")
-        for source in _code(self.templates):
+        for source in self.code:
             for names in _FROM_STRIDEWISE.findall(source):
                 modules += [
                     f"stridewise:{name.split()[0]}" for name in names.split(",") if name.strip()
@@ -103,30 +92,6 @@ class Assignment:
             for name, template in self.templates.items()
         }
         return digest_files({**self.files, "": json.dumps(cells, sort_keys=True).encode()})
-
-
-def _matches(name: str, patterns: list[str]) -> bool:
-    return any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
-
-
-def files_under(folder: Path, ignored: list[str]) -> Iterator[Path]:
-    """nbgrader's own `find_all_files` ignores nothing if the folder's path has brackets in it."""
-
-    def refuse(error: OSError) -> None:
-        raise error
-
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not _matches(name, ignored)]
-        yield from (Path(parent, name) for name in names if not _matches(name, ignored))
-
-
-def _code(templates: dict[str, NotebookNode]) -> Iterator[str]:
-    for template in templates.values():
-        yield from (cell.source for cell in template.cells if cell.cell_type == "code")
-
-
-def _imports(templates: dict[str, NotebookNode]) -> list[str]:
-    return [name for source in _code(templates) for name in _IMPORT.findall(source)]
 
 
 def _template(path: Path, config: Config, stored: StoredCells) -> NotebookNode:

@@ -4,9 +4,10 @@ import contextlib
 import dataclasses
 import hashlib
 import inspect
+import itertools
 import sys
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,10 +17,11 @@ from sqlalchemy.exc import DBAPIError
 
 from stridewise.digests import checker_digest, digest_files
 from stridewise.errors import StridewiseError
+from stridewise.files import Files
 from stridewise.grading.assignment import Assignment
 from stridewise.grading.course import Course
 from stridewise.grading.gradebook.writing import GradeWriter, Stored
-from stridewise.grading.grader import Graded, Grader, Resources, Warn, limits_for
+from stridewise.grading.grader import Graded, Grader, Resources, Warn, failure, limits_for
 from stridewise.grading.records import SubmissionRecord
 from stridewise.grading.seed import course_seed, derive
 from stridewise.grading.settings import Settings
@@ -127,50 +129,57 @@ class _Batch:
     def _stored_for(self, student: str) -> Stored:
         return self._stored.get(student, Stored())
 
-    def _fingerprint(self, student: str, files: dict[str, bytes]) -> str:
+    def _fingerprint(self, student: str, files: Files) -> str:
         parts = (self._conditions, digest_files(files), self._stored_for(student).extension)
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def _destination(self, student: str) -> Path:
         return self._course.folder("autograded", self._writer.name, student)
 
-    def _is_up_to_date(self, student: str, folder: Path) -> bool:
+    def _is_up_to_date(self, student: str, files: Files) -> bool:
         stored, destination = self._stored_for(student), self._destination(student)
         notebooks = (destination / f"{name}.ipynb" for name in self._assignment.templates)
-        if not (stored.fingerprint and stored.has_grades and all(map(Path.is_file, notebooks))):
-            return False
-        try:
-            files = read_files(folder, self._assignment, self._limits.disk_bytes)
-        except StridewiseError:
-            return False
-        return stored.fingerprint == self._fingerprint(student, files)
+        is_whole = stored.has_grades and all(map(Path.is_file, notebooks))
+        return is_whole and stored.fingerprint == self._fingerprint(student, files)
 
     def run(self, only: str | None, force: bool, progress: Callable[[int, int], None]) -> Summary:
         folders = _submitted(self._course, self._writer.name, only)
-        todo = {s: p for s, p in folders.items() if force or not self._is_up_to_date(s, p)}
-        records = {s: _summary(self._writer.record_of(s)) for s in folders if s not in todo}
-        unchanged = len(records)
-        if todo:
-            progress(0, len(todo))
-            with contextlib.closing(self._grade(todo)) as outcomes:
-                for done, outcome in enumerate(outcomes, start=1):
-                    records[outcome.record.student] = _summary(self._save(outcome))
-                    progress(done, len(todo))
-        return Summary([records[student] for student in sorted(records)], unchanged)
+        records: dict[str, SubmissionRecord] = {}
+        unchanged: list[str] = []
 
-    def _grade(self, folders: dict[str, Path]) -> Generator[Graded, None, None]:
-        admitted = {}
-        for student, folder in folders.items():
-            if cause := self._why_not_admitted(student):
-                yield Graded(
-                    SubmissionRecord.failure(student.encode(errors="replace").decode(), cause)
-                )
-            else:
-                admitted[student] = folder
-        private = _private_paths(self._course)
-        arguments = (self._assignment, self._settings, self._seed, self._resources)
-        with Grader(*arguments, private, self._warn) as grader:
-            yield from self._watching_for_broken_tests(grader.grade(self._announced(admitted)))
+        def note(record: SubmissionRecord) -> None:
+            records[record.student] = dataclasses.replace(record, cells=[])
+            progress(len(records), len(folders))
+
+        def to_grade() -> Iterator[tuple[str, Files]]:
+            """Each folder is read once, when its turn comes."""
+            for student, folder in folders.items():
+                try:
+                    self._admit(student)
+                    files = read_files(folder, self._assignment, self._limits.disk_bytes)
+                    is_changed = force or not self._is_up_to_date(student, files)
+                    # A hook may change the folder.
+                    if is_changed and self._run_hook("pre_convert_hook", student):
+                        files = read_files(folder, self._assignment, self._limits.disk_bytes)
+                except StridewiseError as error:
+                    note(self._save(failure(student.encode(errors="replace").decode(), error)))
+                    continue
+                if is_changed:
+                    yield student, files
+                else:
+                    unchanged.append(student)
+                    note(self._writer.record_of(student))
+
+        progress(0, len(folders))
+        submitted = to_grade()
+        # With nothing to grade, no server starts.
+        if first := next(submitted, None):
+            arguments = (self._assignment, self._settings, self._seed, self._resources)
+            with Grader(*arguments, _private_paths(self._course), self._warn) as grader:
+                outcomes = grader.grade(itertools.chain([first], submitted))
+                for outcome in self._watching_for_broken_tests(outcomes):
+                    note(self._save(outcome))
+        return Summary([records[student] for student in sorted(records)], len(unchanged))
 
     def _watching_for_broken_tests(self, outcomes: Iterator[Graded]) -> Iterator[Graded]:
         """A test that needs what the sandbox withholds would otherwise be a silent 0 for all."""
@@ -188,19 +197,16 @@ class _Batch:
                 "look in autograded/: a test may need a file, a package or the network."
             )
 
-    def _why_not_admitted(self, student: str) -> str | None:
+    def _admit(self, student: str) -> None:
         if student.encode(errors="replace").decode() != student:
-            return "The name of the student's folder is not valid UTF-8. Rename it."
+            raise StridewiseError("The name of the student's folder is not valid UTF-8. Rename it.")
         if student not in self._stored and not self._stock.create_student:
-            return f"The student is not in the gradebook. Run `nbgrader db student add {student}`."
-        return None
+            raise StridewiseError(
+                f"The student is not in the gradebook. Run `nbgrader db student add {student}`."
+            )
 
-    def _announced(self, folders: dict[str, Path]) -> Iterator[tuple[str, Path]]:
-        for student, folder in folders.items():
-            self._run_hook("pre_convert_hook", student)
-            yield student, folder
-
-    def _run_hook(self, name: str, student: str) -> None:
+    def _run_hook(self, name: str, student: str) -> bool:
+        """Whether there is one."""
         if hook := getattr(self._stock, name):
             folder = self._course.folder("submitted", self._writer.name, student)
             notebooks = sorted(map(str, folder.glob("*.ipynb")))
@@ -208,6 +214,7 @@ class _Batch:
                 hook(assignment=self._writer.name, student=student, notebooks=notebooks)
             except Exception as error:
                 self._warn(f"c.Autograde.{name} failed for {student}: {error!r}")
+        return bool(hook)
 
     def _save(self, outcome: Graded) -> SubmissionRecord:
         """The files go first: until the transaction commits, a rerun starts the student afresh."""
@@ -230,7 +237,3 @@ class _Batch:
         )
         self._run_hook("post_convert_hook", student)
         return record
-
-
-def _summary(record: SubmissionRecord) -> SubmissionRecord:
-    return dataclasses.replace(record, cells=[])

@@ -7,22 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from stridewise.device_choice import chosen_device
 from stridewise.errors import StridewiseError
 from stridewise.execution.kernel.protocol import Limits, Setup
 from stridewise.execution.pool import LocalPool, Pool, Replies
 from stridewise.execution.sandbox import Isolation
 from stridewise.execution.supervision.launcher import Recipe
 from stridewise.execution.supervision.supervisor import Ungradable
+from stridewise.files import Files
 from stridewise.grading.assignment import Assignment
 from stridewise.grading.records import SubmissionRecord
 from stridewise.grading.scoring import Scorer
 from stridewise.grading.seed import derive
 from stridewise.grading.settings import Settings
-from stridewise.grading.submissions.loading import Submission, load_submission, read_files
+from stridewise.grading.submissions.loading import Submission, load_submission
 
 Warn = Callable[[str], None]
-# CUDA contexts take a part of each card that torch's allocator does not count.
-_USABLE_GPU_MEMORY = 0.8
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Resources:
 
     @property
     def device_name(self) -> str:
-        return (self.device or os.environ.get("STRIDEWISE_DEVICE") or "cpu").strip().lower()
+        return chosen_device(self.device)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Graded:
 
 
 def limits_for(assignment: Assignment, settings: Settings) -> Limits:
-    return settings.limits(has_checks=bool(assignment.exercises), cells=assignment.code_cells)
+    return settings.limits(has_checks=bool(assignment.exercises), cells=len(assignment.code))
 
 
 class Grader:
@@ -104,34 +104,27 @@ class Grader:
                 self._warn(missing)
 
     def _prepare(self) -> None:
-        assignment, judge = self._assignment, None
+        assignment, judge, cases = self._assignment, None, {}
         if assignment.exercises:
             # Imported here, while the server imports its own torch on another core.
             from stridewise.execution.judging import Judge
 
-            judge = Judge(assignment.exercises, assignment.folder, derive(self._seed, "cases"))
+            judge = Judge(assignment.folder, derive(self._seed, "cases"))
+            cases = {exercise: judge.cases(exercise) for exercise in assignment.exercises}
         self._scorer = Scorer(assignment, judge, self._settings.config)
-        setup = Setup(
-            limits=self._limits,
-            device=self._recipe.device.partition(":")[0],
-            gpu_share=_USABLE_GPU_MEMORY / self._settings.jobs_per_gpu,
-            random_seed=int(derive(self._seed, "random")[:15], 16),
-            files=assignment.files,
-            cases=judge.cases() if judge else {},
-        )
-        self._pool.prepare(setup)
+        random_seed = int(derive(self._seed, "random")[:15], 16)
+        self._pool.prepare(Setup(self._limits, random_seed, assignment.files, cases))
 
-    def grade(self, folders: Iterable[tuple[str, Path]]) -> Iterator[Graded]:
-        """Outcomes as they finish. Only a few submissions are in memory at a time."""
+    def grade(self, submitted: Iterable[tuple[str, Files]]) -> Iterator[Graded]:
+        """Results as they finish. Only a few submissions are in memory at a time."""
         running: dict[Future[Replies], Submission] = {}
-        for student, folder in folders:
+        for student, files in submitted:
             try:
-                files = read_files(folder, self._assignment, self._limits.disk_bytes)
-                submission = load_submission(student, folder, files, self._assignment)
+                submission = load_submission(student, files, self._assignment)
             except Exception as error:
-                yield _failure(student, error)
+                yield failure(student, error)
                 continue
-            running[self._pool.submit(submission.job(self._assignment))] = submission
+            running[self._pool.submit(submission.job)] = submission
             while len(running) > 2 * self._pool.slots:
                 yield from self._finish_some(running)
         while running:
@@ -144,18 +137,18 @@ class Grader:
             try:
                 replies = future.result()
             except Ungradable as error:
-                yield _failure(submission.student, error)
+                yield failure(submission.student, error)
                 continue
             try:
                 outcome = Graded(self._scorer.score(submission, replies), submission)
             except Exception as error:
-                outcome = _failure(submission.student, error)
+                outcome = failure(submission.student, error)
             yield outcome
 
 
-def _failure(student: str, error: Exception) -> Graded:
+def failure(student: str, error: Exception) -> Graded:
     """One submission's trouble, even a bug of ours, never stops the rest."""
     cause = str(error)
-    if not isinstance(error, StridewiseError | Ungradable):
+    if not isinstance(error, StridewiseError):
         cause = f"The grader failed on this submission: {type(error).__name__}: {error}"
     return Graded(SubmissionRecord.failure(student, cause.encode(errors="replace").decode()))

@@ -7,17 +7,19 @@ To grade one folder with no course and no gradebook, call `grading.single.grade_
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from sqlalchemy import Column, Connection, MetaData, String, Table, Text, inspect, select
 
+from stridewise.course import sections
 from stridewise.explain.picture.panel import Panel
 from stridewise.grading.course import Course, require_known_format
-from stridewise.layout import Layout
+from stridewise.verdict import Diagnosis, Verdict
 
-FORMAT = 1
+# Format 2 added `timeouts`, `diagnosis` and `section_id`. Records of format 1 are read as they are.
+FORMAT = 2
 Status = Literal["graded", "repaired", "failed"]
 
 TABLE = Table(
@@ -50,6 +52,17 @@ class CellRecord:
     mistake: str | None = None
     section: str | None = None
     panels: list[Panel] = field(default_factory=list)
+    # What `message` and `section` were made from.
+    diagnosis: Diagnosis | None = None
+    section_id: str = ""
+
+    @classmethod
+    def of(cls, notebook: str, grade_id: str, score: float, most: float, verdict: Verdict) -> Self:
+        return cls(
+            notebook, grade_id, verdict.exercise or None, score, most, verdict.passed,
+            verdict.kind, verdict.message, verdict.mistake, verdict.section or None,
+            list(verdict.panels), verdict.diagnosis, verdict.section_id,
+        )  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,8 @@ class SubmissionRecord:
     max_score: float | None
     notes: list[str] = field(default_factory=list)
     cells: list[CellRecord] = field(default_factory=list)
+    # The exercises and other cells that ran out of time.
+    timeouts: list[str] = field(default_factory=list)
 
     @classmethod
     def failure(cls, student: str, cause: str) -> Self:
@@ -74,39 +89,24 @@ class SubmissionRecord:
     def from_json(cls, text: str) -> Self:
         fields = json.loads(text)
         require_known_format(fields.pop("format"), FORMAT, "the gradebook's records")
-        cells = [_cell_from(**cell) for cell in fields.pop("cells")]
+        cells = [_cell_from(cell) for cell in fields.pop("cells")]
+        fields.setdefault(
+            "timeouts", [c.exercise or c.grade_id for c in cells if c.kind == "timeout"]
+        )
         return cls(**fields, cells=cells)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, complex):
-        return {"real": value.real, "imag": value.imag}
-    if isinstance(value, Panel):
-        values = value.values
-        slots = {"slots": list(values.items())} if isinstance(values, Mapping) else values
-        return {**vars(value), "values": slots, "wrong": sorted(value.wrong)}
-    return vars(value) if isinstance(value, CellRecord) else list(value)
+def _plain(value: CellRecord | Diagnosis | Panel) -> dict[str, Any]:
+    return value.to_data() if isinstance(value, Panel) else vars(value)
 
 
-def _frozen(value: Any) -> Any:
-    if isinstance(value, list):
-        return tuple(map(_frozen, value))
-    return complex(**value) if isinstance(value, dict) else value
-
-
-def _panel_from(values: Any, layout: Any, wrong: Any, **fields: Any) -> Panel:
-    return Panel(
-        values=dict(_frozen(values["slots"]))
-        if isinstance(values, dict)
-        else list(_frozen(values)),
-        layout=Layout(*_frozen(layout)),
-        wrong=frozenset(_frozen(wrong)),
-        **{name: _frozen(value) for name, value in fields.items()},
-    )
-
-
-def _cell_from(panels: list[Any], **fields: Any) -> CellRecord:
-    return CellRecord(**fields, panels=[_panel_from(**panel) for panel in panels])
+def _cell_from(data: dict[str, Any]) -> CellRecord:
+    data["panels"] = list(map(Panel.from_data, data["panels"]))
+    if data.get("diagnosis"):
+        data["diagnosis"] = Diagnosis.from_data(data["diagnosis"])
+    if sections.find(data.get("section_id", "")):
+        data["section"] = sections.heading(data["section_id"])
+    return CellRecord(**data)
 
 
 def read_records(connection: Connection, assignment: str) -> Iterator[SubmissionRecord]:

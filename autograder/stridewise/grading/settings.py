@@ -7,22 +7,24 @@ from traitlets import Bool, Dict, Enum, Float, Integer, List, TraitError, Unicod
 from traitlets.config import Config, Configurable
 
 from stridewise.errors import StridewiseError
-from stridewise.execution.kernel.protocol import MEGABYTE, Limits
+from stridewise.execution.kernel.protocol import Limits
 from stridewise.execution.sandbox import Isolation
+from stridewise.execution.supervision.launcher import Recipe
+from stridewise.files import MEGABYTE
 
 _SECTION = "Stridewise"
-_COURSE_SECONDS, _NBGRADER_SECONDS = 10, 30
+_NBGRADER_SECONDS = 30
 
 
 class Settings(Configurable):
     """docs/grading.md describes each one."""
 
     submission_timeout = Float(None, min=0.1, allow_none=True).tag(config=True)
-    memory_mb = Integer(2048, min=16).tag(config=True)
-    output_kb = Integer(2048, min=1).tag(config=True)
-    disk_mb = Integer(256, min=1).tag(config=True)
-    processes = Integer(64, min=1).tag(config=True)
-    jobs_per_gpu = Integer(4, min=1).tag(config=True)
+    memory_mb = Integer(Limits.memory_bytes // MEGABYTE, min=16).tag(config=True)
+    output_kb = Integer(Limits.output_bytes // 1024, min=1).tag(config=True)
+    disk_mb = Integer(Limits.disk_bytes // MEGABYTE, min=1).tag(config=True)
+    processes = Integer(Limits.processes, min=1).tag(config=True)
+    jobs_per_gpu = Integer(Recipe.jobs_per_card, min=1).tag(config=True)
     isolation = Enum([each.value for each in Isolation], "namespaces").tag(config=True)
     require_isolation = Bool(False).tag(config=True)
     start_method = Enum(["fork", "spawn"], "fork").tag(config=True)
@@ -45,7 +47,7 @@ class Settings(Configurable):
             raise StridewiseError(f"c.{_SECTION} in nbgrader_config.py: {error}") from None
 
     def limits(self, *, has_checks: bool, cells: int) -> Limits:
-        seconds = self._cell_seconds(_COURSE_SECONDS if has_checks else _NBGRADER_SECONDS)
+        seconds = self._cell_seconds(Limits.cell_seconds if has_checks else _NBGRADER_SECONDS)
         # Long enough for every cell of the assignment to run out of time, twice.
         in_all = self.submission_timeout or (seconds and 60 + 2 * (seconds + 1) * cells)
         return Limits(
@@ -57,7 +59,7 @@ class Settings(Configurable):
             processes=self.processes,
         )
 
-    def _cell_seconds(self, default: float) -> float | None:
+    def _cell_seconds(self, default: float | None) -> float | None:
         """nbgrader's own setting, in which `None` and -1 mean no limit."""
         seconds: object = default
         for section in ("NotebookClient", "ExecutePreprocessor", "Execute"):

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from traitlets.config import Config
 
+from stridewise.errors import StridewiseError
 from stridewise.grading.assignment import Assignment
-from stridewise.grading.grader import Grader, Resources, Warn
+from stridewise.grading.grader import Grader, Resources, Warn, limits_for
 from stridewise.grading.records import SubmissionRecord
 from stridewise.grading.seed import new_seed
 from stridewise.grading.settings import Settings
+from stridewise.grading.submissions.loading import read_files
 
 
 def _print_warning(text: str) -> None:
@@ -34,6 +36,11 @@ def grade_folder(
     assignment = Assignment.load(source, config)
     resources = Resources(jobs=1, device=device)
     seed = seed or new_seed()
-    with Grader(assignment, Settings.read(config), seed, resources, [submission], warn) as grader:
-        (outcome,) = grader.grade([(student, submission)])
-    return outcome.record
+    settings = Settings.read(config)
+    try:
+        files = read_files(submission, assignment, limits_for(assignment, settings).disk_bytes)
+    except StridewiseError as error:
+        return SubmissionRecord.failure(student, str(error))
+    with Grader(assignment, settings, seed, resources, [submission], warn) as grader:
+        (graded,) = grader.grade([(student, files)])
+    return graded.record

@@ -1,21 +1,18 @@
 """`check`, as a notebook or a script calls it."""
 
-import re
 import sys
-import textwrap
 from pathlib import Path
 
 from stridewise import catalog
-from stridewise.checking.devices import resolve_device
+from stridewise.checking.devices import RESTART, is_alive, resolve_device
 from stridewise.checking.judge.verdicts import evaluate
+from stridewise.errors import StridewiseError
 from stridewise.explain.picture.picture import Picture
 from stridewise.explain.show import display
-from stridewise.learner.outcome import Outcome
+from stridewise.learner.reporting import report
 from stridewise.learner.workspace.folder import Workspace
 from stridewise.learner.workspace.journal import Journal
-from stridewise.verdict import KINDS, NOT_ATTEMPTED, Verdict
-
-_WIDTH = 96
+from stridewise.verdict import Verdict
 
 
 class CheckFailed(AssertionError):
@@ -34,44 +31,18 @@ def check(exercise_id: str, answer: object, *, device: str | None = None, seed: 
     """Show the verdict on `answer`, and raise `CheckFailed` unless it passes."""
     __tracebackhide__ = True
     task = catalog.find(exercise_id, Path.cwd())
-    verdict = evaluate(task, answer, seed=seed, device=resolve_device(device))
+    if not is_alive(device := resolve_device(device)):
+        raise StridewiseError(
+            f"An earlier error has stopped the device, so `{task.id}` was not checked. {RESTART}"
+        )
+    verdict = evaluate(task, answer, seed=seed, device=device)
     _print(report(verdict))
-    Journal.of(Workspace.around(Path.cwd())).record(outcome_of(verdict))
+    Journal.of(Workspace.around(Path.cwd())).record(verdict)
     if verdict.passed:
         return
     if verdict.panels:
         display(Picture(verdict.panels))
     raise CheckFailed(verdict)
-
-
-def outcome_of(verdict: Verdict, text: str = "") -> Outcome:
-    mistake = "" if verdict.kind == NOT_ATTEMPTED else KINDS.get(verdict.kind, "")
-    return Outcome(verdict.exercise, verdict.kind, verdict.message, text, mistake, verdict.section)
-
-
-def report(verdict: Verdict, picture: str = "", get_hint: str = "") -> str:
-    """The message, what the answer printed, and where to turn next."""
-    parts = ["\n".join(map(_wrapped, verdict.message.splitlines()))]
-    if picture:
-        parts.append(picture)
-    if verdict.output:
-        which = "one of the inputs" if verdict.passed else "this input"
-        parts.append(f"On {which} your code printed:\n{verdict.output}")
-    if verdict.section:
-        chapter = catalog.assignment_of(verdict.exercise)
-        reread = f'Reread "{verdict.section}"' + (f" in chapter {chapter}" if chapter else "")
-        get_hint = get_hint or f'take a hint("{verdict.exercise}")'
-        parts.append(f"{reread}, or {get_hint}.")
-    return "\n\n".join(parts)
-
-
-def _wrapped(line: str) -> str:
-    """Indented lines are code to paste, and a pass is one line, so those stay whole."""
-    if line.startswith((" ", "✓")):
-        return line
-    label = re.match(r"(Expected|Got|Rule): +", line)
-    indent = " " * (label.end() if label else 2)
-    return textwrap.fill(line, _WIDTH, subsequent_indent=indent, break_on_hyphens=False)
 
 
 def _print(text: str) -> None:

@@ -8,8 +8,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+from stridewise.course import chapters
+from stridewise.device_choice import DEVICE_VARIABLE
 from stridewise.errors import StridewiseError
-from stridewise.learner import syllabus
 from stridewise.learner.workspace.folder import Workspace
 from stridewise.material import material_root
 
@@ -64,7 +65,7 @@ def _devices() -> Finding:
     try:
         import torch
 
-        from stridewise.checking.devices import DEVICE_VARIABLE, resolve_device
+        from stridewise.checking.devices import resolve_device
     except Exception as error:
         found = f"torch cannot be imported ({type(error).__name__}: {error})"
         return Finding("devices", found, _pip("--force-reinstall torch"))
@@ -100,10 +101,10 @@ def _kernel() -> Finding:
 
 
 def _course() -> Finding:
-    assignments = syllabus.assignments()
+    assignments = chapters.bundled()
     if not assignments:
         return Finding("course", f"no exercises in {material_root()}", "Install Stridewise again.")
-    exercises = sum(len(assignment.exercises) for assignment in assignments)
+    exercises = sum(len(assignment.ids) for assignment in assignments)
     return Finding("course", f"{exercises} exercises, from {material_root()}")
 
 
@@ -114,7 +115,7 @@ def _workspace(folder: Path) -> Finding:
         return Finding("workspace", "made by a newer Stridewise", str(error))
     if workspace is None:
         return Finding("workspace", "none here; `stridewise start` makes one")
-    names = (assignment.name for assignment in syllabus.assignments())
+    names = (assignment.name for assignment in chapters.bundled())
     if missing := [name for name in names if not workspace.notebook(name).exists()]:
         found = f"{workspace.root} lacks {', '.join(missing)}"
         return Finding("workspace", found, "Run `stridewise start`. It keeps your work.")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from stridewise import catalog
 from stridewise.errors import StridewiseError
+from stridewise.learner.reporting import reread
 from stridewise.learner.workspace.journal import Journal
 
 
@@ -17,12 +18,10 @@ def next_hints(exercise_id: str, folder: Path, journal: Journal, reveal: str) ->
     total = len(task.hints)
     taken = journal.next_hint(task.id, total)
     parts = [f"Hint {n} of {total}: {text}" for n, text in enumerate(task.hints[:taken], 1)]
-    chapter = catalog.assignment_of(task.id)
     if taken < total:
         parts.append("Ask again for one more step.")
-    elif chapter:
+    elif catalog.assignment_of(task.id):
         parts.append(
-            f'That was the last hint. Reread "{task.section}" in chapter {chapter}, or see the '
-            f"solution with `{reveal}`."
+            f"That was the last hint. {reread(task.section)}, or see the solution with `{reveal}`."
         )
     return "\n\n".join(parts)

@@ -65,11 +65,11 @@ def reset(exercise_id: str) -> None:
 
 def progress(folder: str | Path = ".") -> None:
     """Show how far the saved notebooks have got, what is next, and which mistakes recur."""
+    from stridewise.execution.trusted import TrustedRunner
     from stridewise.learner.progress.overview import as_markdown, as_text
-    from stridewise.learner.progress.points import survey
-    from stridewise.learner.progress.runner import Runner
+    from stridewise.learner.progress.points import progress_in
 
     workspace, here = Workspace.open(Path(folder)), Path.cwd()
-    with Runner() as runner:
-        found = survey(workspace, runner)
+    with TrustedRunner() as runner:
+        found = progress_in(workspace, runner)
     display(_Page(as_markdown(found, workspace, here), as_text(found, workspace, here)))

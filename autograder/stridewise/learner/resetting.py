@@ -6,16 +6,18 @@ from pathlib import Path
 
 import nbformat
 
+from stridewise.course import chapters
+from stridewise.course.outline import CHECK_SUFFIX
 from stridewise.errors import StridewiseError
-from stridewise.files import write_atomically
-from stridewise.learner import syllabus
-from stridewise.learner.progress.loading import own_tasks, read_source, script_runs
+from stridewise.files import read_text, write_atomically
+from stridewise.learner.progress.loading import own_tasks
 from stridewise.learner.workspace.folder import Workspace, back_up
 from stridewise.learner.workspace.journal import Journal
 from stridewise.notebooks import cells, code
 from stridewise.notebooks.markers import CODE_STUB
 from stridewise.notebooks.reading import read_notebook
 from stridewise.notebooks.rebuild import rebuild
+from stridewise.notebooks.scripts import plain_lines, script_statements
 
 
 def _stub_of(exercise_id: str, folder: Path) -> str:
@@ -23,8 +25,7 @@ def _stub_of(exercise_id: str, folder: Path) -> str:
         if task.id == exercise_id:
             parameters = ", ".join(getattr(task, "parameters", ()))
             return f"def {task.id}({parameters}):\n{textwrap.indent(CODE_STUB, '    ')}"
-    released = syllabus.cells_of(syllabus.assignment_with(exercise_id).release)
-    return str(next(cell["text"] for cell in released if cell["grade_id"] == exercise_id))
+    return chapters.with_exercise(exercise_id).outline.texts[exercise_id]
 
 
 def reset_exercise(exercise_id: str, folder: Path) -> dict[Path, Path]:
@@ -51,12 +52,14 @@ def reset_exercise(exercise_id: str, folder: Path) -> dict[Path, Path]:
 
 
 def _files_with(exercise_id: str, folder: Path, workspace: Workspace | None) -> list[Path]:
-    homes = [each for each in syllabus.assignments() if exercise_id in (*each.ids, *each.written)]
+    homes = [
+        each for each in chapters.bundled() if exercise_id in (*each.ids, *each.outline.written)
+    ]
     if workspace and homes:
         paths = workspace.notebook(homes[0].name), workspace.script(homes[0].name)
         return [path for path in paths if path.exists()]
     label = re.compile(rf'"grade_id":\s*"{re.escape(exercise_id)}"')
-    found = [path for path in sorted(folder.glob("*.ipynb")) if label.search(read_source(path))]
+    found = [path for path in sorted(folder.glob("*.ipynb")) if label.search(read_text(path))]
     if len(found) != 1:
         holders = " and ".join(path.name for path in found)
         cause = f"{holders} all have" if found else f"No notebook in {folder} has"
@@ -72,7 +75,7 @@ def _notebook_without(path: Path, exercise_id: str, stub: str) -> str | None:
     work = read_notebook(path)
     before = [cell["source"] for cell in work.cells]
     if all(cells.grade_id(cell) != exercise_id for cell in work.cells):
-        release = read_notebook(syllabus.assignment_with(exercise_id).release)
+        release = read_notebook(chapters.with_exercise(exercise_id).release)
         work = rebuild(release, work).notebook
     for cell in work.cells:
         if cells.grade_id(cell) == exercise_id:
@@ -80,7 +83,7 @@ def _notebook_without(path: Path, exercise_id: str, stub: str) -> str | None:
         elif cell["cell_type"] == "code" and not cells.is_locked(cell):
             # A version in another cell would still count as the answer.
             cell["source"] = _without_definition(cell["source"], exercise_id)
-        if "outputs" in cell and cells.grade_id(cell) in (exercise_id, f"{exercise_id}-check"):
+        if "outputs" in cell and cells.grade_id(cell) in (exercise_id, exercise_id + CHECK_SUFFIX):
             cell.update(outputs=[], execution_count=None)
     if before == [cell["source"] for cell in work.cells]:
         return None
@@ -98,11 +101,11 @@ def _without_definition(source: str, name: str) -> str:
 
 
 def _script_without(path: Path, exercise_id: str, stub: str) -> str | None:
-    source = read_source(path)
+    source = plain_lines(read_text(path))
     lines = source.split("\n")
-    for run in reversed(script_runs(path)):
-        if exercise_id in run.binds:
-            length = run.text.rstrip().count("\n") + 1
-            lines[run.line - 1 : run.line - 1 + length] = stub.split("\n")
+    for line, statement in reversed(list(script_statements(source))):
+        if exercise_id in statement.binds:
+            length = statement.text.rstrip().count("\n") + 1
+            lines[line - 1 : line - 1 + length] = stub.split("\n")
     restored = "\n".join(lines)
     return restored if restored != source else None

@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
+from stridewise.course.chapters import Chapter
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
-from stridewise.learner import syllabus
-from stridewise.learner.syllabus import Assignment
+from stridewise.notebooks import cells
 
 
-def write_stubs(assignment: Assignment, path: Path) -> None:
+def write_stubs(assignment: Chapter, path: Path) -> None:
     if path.suffix != ".py":
         raise StridewiseError(f"{path} must end in .py, so that `stridewise check` can read it.")
     if path.exists():
@@ -19,14 +19,14 @@ def write_stubs(assignment: Assignment, path: Path) -> None:
     write_atomically(path, as_script(assignment))
 
 
-def as_script(assignment: Assignment) -> str:
+def as_script(assignment: Chapter) -> str:
     """The statements as comments above the stubs. `stridewise check` stands in for the checks."""
     blocks = []
-    for cell in syllabus.cells_of(assignment.release):
-        if cell["kind"] != "code":
-            blocks.append(_commented(cell["text"]))
-        elif not cell["grade"]:
-            blocks.append(cell["text"] + "\n")
+    for cell in assignment.outline.cells:
+        if cell["cell_type"] != "code":
+            blocks.append(_commented(cell["source"]))
+        elif not cells.is_graded(cell):
+            blocks.append(cell["source"] + "\n")
     return "\n\n".join(blocks).rstrip() + "\n"
 
 

@@ -10,16 +10,15 @@ from pathlib import Path
 
 from traitlets.config import Config
 
-import stridewise
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.grading.assignment import Assignment
 from stridewise.grading.course import Course, find_assignment
 from stridewise.grading.seed import course_seed, derive
 from stridewise.grading.settings import Settings
+from stridewise.material import BUNDLED, PACKAGE, material_root
 
 SETTINGS_FILE = "settings.json"
-_PACKAGE = Path(stridewise.__file__).resolve().parent
 # The parts of nbgrader_config.py that decide a score. The rest may hold passwords.
 _SECTIONS = (
     *("Stridewise", "Execute", "ExecutePreprocessor", "NotebookClient"),
@@ -83,10 +82,13 @@ def _contents(course: Course, name: str) -> Iterator[tuple[str, bytes]]:
         yield f"assignment/{name}/{file.name}", file.read_bytes()
     for relative, content in sorted(assignment.files.items()):
         yield f"assignment/{name}/{relative}", content
-    for file in sorted(_PACKAGE.rglob("*")):
-        inside = file.relative_to(_PACKAGE)
-        if file.is_file() and {"bundled", "__pycache__"}.isdisjoint(inside.parts):
-            yield f"package/stridewise/{inside.as_posix()}", file.read_bytes()
+    for file in sorted(PACKAGE.rglob("*")):
+        if file.is_file() and file.suffix != ".pyc" and not file.is_relative_to(BUNDLED):
+            yield f"package/{file.relative_to(PACKAGE.parent).as_posix()}", file.read_bytes()
+    # For the headings of the sections to reread.
+    for file in sorted(material_root().glob("chapters/*.ipynb")):
+        inside = BUNDLED.relative_to(PACKAGE.parent) / file.relative_to(material_root())
+        yield f"package/{inside.as_posix()}", file.read_bytes()
 
 
 def _portable_config(course: Course) -> Config:

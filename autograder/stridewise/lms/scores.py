@@ -1,7 +1,5 @@
 """Every student's standing in one assignment, as the LMS should hear of it."""
 
-import re
-from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,7 +11,8 @@ from nbgrader.api import (
 )
 
 from stridewise.grading.course import Course, find_assignment
-from stridewise.grading.gradebook.results import CellKey, Mark, Result, load_results
+from stridewise.grading.gradebook.results import Mark, Result, load_results
+from stridewise.grading.gradebook.scored_cells import CellKey, ScoredCell
 from stridewise.grading.submissions.timestamps import read_timestamp
 from stridewise.lms.downloads.collected import Receipt, Receipts
 from stridewise.lms.late import LatePolicy
@@ -23,13 +22,6 @@ from stridewise.lms.sheets.tables import format_number
 from stridewise.lms.systems import canvas
 
 StandingStatus = Literal["graded", "repaired", "partial", "ungraded", "failed", "missing"]
-
-
-@dataclass(frozen=True)
-class Exercise:
-    key: CellKey
-    title: str
-    is_manual: bool
 
 
 @dataclass
@@ -70,7 +62,7 @@ def load_scores(course: Course, assignment: str) -> Scores:
     results = load_results(course, assignment)
     entries = Receipts.open(course, assignment).students
     with course.gradebook() as gradebook:
-        reader = _Reader(course, find_assignment(gradebook, assignment))
+        reader = _Reader(course, find_assignment(gradebook, assignment), results.cells)
         people = {student.id: person_of(student) for student in gradebook.students}
         standings = [
             reader.standing(
@@ -80,33 +72,15 @@ def load_scores(course: Course, assignment: str) -> Scores:
             )
             for result in results.students
         ]
-    titles = [exercise.title for exercise in reader.exercises]
+    titles = [cell.title for cell in results.cells.values()]
     return Scores(assignment, results.max_score, titles, standings)
 
 
-def _exercises(assignment: Assignment) -> list[Exercise]:
-    cells = [
-        (notebook, cell, re.sub(r"-check$", "", cell.name))
-        for notebook in assignment.notebooks
-        for cell in (*notebook.grade_cells, *notebook.task_cells)
-    ]
-    uses = Counter(title for _, _, title in cells)
-    return [
-        Exercise(
-            (notebook.name, cell.name),
-            title if uses[title] == 1 else f"{notebook.name}/{cell.name}",
-            is_manual=cell in notebook.task_cells
-            or cell.cell_type != "code"
-            or any(answer.name == cell.name for answer in notebook.solution_cells),
-        )
-        for notebook, cell, title in cells
-    ]
-
-
 class _Reader:
-    def __init__(self, course: Course, assignment: Assignment) -> None:
-        self._course, self._assignment = course, assignment
-        self.exercises = _exercises(assignment)
+    def __init__(
+        self, course: Course, assignment: Assignment, cells: dict[CellKey, ScoredCell]
+    ) -> None:
+        self._course, self._assignment, self._cells = course, assignment, cells
         self._policy = LatePolicy.chosen_in(course.config)
         self._submissions = {each.student_id: each for each in assignment.submissions}
 
@@ -122,7 +96,7 @@ class _Reader:
         if obstacle := self._obstacle(standing, entry, result):
             standing.status, standing.warnings = obstacle
             return standing
-        standing.points = {e.title: _points(result.marks.get(e.key)) for e in self.exercises}
+        standing.points = {c.title: _points(result.marks.get(k)) for k, c in self._cells.items()}
         standing.status = "repaired" if record and record.status == "repaired" else "graded"
         standing.notes = list(result.notes)
         if awaiting := [title for title, points in standing.points.items() if points is None]:
@@ -156,7 +130,8 @@ class _Reader:
             entry.replaced and not self._folder("autograded", student).is_dir()
         ):
             return "ungraded", ["The submission has changed since it was graded."]
-        if any(_points(result.marks.get(e.key)) is None for e in self.exercises if not e.is_manual):
+        automatic = (key for key, cell in self._cells.items() if not cell.is_marked_by_hand)
+        if any(_points(result.marks.get(key)) is None for key in automatic):
             return "ungraded", ["Autograding did not finish, or the assignment has changed since."]
         return None
 

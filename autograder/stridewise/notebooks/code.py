@@ -83,6 +83,20 @@ def statements(source: str) -> tuple[Statement, ...]:
     return (*found, *map(Statement, lines[done:]))
 
 
+def cut_short(source: str, line: int | None) -> str:
+    """Without the statement that holds `line`, or failing that the last, and all that follows."""
+    kept: list[str] = []
+    before_last = lines = 0
+    for statement in statements(source):
+        lines += statement.text.count("\n") + 1
+        if statement.nodes:
+            before_last = len(kept)
+            if line and lines >= line:
+                break
+        kept.append(statement.text)
+    return "\n".join(kept[:before_last])
+
+
 def _bound(statement: ast.stmt) -> Iterator[str]:
     pending: list[ast.AST] = [statement]
     while pending:

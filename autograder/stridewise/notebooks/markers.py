@@ -1,9 +1,7 @@
-"""What students were given of a template's cell, be the template a release or its source."""
+"""nbgrader's markers: what a cell withholds from students, and what they are given of it."""
 
 import re
 from functools import lru_cache
-
-from nbformat import NotebookNode
 
 from stridewise.notebooks import cells
 from stridewise.notebooks.code import squeezed
@@ -14,7 +12,7 @@ TEXT_STUB = "YOUR ANSWER HERE"
 
 def _region(name: str) -> re.Pattern[str]:
     # A region that is never closed runs to the end, so that nothing of it gets out.
-    pattern = rf"^([ \t]*)[^\n]*BEGIN {name}.*?(?:END {name}[^\n]*|\Z)"
+    pattern = rf"^([ \t]*)[^\n]*BEGIN {name}[^\n]*\n?(.*?)(?:^[^\n]*END {name}[^\n]*|\Z)"
     return re.compile(pattern, re.MULTILINE | re.DOTALL)
 
 
@@ -22,7 +20,7 @@ _SOLUTION = _region("SOLUTION")
 _WITHHELD = _region("(?:HIDDEN TESTS|MARK SCHEME)")
 
 
-def released_text(cell: NotebookNode) -> str:
+def released_text(cell: cells.Cell) -> str:
     """The cell without its solution, hidden tests and mark scheme."""
     source: str = cell["source"]
     stub = CODE_STUB if cell["cell_type"] == "code" else TEXT_STUB
@@ -33,6 +31,17 @@ def released_text(cell: NotebookNode) -> str:
         is_stub = cells.is_as_released(cell) or squeezed(source).endswith(squeezed(stub))
         return source if is_stub else stub
     return source
+
+
+def solutions_in(source: str) -> list[str]:
+    """The lines between each pair of solution markers."""
+    return [region[2] for region in _SOLUTION.finditer(source)]
+
+
+def with_solutions(source: str, solutions: list[str]) -> str:
+    """Without the markers, and with these texts in place of what they enclosed."""
+    texts = iter(solutions)
+    return _SOLUTION.sub(lambda _: next(texts).rstrip("\n"), source)
 
 
 @lru_cache(maxsize=256)

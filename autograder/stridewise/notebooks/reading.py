@@ -13,8 +13,8 @@ from nbformat import NotebookNode
 
 from stridewise.errors import StridewiseError
 from stridewise.files import detect_encoding
-from stridewise.notebooks.code import statements
 from stridewise.notebooks.nodes import new_cell, new_notebook, to_node
+from stridewise.notebooks.scripts import script_cells
 
 MAX_BYTES = 64 * 2**20
 MAX_NESTING = 64
@@ -49,12 +49,15 @@ def read_notebook(path: Path) -> NotebookNode:
 
 
 def read_saved(path: Path, *, is_script: bool = False) -> Saved:
-    """A script gets a cell for each statement and the comments above it."""
     try:
         with path.open("rb") as stream:
             data = stream.read(min(path.stat().st_size, MAX_BYTES) + 1)
     except OSError as error:
         raise StridewiseError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    return parse_saved(data, path.name, is_script=is_script)
+
+
+def parse_saved(data: bytes, name: str, *, is_script: bool = False) -> Saved:
     encoding = detect_encoding(data)
     notes = (
         []
@@ -64,22 +67,14 @@ def read_saved(path: Path, *, is_script: bool = False) -> Saved:
     try:
         if len(data) > MAX_BYTES:
             raise _Unreadable(f"is larger than {MAX_BYTES >> 20} MiB. Clear its outputs and save.")
-        document = (_split if is_script else _parse)(data.decode(encoding, errors="replace"))
+        text = data.decode(encoding, errors="replace")
+        document = {"cells": script_cells(text, name)} if is_script else _parse(text)
         if isinstance(document, dict) and "worksheets" in document and "cells" not in document:
             document = _upgraded(document)
             notes.append("Converted the notebook from an older format.")
         return Saved(_tidy(document), notes)
     except _Unreadable as problem:
-        raise StridewiseError(f"{path.name} {problem}") from None
-
-
-def _split(text: str) -> Any:
-    sources = [""]
-    for statement in statements(text.replace("\r\n", "\n").replace("\r", "\n")):
-        sources[-1] += statement.text + "\n"
-        if statement.nodes:
-            sources.append("")
-    return {"cells": [{"source": source.strip("\n")} for source in sources if source.strip()]}
+        raise StridewiseError(f"{name} {problem}") from None
 
 
 def _parse(text: str) -> Any:

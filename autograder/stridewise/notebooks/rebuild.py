@@ -1,7 +1,8 @@
 """The one repair: start from the template, and place the student's work in it."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nbformat import NotebookNode
 
@@ -13,6 +14,14 @@ from stridewise.notebooks.repair.answers import choose_answers, is_attempt, text
 from stridewise.notebooks.repair.late_definitions import bring_helpers_forward
 from stridewise.notebooks.repair.matching import Piece, Slot, match
 from stridewise.notebooks.repair.notes import describe_repairs
+from stridewise.notebooks.scripts import FIRST_LINE
+
+
+class Origin(NamedTuple):
+    """Where the student would look for a cell, and the number there of its first line."""
+
+    place: str
+    line: int = 1
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,8 @@ class Recovered:
     notes: list[str]
     # Where the file lay in the submission. Empty at the top.
     folder: str = ""
+    # By cell id, for the cells that stand in the student's file as they are.
+    origins: dict[str, Origin] = field(default_factory=dict)
 
 
 def rebuild(template: NotebookNode, work: NotebookNode) -> Recovered:
@@ -37,7 +48,16 @@ def rebuild(template: NotebookNode, work: NotebookNode) -> Recovered:
     for slot in slots:
         rebuilt += [_fill(slot), *own[slot.index + 1]]
     notes += bring_helpers_forward(rebuilt)
-    return Recovered(new_notebook(rebuilt, template["metadata"]), notes)
+    notebook = new_notebook(rebuilt, template["metadata"])
+    saved = {cell["source"]: _origin(number, cell) for number, cell in enumerate(work.cells, 1)}
+    origins = {cell["id"]: saved[cell["source"]] for cell in rebuilt if cell["source"] in saved}
+    return Recovered(notebook, notes, origins=origins)
+
+
+def _origin(number: int, cell: NotebookNode) -> Origin:
+    line = cell["metadata"].get(FIRST_LINE)
+    is_line = isinstance(line, int) and 0 < line < 100_000
+    return Origin("the file", line) if is_line else Origin(f"cell {number}")
 
 
 def answers_in(template: NotebookNode, work: NotebookNode) -> dict[str, str]:

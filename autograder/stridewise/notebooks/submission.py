@@ -1,17 +1,16 @@
 """From a folder of submitted files to the one notebook that is graded."""
 
-import os
 from collections.abc import Collection
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
 
 from nbformat import NotebookNode
 
 from stridewise.errors import StridewiseError
-from stridewise.files import decode_text
+from stridewise.files import Files, decode_text, read_submitted
 from stridewise.notebooks import cells, code
 from stridewise.notebooks.markers import released_text
-from stridewise.notebooks.reading import read_saved
+from stridewise.notebooks.reading import MAX_BYTES, parse_saved
 from stridewise.notebooks.rebuild import Recovered, answers_in, rebuild
 from stridewise.notebooks.repair.portable import skip_local_statements
 
@@ -47,16 +46,31 @@ class _File:
 def recover(
     submitted_folder: Path, template: NotebookNode, name: str, others: Collection[str] = ()
 ) -> Recovered:
-    """The student's version of the notebook `name`, rebuilt and ready to run.
+    """As `recover_from`, for the files in a folder, which is only read."""
+    files = read_submitted(submitted_folder, [".*"], 4 * MAX_BYTES)
+    return recover_from(files, template, name, others)
+
+
+def ready_to_run(template: NotebookNode, work: NotebookNode, *, is_script: bool) -> Recovered:
+    """Rebuilt, and without the statements that work only where the student ran them."""
+    rebuilt = rebuild(template, work)
+    # A script has no cells to repair.
+    notes = [_SCRIPT_NOTE] if is_script else rebuilt.notes
+    return replace(rebuilt, notes=notes + skip_local_statements(rebuilt.notebook, template))
+
+
+def recover_from(
+    files: Files, template: NotebookNode, name: str, others: Collection[str] = ()
+) -> Recovered:
+    """The student's version of the notebook `name`, ready to run.
 
     `others` names the assignment's other notebooks, whose files are never taken for this one.
-    The folder is only read.
     """
     expected = _file_name(name)
     taken = {_file_name(other) for other in others} - {expected}
-    paths = [path for path in _files(submitted_folder) if path.name not in taken]
-    notebooks = list(filter(_looks_like_notebook, paths))
-    readable, problems = _read_all(submitted_folder, notebooks, are_scripts=False)
+    paths = [path for path in _candidates(files) if path.name not in taken]
+    notebooks = [path for path in paths if _looks_like_notebook(path, files[str(path)])]
+    readable, problems = _read_all(files, notebooks, are_scripts=False)
     fitting = [file for file in readable if _is_a_version(file, template, expected)]
     stem = expected.removesuffix(".ipynb").lower()
     scripts = [p for p in paths if p.suffix == ".py" and stem in p.name.lower()]
@@ -64,54 +78,50 @@ def recover(
     strangers = [file for file in readable if file not in fitting]
     # Only as a last resort, since a chapter or another assignment may define the same functions.
     if (scripts or strangers) and not any(answers_in(template, f.notebook) for f in fitting):
-        strangers += _read_all(submitted_folder, scripts, are_scripts=True)[0]
+        strangers += _read_all(files, scripts, are_scripts=True)[0]
         fitting += [file for file in strangers if _answers_afresh(file, template, expected)]
     if not fitting:
         if problems:
             raise StridewiseError(" ".join(problems.values()))
-        raise _nothing_fits(submitted_folder, readable, template, expected)
+        raise _nothing_fits(files, readable, template, expected)
     chosen = _choose(fitting, template, expected)
     if problems and not answers_in(template, chosen.notebook):
         # The work is probably in the file that cannot be read: a 0 would be wrong.
         raise StridewiseError(f"{chosen.name} has no answers, and {' '.join(problems.values())}")
-    rebuilt = rebuild(template, chosen.notebook)
+    rebuilt = ready_to_run(template, chosen.notebook, is_script=chosen.is_script)
     notes = [problems[expected]] if expected in problems else []
     if passed_over := [file.name for file in fitting if file is not chosen]:
         notes.append(f"Graded {chosen.name}, and not {', '.join(passed_over)}.")
     elif chosen.name != expected:
         notes.append(f"Graded {chosen.name} as {expected}.")
-    notes += chosen.notes
-    # A script has no cells to repair.
-    notes += [_SCRIPT_NOTE] if chosen.is_script else rebuilt.notes
-    notes += skip_local_statements(rebuilt.notebook, template)
-    return Recovered(rebuilt.notebook, notes, chosen.name.rpartition("/")[0])
+    notes += chosen.notes + rebuilt.notes
+    return replace(rebuilt, notes=notes, folder=chosen.name.rpartition("/")[0])
 
 
 def _file_name(notebook: str) -> str:
     return notebook.removesuffix(".ipynb") + ".ipynb"
 
 
-def _files(folder: Path) -> list[Path]:
-    """The plain files. A link could lead to the solutions, so none is followed."""
-    found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(p for p in found if p.name not in _RECORDS and not p.is_symlink() and p.is_file())
+def _candidates(files: Files) -> list[PurePosixPath]:
+    return sorted(
+        path
+        for path in map(PurePosixPath, files)
+        if path.name not in _RECORDS
+        and not any(part.startswith((".", "__MACOSX")) for part in path.parts)
+    )
 
 
-def _looks_like_notebook(path: Path) -> bool:
+def _looks_like_notebook(path: PurePosixPath, data: bytes) -> bool:
     if ".ipynb" in path.name.lower():
         return path.suffix.lower() not in (".pdf", ".html")
-    with path.open("rb") as stream:
-        head = decode_text(stream.read(4096)).lstrip()
+    head = decode_text(data[:4096]).lstrip()
     return head.startswith("{") and any(
         f'"{key}"' in head for key in ("nbformat", "cell_type", "worksheets", "kernelspec")
     )
 
 
 def _read_all(
-    folder: Path, paths: list[Path], *, are_scripts: bool
+    files: Files, paths: list[PurePosixPath], *, are_scripts: bool
 ) -> tuple[list[_File], dict[str, str]]:
     """The files that can be read, and what is wrong with each of the others."""
     if len(paths) > MAX_NOTEBOOKS:
@@ -120,9 +130,9 @@ def _read_all(
         )
     readable, problems = [], {}
     for path in paths:
-        name = path.relative_to(folder).as_posix().encode(errors="replace").decode()
+        name = str(path).encode(errors="replace").decode()
         try:
-            saved = read_saved(path, is_script=are_scripts)
+            saved = parse_saved(files[str(path)], name.rpartition("/")[2], is_script=are_scripts)
             readable.append(_File(name, saved.notebook, saved.notes, are_scripts))
         except StridewiseError as error:
             problems[name] = str(error)
@@ -177,10 +187,10 @@ def _choose(files: list[_File], template: NotebookNode, expected: str) -> _File:
 
 
 def _nothing_fits(
-    folder: Path, readable: list[_File], template: NotebookNode, expected: str
+    files: Files, readable: list[_File], template: NotebookNode, expected: str
 ) -> StridewiseError:
     if not readable:
-        names = ", ".join(ascii(path.name)[1:-1] for path in _files(folder)[:5]) or "no files"
+        names = ", ".join(ascii(path.name)[1:-1] for path in _candidates(files)[:5]) or "no files"
         return NotThere(
             f"The submission holds {names}, and not {expected}. Ask the student for the notebook."
         )

@@ -5,30 +5,16 @@ dispatch mode sees the operations that it turned into (`clone`, `_unsafe_view`) 
 """
 
 import contextlib
-import functools
-import sys
-import sysconfig
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from types import FrameType
 from typing import Any, Self
 
-import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from stridewise.layout import Layout
+from stridewise.recording import internals
+from stridewise.recording.frames import users_frame
+from stridewise.recording.tensors import layout_of, storage_of, tensors_in
 
-_PACKAGE = Path(__file__).parent.parent
-_LIBRARIES = (
-    *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")},
-    str(Path(torch.__file__).parent),
-    str(_PACKAGE),
-    "<frozen",
-)
-# The catalog's known mistakes stand in for a learner's code.
-_CATALOG = str(_PACKAGE / "catalog")
 # ATen operations whose result holds values that already existed elsewhere.
 COPYING = frozenset(
     {
@@ -38,58 +24,7 @@ COPYING = frozenset(
         *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
     }
 )
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _WRITTEN_AS = {"__getitem__": "indexing", "__setitem__": "assignment"}
-
-
-@functools.cache
-def is_users_file(filename: str) -> bool:
-    return filename.startswith(_CATALOG) or not filename.startswith(_LIBRARIES)
-
-
-def users_frame() -> FrameType | None:
-    """The innermost frame of the user's own code."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and not is_users_file(frame.f_code.co_filename):
-        frame = frame.f_back
-    return frame
-
-
-def tensors_in(value: object) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from tensors_in(item)
-    elif isinstance(value, dict):
-        yield from tensors_in(list(value.values()))
-
-
-def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
-    """The same object for every view of one storage; `None` for sparse and wrapped tensors."""
-    try:
-        return tensor.untyped_storage()
-    except RuntimeError:
-        return None
-
-
-def layout_of(value: object) -> Layout | None:
-    """The layout of the first tensor in `value`, if it has one."""
-    tensor = next(tensors_in(value), None)
-    if tensor is None or tensor.layout != torch.strided or tensor.is_nested:
-        return None
-    return Layout.of(tensor)
-
-
-@functools.cache
-def _is_composite(operation: Any) -> bool:
-    """Whether torch runs this ATen operation only by calling others."""
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operation.name())
-    return (
-        torch._C._dispatch_has_kernel(operation.name())
-        and has_kernel(_COMPOSITE)
-        and not any(map(has_kernel, (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)))
-    )
 
 
 @dataclass(slots=True)
@@ -115,9 +50,8 @@ class Recorder:
         self._entered = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        # torch.compile would otherwise try to compile the recorder along with the code.
-        if "torch._dynamo" in sys.modules:
-            self._entered.enter_context(torch.compiler.set_stance("force_eager"))
+        if eager := internals.uncompiled():
+            self._entered.enter_context(eager)
         self._entered.enter_context(_FunctionMode(self))
         self._entered.enter_context(_DispatchMode(self))
         return self
@@ -188,24 +122,19 @@ class _FunctionMode(TorchFunctionMode):
         return self.recorder._record(_written_name(func), func, args, kwargs or {})
 
 
-class _DispatchMode(TorchDispatchMode):
+class _DispatchMode(internals.DispatchMode):
     def __init__(self, recorder: Recorder) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.recorder = recorder
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Torch's default wraps this mode for torch.compile, whose import takes over a second.
-        return False
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         recorder = self.recorder
-        if _is_composite(func) and all(map(layout_of, tensors_in((args, kwargs)))):
+        if internals.is_composite(func) and all(map(layout_of, tensors_in((args, kwargs)))):
             # Inference mode hands over `reshape` and its like whole, which would hide the copy.
             with self:
-                return func._op_dk(_COMPOSITE, *args, **(kwargs or {}))
+                return internals.run_composite(func, args, kwargs or {})
         if recorder.current is not None:
             return recorder.run_operation(recorder.current, func, args, kwargs or {})
 

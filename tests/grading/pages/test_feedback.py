@@ -8,8 +8,10 @@ from nbgrader.utils import notebook_hash
 
 from stridewise.errors import StridewiseError
 from stridewise.grading.pages.feedback import write_feedback
-from stridewise.grading.pages.rendering import lead_and_details
+from stridewise.grading.pages.rendering import details, lead
 from stridewise.grading.pages.report import make_report, write_report
+from stridewise.grading.records import CellRecord
+from stridewise.verdict import Diagnosis
 from tests.grading.pages.pages import SCRIPT, feedback, nbgrader, words
 from tests.notebooks import homework
 
@@ -133,15 +135,16 @@ def test_what_is_not_there_is_an_error(course, assignment, student, message):
 
 
 @pytest.mark.parametrize(
-    ("message", "parts"),
+    ("diagnosis", "message", "parts"),
     [
-        ("✗ f: the shape\n  differs.\n\nInput:\n  x", ("The shape differs.", "Input:\n  x")),
-        ("✗ f: `x` changed.", ("`x` changed.", "")),
-        ("ValueError: a\n  b", ("", "ValueError: a\n  b")),
+        (Diagnosis("the shape differs.", got="(2,)"), "", ("The shape differs.", "Got:      (2,)")),
+        (Diagnosis("`x` changed."), "", ("`x` changed.", "")),
+        (None, "ValueError: a\n  b", ("", "ValueError: a\n  b")),
     ],
 )
-def test_a_diagnosis_flows_and_its_details_keep_their_layout(message, parts):
-    assert lead_and_details(message) == parts
+def test_a_diagnosis_flows_and_its_details_keep_their_layout(diagnosis, message, parts):
+    finding = CellRecord("main", "t", "f", 0, 1, False, "shape", message, diagnosis=diagnosis)
+    assert (lead(finding), details(finding)) == parts
 
 
 @pytest.mark.browser

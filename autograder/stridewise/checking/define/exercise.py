@@ -47,7 +47,7 @@ class Exercise:
     contract: Sequence[Rule] = ()
     points: int = 1
     difficulty: Difficulty = "core"
-    # The heading, in the chapter of the same name as the assignment, that teaches this.
+    # What teaches this: a section's id, such as "02_views#slicing", or else a heading to show.
     section: str = ""
     hints: Sequence[str] = ()
     mistakes: Sequence[Mistake] = ()

@@ -7,14 +7,13 @@ from typing import Any
 from stridewise.checking.define.grid import ANY_INT, Grid
 from stridewise.checking.judge.descriptions import described, nested, number, on_line, why_no_view
 from stridewise.checking.judge.trial import Failure, Trial
-from stridewise.checking.observe.observation import IN_BACKWARD, Error, SeenTensor
+from stridewise.checking.observe.observation import SeenTensor
 from stridewise.checking.observe.placement import TRANSFER
 from stridewise.formatting import counted
 from stridewise.layout import indices
 
 # Wide enough for any order of summation in float32; the cases' values differ by 1/4 or more.
 TOLERANCE = 1e-4
-_DEVICE_ERRORS = ("same device", "to numpy", "indices should be either on cpu")
 
 
 def mismatches(wanted: Sequence[Any], got: Sequence[Any], *, exact: bool = False) -> list[int]:
@@ -37,15 +36,6 @@ def wrong_positions(grid: Grid, values: Sequence[Any]) -> list[int]:
     return mismatches(grid.values, values, exact="float" not in str(grid.dtype))
 
 
-def is_stub(error: Error | None) -> bool:
-    # Torch raises NotImplementedError too, but always with a message and never from `raise`.
-    return (
-        error is not None
-        and error.types[0] == "NotImplementedError"
-        and (not error.message or error.line.text.startswith("raise"))
-    )
-
-
 def compare(trial: Trial) -> Failure | None:
     if trial.seen.error or trial.expected.error:
         return _compare_errors(trial)
@@ -64,23 +54,26 @@ def compare(trial: Trial) -> Failure | None:
 
 def _compare_errors(trial: Trial) -> Failure | None:
     error, wanted = trial.seen.error, trial.expected.error
-    if is_stub(error):
+    if error and error.is_stub:
         return Failure("not_attempted", "not attempted")
-    got = f"{error.types[0]}: {error.message}" if error else described(trial.seen.result)
-    if wanted is not None:
+    got = described(trial.seen.result)
+    if error:
+        got = f"{error.types[0]}: {'in the backward pass: ' * error.in_backward}{error.message}"
+    if wanted is not None and not (error and error.stopped_device):
         name = type(wanted).__name__
         if error is not None and name in error.types:
             return None
         reason = f", because {wanted}" if str(wanted) else ""
         return Failure("raises", f"this input should raise {name}{reason}", name, got)
     assert error is not None
-    if error.message.startswith(IN_BACKWARD):
+    if error.in_backward:
         return Failure("error", "the call returned, but `backward` then raised", got=got)
-    kind = "device" if any(text in error.message for text in _DEVICE_ERRORS) else "error"
+    kind = "device" if error.is_about_devices else "error"
     where = f"line {error.line.number}" if error.line.number else "the call"
     headline = f"{where} raised {error.types[0]}"
     last = trial.seen.steps[-1] if trial.seen.steps else None
-    if last and last.line == error.line and "view size" in error.message and why_no_view(last):
+    # A call that could give no view, and made no copy either, is the one that raised.
+    if last and last.line == error.line and not last.allocated and why_no_view(last):
         headline = f"`{last.name}`{on_line(last.line)} raised, because {why_no_view(last)}"
     elif error.line.text:
         headline += f" in `{error.line.text}`"

@@ -1,15 +1,18 @@
-"""The text of a verdict."""
+"""What a verdict says about a coding exercise."""
 
 from collections.abc import Callable, Collection, Sequence
 
 from stridewise.checking.define.cases import Input
-from stridewise.checking.define.exercise import Exercise, Mistake, Task
+from stridewise.checking.define.exercise import Exercise, Mistake
 from stridewise.checking.define.rules import InPlace, LoopsAllowed
+from stridewise.checking.devices import RESTART
 from stridewise.checking.judge.trial import Failure, Trial
-from stridewise.checking.observe.observation import IN_BACKWARD, Line
+from stridewise.checking.observe.observation import Line
 from stridewise.formatting import counted
 from stridewise.layout import Layout
+from stridewise.verdict import Diagnosis
 
+REPLACE_THE_STUB = "Replace `raise NotImplementedError()` with your answer."
 _STANDING_RULES = {
     "untouched": "arguments are left unchanged, except for the values of an in-place target",
     "dtype": "the result has the dtype of the first tensor argument, unless the statement differs",
@@ -21,11 +24,7 @@ _STANDING_RULES = {
 }
 
 
-def not_attempted(task: Task) -> str:
-    return f"○ {task.id}: not attempted. Replace `raise NotImplementedError()` with your answer."
-
-
-def passed(exercise: Exercise, trials: Sequence[Trial]) -> str:
+def passed(exercise: Exercise, trials: Sequence[Trial]) -> Diagnosis:
     checked = ["values"]
     if any(trial.expected.grids for trial in trials):
         checked += ["shape", "dtype", "device"]
@@ -34,16 +33,16 @@ def passed(exercise: Exercise, trials: Sequence[Trial]) -> str:
         checked.append("arguments untouched")
     if not exercise.rule(LoopsAllowed):
         checked.append("no loop")
-    return f"✓ {exercise.id}: right on {counted(len(trials), 'input')} ({', '.join(checked)})."
+    return Diagnosis(f"right on {counted(len(trials), 'input')} ({', '.join(checked)}).")
 
 
-def looped(exercise: Exercise, line: Line, few: int, many: int, known: Mistake | None) -> str:
+def looped(line: Line, few: int, many: int, known: Mistake | None) -> Diagnosis:
     advice = known.explanation if known else "Let one tensor operation cover the whole axis."
-    return (
-        f"✗ {exercise.id}: the results are right, but line {line.number} loops in Python: it takes "
-        f"{counted(few, 'step')} on a small input and {many:,} on a larger one.\n"
-        f"    {line.text}\n"
-        f"Rule:     no Python loop over elements, rows or windows. {advice}"
+    return Diagnosis(
+        f"the results are right, but line {line.number} loops in Python: it takes "
+        f"{counted(few, 'step')} on a small input and {many:,} on a larger one.",
+        quoted=line.text,
+        rule=f"no Python loop over elements, rows or windows. {advice}",
     )
 
 
@@ -73,25 +72,20 @@ def pattern(trials: Sequence[Trial], failing: Collection[int], kind: str) -> str
 
 def failed(
     exercise: Exercise, trial: Trial, failure: Failure, mistake: Mistake | None, pattern: str
-) -> str:
-    headline = failure.headline + ("" if failure.headline[-1] in ".?" else ".")
-    lead = [f"✗ {exercise.id}: {headline}"]
-    if mistake:
-        lead = [f"✗ {exercise.id}: {mistake.explanation}", f"Here {headline}"]
-    lines = ["\n".join([*lead, pattern]).strip(), "", "Smallest failing input:"]
-    lines += [f"    {line}" for line in trial.case.code(exercise.id, trial.parameters)]
-    rules = {
-        rule.kind: f"{rule.word} ({rule.meaning})" for rule in exercise.contract
-    } | _STANDING_RULES
-    rule = rules[failure.kind]
-    if trial.seen.error and trial.seen.error.message.startswith(IN_BACKWARD):
-        lines[-1] += ".sum().backward()" if len(trial.tensors) == 1 else "[0].sum().backward()"
+) -> Diagnosis:
+    error, example = trial.seen.error, trial.case.code(exercise.id, trial.parameters)
+    rules = {rule.kind: f"{rule.word} ({rule.meaning})" for rule in exercise.contract}
+    rule = (rules | _STANDING_RULES)[failure.kind]
+    if error and error.in_backward:
+        example[-1] += ".sum().backward()" if len(trial.tensors) == 1 else "[0].sum().backward()"
         rule = rules["gradients"]
-    for label, text in (
-        ("Expected:", failure.expected),
-        ("Got:", failure.got),
-        ("Rule:", rule),
-    ):
-        if text:
-            lines.append(f"{label:10}{text}")
-    return "\n".join(lines)
+    return Diagnosis(
+        failure.headline + ("" if failure.headline[-1] in ".?" else "."),
+        explanation=mistake.explanation if mistake else "",
+        remark=RESTART if error and error.stopped_device else pattern,
+        example=tuple(example),
+        expected=failure.expected,
+        got=failure.got,
+        rule=rule,
+        missing_name=error.missing_name if error else "",
+    )

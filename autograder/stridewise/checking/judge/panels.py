@@ -6,6 +6,7 @@ from stridewise.checking.define.exercise import Exercise
 from stridewise.checking.define.grid import Grid
 from stridewise.checking.define.rules import InPlace, Lazy, View
 from stridewise.checking.judge.comparison import wrong_positions
+from stridewise.checking.judge.contract import lazy_views
 from stridewise.checking.judge.trial import Failure, Trial
 from stridewise.checking.observe.observation import MOST_VALUES, SeenTensor
 from stridewise.explain.picture.panel import Panel
@@ -36,7 +37,7 @@ def panels_for(exercise: Exercise, trial: Trial, failure: Failure) -> list[Panel
 
 def _view_due(exercise: Exercise, trial: Trial, part: int) -> Layout | None:
     if lazy := exercise.rule(Lazy):
-        return lazy.views(trial)[part]
+        return lazy_views(lazy, trial)[part]
     return trial.expected.views[part] if exercise.rule(View) else None
 
 

@@ -3,11 +3,10 @@
 from typing import Any
 
 from stridewise.checking.define.exercise import Prediction
-from stridewise.checking.judge import diagnoses as messages
-from stridewise.checking.judge.comparison import is_stub
 from stridewise.checking.judge.descriptions import described
+from stridewise.checking.judge.diagnoses import REPLACE_THE_STUB
 from stridewise.checking.observe.observation import Observation
-from stridewise.verdict import NOT_ATTEMPTED, PASSED, Verdict
+from stridewise.verdict import PASSED, Diagnosis, Verdict
 
 
 def _same(truth: Any, guess: Any) -> bool:
@@ -20,25 +19,24 @@ def _same(truth: Any, guess: Any) -> bool:
 
 
 def judge_prediction(prediction: Prediction, truth: Any, seen: Observation) -> Verdict:
-    name = prediction.id
-    if is_stub(seen.error):
-        return Verdict(name, NOT_ATTEMPTED, messages.not_attempted(prediction))
-    if seen.error is None and seen.result is None:
-        advice = "It gives None: write `return` before your prediction."
-        return Verdict(name, NOT_ATTEMPTED, f"○ {name}: not attempted. {advice}")
+    name, error = prediction.id, seen.error
+    if error and error.is_stub:
+        return Verdict.not_attempted(name, REPLACE_THE_STUB)
+    if error is None and seen.result is None:
+        return Verdict.not_attempted(name, "It gives None: write `return` before your prediction.")
     guess = next((g for g in prediction.mistakes if _same(g.answer, seen.result)), None)
     if seen.impure:
         kind, guess = "pure", None
-        text = "write your prediction as a literal, without running torch."
-    elif seen.error:
+        diagnosis = Diagnosis("write your prediction as a literal, without running torch.")
+    elif error:
         kind = "error"
-        text = f"{seen.error.types[0]}: {seen.error.message}. Return a literal; words need quotes."
+        cause = f"{error.types[0]}: {error.message}. Return a literal; words need quotes."
+        diagnosis = Diagnosis(cause, missing_name=error.missing_name)
     elif _same(truth, seen.result):
-        return Verdict(name, PASSED, f"✓ {name}: that is what torch does.", output=seen.output)
+        return Verdict(name, PASSED, Diagnosis("that is what torch does."), output=seen.output)
     else:
         kind = "prediction"
         advice = guess.explanation if guess else "Check each part, and the form that is asked for."
-        text = f"{described(seen.result)} is not what torch does.\n{advice}"
-    message = f"✗ {name}: {text}"
+        diagnosis = Diagnosis(f"{described(seen.result)} is not what torch does.", remark=advice)
     mistake = guess.name if guess else None
-    return Verdict(name, kind, message, mistake, prediction.section, (), seen.output)
+    return Verdict(name, kind, diagnosis, mistake, prediction.section, (), seen.output)

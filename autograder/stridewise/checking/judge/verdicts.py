@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from stridewise.checking.define.cases import Case
 from stridewise.checking.define.exercise import Exercise, Prediction, Task
 from stridewise.checking.define.rules import InPlace
-from stridewise.checking.judge import diagnoses as messages
+from stridewise.checking.judge import diagnoses
 from stridewise.checking.judge.comparison import compare
+from stridewise.checking.judge.contract import judge_rule
 from stridewise.checking.judge.descriptions import blame
 from stridewise.checking.judge.panels import panels_for
 from stridewise.checking.judge.plan import Plan, Seed, plan_for
@@ -45,10 +46,10 @@ def judge(plan: Plan, observations: Sequence[Observation]) -> Verdict:
     if loop := _find_loop(pairs[len(trials) :]):
         # Loops all look alike from outside, so an exercise has at most one such mistake.
         known = next((mistake for mistake in task.mistakes if mistake.kind == "loop"), None)
-        message = messages.looped(task, *loop, known)
+        diagnosis = diagnoses.looped(*loop, known)
         name = known.name if known else None
-        return Verdict(task.id, "loop", message, name, task.section, (), output)
-    return Verdict(task.id, PASSED, messages.passed(task, trials), output=output)
+        return Verdict(task.id, "loop", diagnosis, name, task.section, (), output)
+    return Verdict(task.id, PASSED, diagnoses.passed(task, trials), output=output)
 
 
 def judge_trial(exercise: Exercise, trial: Trial) -> Failure | None:
@@ -62,7 +63,7 @@ def judge_trial(exercise: Exercise, trial: Trial) -> Failure | None:
         return failure._replace(headline=f"nothing was written to `{trial.names[0]}`{lost}")
     if failure or trial.expected.error:
         return failure
-    broken = [failure for rule in exercise.contract if (failure := rule.judge(trial))]
+    broken = [failure for rule in exercise.contract if (failure := judge_rule(rule, trial))]
     return min(broken, key=lambda failure: _PRIORITY[failure.kind], default=None)
 
 
@@ -97,18 +98,20 @@ def _failed(
     # An answer that is a stub in one branch only has been attempted.
     stubs = [n for n, failure in failures.items() if failure.kind == NOT_ATTEMPTED]
     if len(stubs) == len(failures) and len(stubs) >= sum(not t.expected.error for t in trials):
-        return Verdict(exercise.id, NOT_ATTEMPTED, messages.not_attempted(exercise))
+        return Verdict.not_attempted(exercise.id, diagnoses.REPLACE_THE_STUB)
     for number in stubs:
         failures[number] = Failure("error", "this input reaches a `raise NotImplementedError`")
-    first = min(failures, key=lambda number: (_PRIORITY[failures[number].kind], number))
+    # A stopped device comes first, since nothing can be checked until that is dealt with.
+    stopped = [n for n in failures if (error := trials[n].seen.error) and error.stopped_device]
+    first = min(stopped or failures, key=lambda n: (_PRIORITY[failures[n].kind], n))
     trial, failure = trials[first], failures[first]
     alike = [number for number in failures if failures[number].kind == failure.kind]
     mistake = recognise(exercise, plan, {number: trials[number] for number in alike}, failure.kind)
-    pattern = messages.pattern(trials, failures, failure.kind)
+    pattern = diagnoses.pattern(trials, failures, failure.kind)
     return Verdict(
         exercise.id,
         failure.kind,
-        messages.failed(exercise, trial, failure, mistake, pattern),
+        diagnoses.failed(exercise, trial, failure, mistake, pattern),
         mistake.name if mistake else None,
         exercise.section,
         panels_for(exercise, trial, failure),

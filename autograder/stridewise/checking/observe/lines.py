@@ -11,7 +11,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from stridewise.checking.observe.observation import Line
-from stridewise.recording.calls import is_users_file
+from stridewise.recording.frames import is_users_file
 
 # Far more than any vectorised answer runs, and few enough that a loop ends in well under a second.
 _MOST_LINES = 4000

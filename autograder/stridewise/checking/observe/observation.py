@@ -9,8 +9,6 @@ from stridewise.layout import Layout, Shape
 
 # An observation holds no more values than this for one tensor.
 MOST_VALUES = 200_000
-# Starts the message of an error that was raised after the answer had returned.
-IN_BACKWARD = "in the backward pass: "
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +54,13 @@ class Error(NamedTuple):
     types: Sequence[str]
     message: str
     line: Line
+    # The `raise NotImplementedError` that the exercise came with.
+    is_stub: bool = False
+    is_about_devices: bool = False
+    in_backward: bool = False
+    missing_name: str = ""
+    # After it, the device ran nothing more.
+    stopped_device: bool = False
 
 
 class Observation(NamedTuple):
@@ -122,7 +127,7 @@ def _observation(*fields: Any) -> Observation:
     error: Any = raw.error
     return Observation(
         _result(raw.result),
-        Error(error[0], error[1], Line(*error[2])) if error else None,
+        Error(error[0], error[1], Line(*error[2]), *error[3:]) if error else None,
         [_step(*step) for step in raw.steps],
         raw.written,
         raw.reshaped,

@@ -11,16 +11,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.utils._device
 
-from stridewise.recording.calls import (
-    Call,
-    Recorder,
-    layout_of,
-    storage_of,
-    tensors_in,
-    users_frame,
-)
+from stridewise.recording.calls import Call, Recorder
+from stridewise.recording.frames import users_frame
+from stridewise.recording.internals import has_default_device
+from stridewise.recording.tensors import layout_of, storage_of, tensors_in
 
 TRANSFER = "Pass `device=` when you make a tensor, or use `x.new_zeros` and its kin."
 _MIXES = f"mixes a tensor left on the CPU with one on the device. {TRANSFER}"
@@ -142,7 +137,7 @@ class PlacementRecorder(Recorder):
             return None
         if name in _FACTORIES or name in _CONVERTERS or not any(True for _ in tensors_in(args)):
             by_keyword = name not in _FACTORIES and any(True for _ in tensors_in(kwargs))
-            return None if by_keyword else torch.utils._device.CURRENT_DEVICE is None
+            return None if by_keyword else not has_default_device()
         return None
 
     def _note_question(self, call: Call, args: Sequence[Any]) -> None:

@@ -8,20 +8,20 @@ import torch
 
 from stridewise.checking.observe.observation import MOST_VALUES, Odd, SeenTensor
 from stridewise.layout import Layout
+from stridewise.recording.internals import StorageBase, TensorBase
 
-# Methods are taken from the C base classes, which neither a subclass nor a patch can change.
-Base: Any = torch._C.TensorBase
-_Storage: Any = torch._C.StorageBase
 _LONGEST_TUPLE = 1000
 _DEEPEST_TUPLE = 4
 
 
 def true_layout(tensor: torch.Tensor) -> Layout:
-    return Layout(tuple(Base.size(tensor)), Base.stride(tensor), Base.storage_offset(tensor))
+    return Layout(
+        tuple(TensorBase.size(tensor)), TensorBase.stride(tensor), TensorBase.storage_offset(tensor)
+    )
 
 
 def flat_values(tensor: torch.Tensor) -> list[Any]:
-    values: list[Any] = Base.tolist(Base.reshape(Base.detach(tensor), -1))
+    values: list[Any] = TensorBase.tolist(TensorBase.reshape(TensorBase.detach(tensor), -1))
     return values
 
 
@@ -58,8 +58,8 @@ class ResultReader:
     def _read_tensor(self, tensor: torch.Tensor) -> SeenTensor | Odd:
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
             return Odd("a sparse, nested or quantized tensor")
-        layout, storage = true_layout(tensor), Base.untyped_storage(tensor)
-        itemsize = Base.element_size(tensor)
+        layout, storage = true_layout(tensor), TensorBase.untyped_storage(tensor)
+        itemsize = TensorBase.element_size(tensor)
         if not tensor.is_meta and layout.extent * itemsize > storage.nbytes():
             return Odd("a tensor that reaches past the end of its storage")
         home, shift, nbytes = self._find_home(storage)
@@ -68,7 +68,7 @@ class ResultReader:
         readable_from_home = (
             home >= 0
             and tensor.dtype == self._homes[home].dtype
-            and not (Base.is_neg(tensor) or shift % itemsize)
+            and not (TensorBase.is_neg(tensor) or shift % itemsize)
         )
         unreadable = tensor.is_meta or tensor.is_complex() or layout.numel > MOST_VALUES
         values = None if readable_from_home or unreadable else flat_values(tensor)
@@ -77,13 +77,13 @@ class ResultReader:
 
     def _find_home(self, storage: torch.UntypedStorage) -> tuple[int, int, int]:
         """The storage's number, how many bytes into it `storage` starts, and its size."""
-        homes = [Base.untyped_storage(home) for home in self._homes]
+        homes = [TensorBase.untyped_storage(home) for home in self._homes]
         for number, home in enumerate(homes):
             if home is storage:
                 return number, 0, home.nbytes()
         # NumPy and DLPack wrap an argument's memory in a new storage object.
         for number, home in enumerate(homes):
-            shift = _Storage.data_ptr(storage) - _Storage.data_ptr(home)
+            shift = StorageBase.data_ptr(storage) - StorageBase.data_ptr(home)
             if home.device == storage.device and 0 <= shift < home.nbytes():
                 return number, shift, home.nbytes()
         if not any(other is storage for other in self._others):

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from stridewise.checking.define.cases import Case, Input, Placeholder, gradient_weights, is_float
+from stridewise.checking.devices import is_alive
 from stridewise.checking.observe.capture import Capture
 from stridewise.checking.observe.lines import LineWatcher, TooManyLines, source_line
 from stridewise.checking.observe.observation import (
-    IN_BACKWARD,
     Error,
     Line,
     Observation,
@@ -20,9 +20,12 @@ from stridewise.checking.observe.observation import (
     SeenCall,
 )
 from stridewise.checking.observe.placement import PlacementRecorder
-from stridewise.checking.observe.results import Base, ResultReader, flat_values, true_layout
+from stridewise.checking.observe.results import ResultReader, flat_values, true_layout
 from stridewise.layout import Layout, Shape
-from stridewise.recording.calls import COPYING, Call, is_users_file, layout_of, tensors_in
+from stridewise.recording.calls import COPYING, Call
+from stridewise.recording.frames import is_users_file
+from stridewise.recording.internals import TensorBase, ignoring_subclasses, is_about_devices
+from stridewise.recording.tensors import layout_of, tensors_in
 
 _MOST_REPEATS = 200
 
@@ -30,8 +33,21 @@ _MOST_REPEATS = 200
 def observe(answer: object, cases: Sequence[Case], device: str = "cpu") -> list[Observation]:
     """One observation a case. A prediction's `answer` may be the value itself."""
     capture = Capture()
+    observations: list[Observation] = []
     with capture.capturing(), _usual_settings(device):
-        return [_Run(case, device).observe(answer, capture) for case in cases]
+        for case in cases:
+            run = None
+            try:
+                run = _Run(case, device)
+                observations.append(run.observe(answer, capture))
+            except Exception as raised:
+                # After an error inside a CUDA kernel, every later call fails, ours too.
+                if is_alive(device):
+                    raise
+                error = (run and run.error) or _describe(raised)
+                lost = Observation(error=error._replace(stopped_device=True))
+                return observations + [lost] * (len(cases) - len(observations))
+    return observations
 
 
 @contextmanager
@@ -115,7 +131,9 @@ class _Run:
         if device == "mps" and any(buffer.dtype == "float64" for buffer in case.buffers):
             device = "cpu"
         self.device = torch.device(device)
-        self.homes = [Base.to(buffer.template, self.device, copy=True) for buffer in case.buffers]
+        self.homes = [
+            TensorBase.to(buffer.template, self.device, copy=True) for buffer in case.buffers
+        ]
         self.tensors: list[torch.Tensor] = []
         self.args = case.arguments(self._build, self.device)
         told_device = any(value is Placeholder.DEVICE for value in case.args)
@@ -123,32 +141,33 @@ class _Run:
         simulate = self.has_device and device == "cpu" and not case.probe
         self.recorder = _StepRecorder(simulate=simulate, told_device=told_device)
         self.watcher = LineWatcher(probe=case.probe)
+        self.error: Error | None = None
 
     def _build(self, spec: Input) -> torch.Tensor:
         home = self.homes[self.case.buffers.index(spec.buffer)]
         # Detached, because `_base` is often None in real code and must not be relied on.
-        tensor: torch.Tensor = Base.detach(Base.as_strided(home, *spec.layout))
+        tensor: torch.Tensor = TensorBase.detach(TensorBase.as_strided(home, *spec.layout))
         if self.case.gradients and is_float(spec):
             tensor.requires_grad_()
         self.tensors.append(tensor)
         return tensor
 
     def observe(self, answer: object, capture: Capture) -> Observation:
-        result, error = self._call(answer)
+        result, self.error = self._call(answer)
         if self.case.probe:
             capture.take()
             return Observation(repeats=self._repeats())
         gradients: list[list[float] | None] = []
-        if self.case.gradients and error is None:
+        if self.case.gradients and self.error is None:
             try:
                 gradients = self._gradients(result)
             except Exception as raised:
-                error = _describe(raised, IN_BACKWARD)
+                self.error = _describe(raised)._replace(in_backward=True)
         violation = self.recorder.violation
-        with torch._C.DisableTorchFunctionSubclass():
+        with ignoring_subclasses():
             return Observation(
                 self._read(result),
-                error,
+                self.error,
                 self.recorder.steps(),
                 *self._changes(),
                 violation and (source_line(violation[0].file, violation[0].line), violation[1]),
@@ -189,9 +208,9 @@ class _Run:
         written, shrunk = [], []
         for number, (home, buffer) in enumerate(zip(self.homes, self.case.buffers, strict=True)):
             template = buffer.template
-            if Base.untyped_storage(home).nbytes() < template.nbytes:
+            if TensorBase.untyped_storage(home).nbytes() < template.nbytes:
                 shrunk.append(buffer)
-            elif not _same_bits(Base.cpu(home), template):
+            elif not _same_bits(TensorBase.cpu(home), template):
                 written.append((number, flat_values(home)))
         reshaped = [
             number
@@ -200,8 +219,8 @@ class _Run:
             )
             if spec.buffer in shrunk
             or true_layout(tensor) != spec.layout
-            or Base.untyped_storage(tensor)
-            is not Base.untyped_storage(self.homes[self.case.buffers.index(spec.buffer)])
+            or TensorBase.untyped_storage(tensor)
+            is not TensorBase.untyped_storage(self.homes[self.case.buffers.index(spec.buffer)])
         ]
         return written, reshaped
 
@@ -229,13 +248,13 @@ class _Run:
 
 def _same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
     # The second comparison is for NaN, which differs from itself.
-    same: bool = Base.equal(a, b) or Base.equal(
-        Base.view(a, torch.uint8), Base.view(b, torch.uint8)
+    same: bool = TensorBase.equal(a, b) or TensorBase.equal(
+        TensorBase.view(a, torch.uint8), TensorBase.view(b, torch.uint8)
     )
     return same
 
 
-def _describe(error: BaseException, prefix: str = "") -> Error:
+def _describe(error: BaseException) -> Error:
     places = [
         (frame.f_code.co_filename, number)
         for frame, number in traceback.walk_tb(error.__traceback__)
@@ -246,4 +265,12 @@ def _describe(error: BaseException, prefix: str = "") -> Error:
     except Exception:
         message = "(its message cannot be printed)"
     line = source_line(*places[-1]) if places else Line()
-    return Error([kind.__name__ for kind in type(error).__mro__], prefix + message, line)
+    return Error(
+        [kind.__name__ for kind in type(error).__mro__],
+        message,
+        line,
+        # Torch raises NotImplementedError too, but always with a message and never from `raise`.
+        type(error) is NotImplementedError and (not message or line.text.startswith("raise")),
+        is_about_devices(message),
+        missing_name=str(error.name or "") if isinstance(error, NameError) else "",
+    )

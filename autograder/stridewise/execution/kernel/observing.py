@@ -1,14 +1,20 @@
-"""Observes answers in a kernel. It loads before any student code, and only if there are checks."""
+"""Observes answers in a kernel. It loads before any student code, and only if torch is needed."""
 
+import contextlib
 import inspect
+import json
+import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from stridewise.checking.define.cases import Case
+from stridewise.checking.devices import is_alive
 from stridewise.checking.observe.observation import encode
 from stridewise.checking.observe.running import observe
+from stridewise.execution.kernel.protocol import Order, Seat, Setup
 
 # What the observer asks a tensor or a storage, and so what a patch could make it believe.
 _WITNESSES = {
@@ -40,6 +46,34 @@ def observe_answer(answer: object, cases: Sequence[Case], device: str) -> bytes:
     if patched := _undo_patches():
         raise RuntimeError(f"the answer replaced {patched[0]}, so its result cannot be checked")
     return encode(observations)
+
+
+class Checks:
+    """One kernel's checks, and its device. Make it before any cell runs."""
+
+    def __init__(self, setup: Setup, seat: Seat, order: Order) -> None:
+        self._cases, self._device, self._judge = setup.cases, seat.device, None
+        if seat.card is not None:
+            # CUDA starts here: a context does not survive a fork.
+            os.environ["CUDA_VISIBLE_DEVICES"] = seat.card
+            torch.cuda.set_per_process_memory_fraction(seat.share)
+        torch.zeros(1, device=seat.device)
+        if order.judging_seed is not None:
+            from stridewise.execution.judging import Judge
+
+            self._judge = Judge(Path.cwd(), order.judging_seed)
+            for exercise in filter(None, (step.exercise for step in order.steps)):
+                with contextlib.suppress(Exception):  # Its check will raise this again.
+                    self._judge.cases(exercise)
+
+    def has_device(self) -> bool:
+        return is_alive(self._device)
+
+    def run(self, exercise: str, answer: object) -> bytes:
+        if self._judge is None:
+            return observe_answer(answer, self._cases[exercise], self._device)
+        observed = observe_answer(answer, self._judge.cases(exercise), self._device)
+        return json.dumps(self._judge.verdict(exercise, observed).to_data()).encode()
 
 
 def _typical_answer(*arguments: Any) -> Any:

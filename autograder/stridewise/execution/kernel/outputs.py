@@ -49,6 +49,10 @@ class Outputs:
         if len(self._items) < 2 * _MOST_OUTPUTS:
             self._items.append(error_output(name, value, traceback))
 
+    @property
+    def has_error(self) -> bool:
+        return any(item["output_type"] == "error" for item in self._items)
+
     def clear(self) -> None:
         self._items.clear()
 

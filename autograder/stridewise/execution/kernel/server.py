@@ -1,8 +1,8 @@
-"""The process that the grader starts: `python -m stridewise.execution.kernel.server fork|spawn`.
+"""The process that runs notebooks: `python -m stridewise.execution.kernel.server`.
 
 As a fork server it imports the libraries once, then forks a child for each pair of sockets that
 the grader hands it. It never reads a student's code, so no child inherits another's work.
-With `spawn` it runs one notebook itself.
+Where it may not fork, it runs one notebook itself.
 """
 
 import contextlib
@@ -71,7 +71,7 @@ class _Sandbox:
         seccomp.install(self._filter)
 
     def rehearse(self) -> None:
-        """Confine a child that does nothing, to learn now whether that works here."""
+        """Fork and confine a child that does nothing, to learn now whether that works here."""
         reader, writer = os.pipe()
         child = self.fork()
         if not child:
@@ -179,29 +179,30 @@ def _take_channel() -> socket.socket:
     return channel
 
 
-def main(method: str) -> None:
+def main() -> None:
     control = _take_channel()
     launch: Launch = receive_object(control)
     try:
         sandbox = _Sandbox(launch)
-        if launch.isolation is not Isolation.NONE:
+        if launch.forks or launch.isolation is not Isolation.NONE:
             sandbox.rehearse()
-    except OSError as error:
-        send_object(control, error.strerror or str(error))
+    except Exception as error:
+        send_object(control, getattr(error, "strerror", None) or repr(error))
         return
     send_object(control, None)
 
+    gc.disable()
     from stridewise.execution.kernel import session
 
-    gc.disable()
     shell = session.warm_up(launch.preload)
     setup: Setup = receive_object(control)
-    session.rehearse(setup)
+    if launch.forks:
+        session.rehearse(shell, setup)
     # The collector would otherwise touch, and so copy, every page in every child.
     gc.freeze()
     gc.enable()
     send_object(control, None)
-    if method == "spawn":
+    if not launch.forks:
         _run_notebook(control, sandbox, sandbox.new_scratch(), shell, setup)
     _serve(control, sandbox, shell, setup)
     # The grader would do this, unless it was killed.
@@ -210,7 +211,7 @@ def main(method: str) -> None:
 
 if __name__ == "__main__":
     try:
-        main(sys.argv[1])
+        main()
     except (EOFError, ConnectionError):
         pass  # The grader has gone.
     except BaseException:

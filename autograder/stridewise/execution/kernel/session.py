@@ -9,29 +9,31 @@ import random
 import signal
 import socket
 import sys
-from collections.abc import Iterator
+import threading
+import time
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import stridewise
-from stridewise.execution.kernel.outputs import Output, error_output
+from stridewise.execution.kernel.memory import Allowance
+from stridewise.execution.kernel.outputs import Output
 from stridewise.execution.kernel.protocol import (
-    CHECK_SKIPPED,
-    Files,
     Order,
+    Reply,
+    Seat,
     Setup,
     Step,
+    Stop,
+    overrun,
     receive_object,
     send_frame,
 )
-from stridewise.execution.kernel.shell import OUTPUTS, Shell, describe
+from stridewise.execution.kernel.shell import OUTPUTS, CellTimeoutError, Shell
+from stridewise.files import Files
 
-# These need the catalog, which holds the answers and is out of a kernel's reach.
+# Left in a cell, these would take hints, reset answers or check the notebook from inside itself.
 _LEARNER_COMMANDS = ("hint", "solution", "reset", "progress")
-
-
-class CellTimeoutError(BaseException):
-    """Not an `Exception`, so that a student's `except Exception` lets it through."""
+_skipped_checks: list[object] = []
 
 
 def _do_nothing(*args: object, **kwargs: object) -> None:
@@ -39,7 +41,8 @@ def _do_nothing(*args: object, **kwargs: object) -> None:
 
 
 def _skip_check(*args: object, **kwargs: object) -> None:
-    print(CHECK_SKIPPED)
+    _skipped_checks.append(args)
+    print("Skipped: this call of check is not graded.")
 
 
 def warm_up(modules: tuple[str, ...]) -> Shell:
@@ -53,48 +56,119 @@ def warm_up(modules: tuple[str, ...]) -> Shell:
         with contextlib.suppress(Exception):
             pkgutil.resolve_name(name)
     shell.take_over_streams()
-    # Python rewrites code on its first few runs, which would copy those pages in every child.
-    for source in ("def f(x):\n    return x[0]\nprint(f([1]))", "f([1])", "f(0)") * 8:
-        shell.run(source, limit=1000)
-    shell.reset()  # type: ignore[no-untyped-call]
     return shell
 
 
-def rehearse(setup: Setup) -> None:
-    """Build every input and take torch through its first calls, so that no child has to."""
-    if not setup.cases:
-        return
-    from stridewise.execution.kernel.observing import rehearse_observing
+def rehearse(shell: Shell, setup: Setup) -> None:
+    """Python rewrites code on its first few runs, which would copy those pages in every child."""
+    for source in ("def f(x):\n    return x[0]\nprint(f([1]))", "f([1])", "f(0)") * 8:
+        shell.run(source, limit=1000)
+    shell.reset()  # type: ignore[no-untyped-call]
+    if setup.cases:
+        from stridewise.execution.kernel.observing import rehearse_observing
 
-    rehearse_observing(setup.cases.values())
+        rehearse_observing(setup.cases.values())
 
 
 def report_failure(channel: socket.socket, error: BaseException) -> None:
-    """Say why the kernel could not start. Later on, the grader reads this as a crash."""
+    """Say why the kernel could not start. Later on, the supervisor reads this as a crash."""
     with contextlib.suppress(OSError):
         send_frame(channel, f"{type(error).__name__}: {error}".encode(errors="replace"))
 
 
 def run(channel: socket.socket, shell: Shell, setup: Setup, scratch: Path) -> NoReturn:
-    order: Order = receive_object(channel)
+    seat, order = receive_object(channel)
     _move_into(scratch, {**order.files, **setup.files})
-    _reseed(setup.random_seed)
-    if setup.device == "cuda":
-        _claim_card(order.card, setup.gpu_share)
-    _limit_memory(setup.limits.memory_bytes)
-    process, leave = os.getpid(), os._exit
+    session = _Session(shell, setup, seat, order)
+    if sys.platform != "linux":
+        # Linux ends a kernel along with its parent. Here, the closing of the channel has to.
+        threading.Thread(target=_leave_with, args=(channel,), daemon=True).start()
+    process, leave, sleep, dumps = os.getpid(), os._exit, time.sleep, json.JSONEncoder().encode
     send_frame(channel, b"ready")
     for step in order.steps:
-        if step.exercise is None:
-            outputs, observed = _run_cell(step, shell, setup), b""
-        else:
-            outputs, observed = _observe(step, shell, setup)
+        *fields, checked = session.run(step)
         if os.getpid() != process:
             leave(0)  # The cell forked, and only one of the two may answer.
-        send_frame(channel, json.dumps(outputs).encode(), observed)
+        if order.pause and not step.is_given:
+            sleep(order.pause)
+        send_frame(channel, dumps(fields).encode(), checked)
     if order.return_files:
-        send_frame(channel, json.dumps(_files_in(scratch / "work", setup.files)).encode())
+        send_frame(channel, dumps(_files_in(scratch / "work", setup.files)).encode())
     leave(0)
+
+
+class _Session:
+    def __init__(self, shell: Shell, setup: Setup, seat: Seat, order: Order) -> None:
+        self._shell, self._limits = shell, setup.limits
+        self._checks = None
+        self._started: float | None = None
+        self._clock = time.monotonic
+        if seat.device != "cpu" or any(step.exercise for step in order.steps):
+            from stridewise.execution.kernel.observing import Checks
+
+            self._checks = Checks(setup, seat, order)
+        _reseed(setup.random_seed)
+        if sys.platform != "win32":
+            signal.signal(signal.SIGALRM, self._interrupt)
+            _own_up_to_kills()
+        if sys.platform == "linux":
+            shell.allowance = Allowance(setup.limits.memory_bytes)
+
+    def _interrupt(self, *_: object) -> None:
+        """Stop the cell as Jupyter would, keeping its variables."""
+        seconds = self._limits.cell_seconds or 0
+        # A signal that comes late was meant for the cell before.
+        if self._started is not None and self._clock() - self._started > seconds / 2:
+            self._started = None
+            raise CellTimeoutError(overrun(seconds))
+
+    def run(self, step: Step) -> Reply:
+        shell, checks, allowance = self._shell, self._checks, self._shell.allowance
+        _skipped_checks.clear()
+        outputs: list[Output] = []
+        checked, stop = b"", None
+        try:
+            if checks and step.exercise:
+                OUTPUTS.start(0)
+                checked = checks.run(step.exercise, eval(step.source, shell.user_ns))
+            else:
+                self._started = self._clock()
+                outputs, stop = shell.run(step.source, self._limits.output_bytes)
+                self._started = None
+        except BaseException as error:
+            self._started = None
+            OUTPUTS.start(0)
+            stop = shell.report(error)
+            # A line would be one of the answer's cell, which is not this step.
+            outputs, stop = OUTPUTS.finish(), stop._replace(line=0) if step.exercise else stop
+        # The observer takes an answer's MemoryError for its result, so a check may have had one.
+        spoiled = bool(allowance and allowance.is_spoiled(stopped=bool(stop or checked)))
+        if spoiled and not (stop or checked):
+            stop = Stop("memory", "ran out of memory")
+        if not spoiled and checks and not checks.has_device():
+            spoiled, stop = True, stop if stop or checked else Stop("crash", "stopped the GPU")
+        if allowance:
+            allowance.grant()
+        return Reply(outputs, stop, spoiled, bool(_skipped_checks), checked)
+
+
+def _own_up_to_kills() -> None:
+    """`os.kill(os.getpid(), 9)` is how people restart Colab. It must not pass for the machine's."""
+    kill = os.kill
+
+    def exit_if_own(pid: int, number: int, /) -> None:
+        is_fatal = number in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
+        if pid == os.getpid() and is_fatal and not callable(signal.getsignal(number)):
+            os._exit(128 + number)
+        kill(pid, number)
+
+    os.kill = exit_if_own
+
+
+def _leave_with(channel: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        channel.recv(1)
+    os._exit(0)
 
 
 def _move_into(scratch: Path, files: Files) -> None:
@@ -108,6 +182,8 @@ def _move_into(scratch: Path, files: Files) -> None:
     os.environ.update(HOME=str(home), USERPROFILE=str(home), TMPDIR=str(scratch / "tmp"))
     sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
     sys.path.insert(0, "")
+    # Bytecode is matched to its source by the second, which would hide a helper's rewriting.
+    sys.dont_write_bytecode = True
 
 
 def _files_in(folder: Path, unchanged: Files) -> dict[str, str]:
@@ -127,64 +203,3 @@ def _reseed(seed: int) -> None:
         numpy_random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed)
-
-
-def _claim_card(card: str | None, share: float) -> None:
-    """CUDA starts here: a context does not survive a fork."""
-    import torch
-
-    if card is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = card
-    torch.cuda.set_per_process_memory_fraction(share)
-    torch.zeros(1, device="cuda")
-
-
-def _limit_memory(allowed: int) -> None:
-    """Make a huge allocation fail at once. The grader also watches what is really in use."""
-    if sys.platform != "linux":
-        return
-    import resource
-
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # RLIMIT_AS would count the terabytes of addresses that CUDA reserves and never uses.
-    in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-    with contextlib.suppress(ValueError):  # The machine's own limit is lower.
-        resource.setrlimit(resource.RLIMIT_DATA, (in_use + allowed, in_use + allowed))
-
-
-@contextlib.contextmanager
-def _interrupt_after(seconds: float | None) -> Iterator[None]:
-    """Interrupt the cell as Jupyter would, keeping its variables. Failing that, it is killed."""
-    if seconds is None or sys.platform == "win32":
-        yield
-        return
-
-    def interrupt(*_: object) -> NoReturn:
-        raise CellTimeoutError(f"The cell ran for more than {seconds:g} s and was stopped.")
-
-    signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-
-
-def _run_cell(step: Step, shell: Shell, setup: Setup) -> list[Output]:
-    try:
-        with _interrupt_after(setup.limits.cell_seconds):
-            return shell.run(step.source, setup.limits.output_bytes)
-    except CellTimeoutError as error:
-        return [error_output(*describe(error))]
-
-
-def _observe(step: Step, shell: Shell, setup: Setup) -> tuple[list[Output], bytes]:
-    from stridewise.execution.kernel.observing import observe_answer
-
-    assert step.exercise is not None
-    OUTPUTS.start(0)
-    try:
-        answer: Any = eval(step.source, shell.user_ns)
-        return [], observe_answer(answer, setup.cases[step.exercise], setup.device)
-    except BaseException as error:
-        return [error_output(*describe(error)[:2])], b""

@@ -17,14 +17,20 @@ from IPython.core.error import StdinNotImplementedError
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from stridewise.execution.kernel.memory import Allowance
 from stridewise.execution.kernel.outputs import Output, Outputs, Stream
+from stridewise.execution.kernel.protocol import Stop
 
 OUTPUTS = Outputs()
 _INSTALLER = re.compile(r"\b(pip3?|conda|mamba|micromamba|apt|apt-get|uv)\b.*\b(install|update)\b")
 _INSTALLER_MAGICS = ("pip", "conda", "mamba", "micromamba", "uv")
 # Escapes, pasted prompts, an indented cell, or a single line such as `pwd`.
 _MAYBE_IPYTHON = re.compile(r"[%!?]|^\s*([,;/]|>>>|\.\.\.|In \[)|\A\s|\A.*\Z", re.MULTILINE)
-_SKIPPED = "Skipped: packages are not installed during grading."
+_SKIPPED = "Skipped: packages are not installed when a notebook is checked."
+
+
+class CellTimeoutError(BaseException):
+    """Not an `Exception`, so that a student's `except Exception` lets it through."""
 
 
 def _plain(value: object) -> Any:
@@ -51,20 +57,32 @@ class _Displays(DisplayPublisher):
 
 
 def _refuse_input(*args: object, **kwargs: object) -> NoReturn:
-    raise StdinNotImplementedError("Nobody can type an answer to input() during grading.")
+    raise StdinNotImplementedError(
+        "Nobody can type an answer to input() when a notebook is checked."
+    )
 
 
 def _skip_installer(line: str) -> None:
     print(_SKIPPED)
 
 
-def describe(error: BaseException) -> tuple[str, str, list[str]]:
-    """An exception's name, text and traceback. IPython's own tracebacks take 50 ms each."""
+def describe(error: BaseException) -> tuple[Stop, list[str]]:
+    """An exception as fields, and its traceback. IPython's own tracebacks take 50 ms each."""
     frames = error.__traceback__
     while frames and not _is_cell(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
     report = traceback.TracebackException(type(error), error, frames, limit=-20, compact=True)
-    return type(error).__name__, str(report), "".join(report.format()).splitlines()
+    line, text = frames.tb_lineno if frames else 0, str(report)
+    if isinstance(error, SyntaxError) and not frames:
+        line, text = error.lineno or 0, error.msg
+    if isinstance(error, CellTimeoutError):
+        stop = Stop("timeout", text, line=line)
+    elif isinstance(error, MemoryError):
+        stop = Stop("memory", "ran out of memory", line=line)
+    else:
+        missing = str(error.name or "") if isinstance(error, NameError) else ""
+        stop = Stop("error", text[:500], type(error).__name__, line, missing)
+    return stop, "".join(report.format()).splitlines()
 
 
 def _is_cell(filename: str) -> bool:
@@ -72,6 +90,9 @@ def _is_cell(filename: str) -> bool:
 
 
 class Shell(InteractiveShell):
+    allowance: Allowance | None = None
+    _stop: Stop | None = None
+
     @classmethod
     def start(cls) -> "Shell":
         config = Config()
@@ -82,18 +103,24 @@ class Shell(InteractiveShell):
         builtins.input = getpass.getpass = _refuse_input
         return shell
 
-    def run(self, source: str, limit: int) -> list[Output]:
+    def run(self, source: str, limit: int) -> tuple[list[Output], Stop | None]:
         OUTPUTS.start(limit)
+        self._stop = None
         if None in (sys.stdout, sys.stderr):
             self.take_over_streams()  # IPython could run no further cell.
         result = self.run_cell(source, store_history=True)  # type: ignore[no-untyped-call]
-        outputs = OUTPUTS.finish()
         error = result.error_before_exec or result.error_in_exec
-        if error and not any(output["output_type"] == "error" for output in outputs):
+        if error and not OUTPUTS.has_error:
             # The cell may have replaced showtraceback, or cleared its output.
-            OUTPUTS.error(*describe(error))
-            return OUTPUTS.finish()
-        return outputs
+            self.report(error)
+        return OUTPUTS.finish(), self._stop
+
+    def report(self, error: BaseException) -> Stop:
+        if self.allowance:
+            self.allowance.lift()  # Describing a MemoryError takes memory.
+        self._stop, lines = describe(error)
+        OUTPUTS.error(type(error).__name__, self._stop.text, lines)
+        return self._stop
 
     def take_over_streams(self) -> None:
         sys.stdout, sys.stderr = Stream(OUTPUTS, "stdout"), Stream(OUTPUTS, "stderr")
@@ -101,13 +128,15 @@ class Shell(InteractiveShell):
     def transform_cell(self, raw_cell: str) -> str:
         """Looking for magics takes longer than running an answer, and plain Python has none."""
         if self.input_transformers_post or _MAYBE_IPYTHON.search(raw_cell.rstrip()):
-            return str(super().transform_cell(raw_cell))  # type: ignore[no-untyped-call]
+            # IPython drops the blank lines on top, and the line numbers would be off.
+            blank = raw_cell[: len(raw_cell) - len(raw_cell.lstrip())].count("\n")
+            return "\n" * blank + str(super().transform_cell(raw_cell))  # type: ignore[no-untyped-call]
         return raw_cell
 
     def showtraceback(self, exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
         error = (exc_tuple or sys.exc_info())[1]
         if error is not None:
-            OUTPUTS.error(*describe(error))
+            self.report(error)
 
     def showsyntaxerror(self, *args: Any, **kwargs: Any) -> None:
         self.showtraceback()

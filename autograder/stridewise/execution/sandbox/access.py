@@ -3,13 +3,12 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
-import stridewise
 from stridewise.execution.sandbox import Access
-from stridewise.material import material_root
+from stridewise.material import BUNDLED, PACKAGE, material_root
 
-_PACKAGE = Path(stridewise.__file__).resolve().parent
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"),
     *("/etc/ld.so.cache", "/etc/alternatives", "/etc/localtime", "/etc/fonts", "/etc/mime.types"),
@@ -18,7 +17,6 @@ _SYSTEM = (
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 # The rest of a prefix may be anything: `python -m venv .` makes the course folder one.
 _IN_A_PREFIX = ("bin", "lib", "lib64", "pyvenv.cfg")
-_SECRET_IN_THE_PACKAGE = ("bundled", "catalog")
 _INHERITED = ("LD_LIBRARY_PATH", "SYSTEMROOT", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
@@ -42,18 +40,24 @@ def _libraries() -> list[Path]:
     ]
 
 
+def _answers_in_the_package() -> list[Path]:
+    catalog = find_spec("stridewise.catalog")
+    assert catalog and catalog.origin, "the catalog has moved, and would not be hidden"
+    return [path.relative_to(PACKAGE) for path in (BUNDLED, Path(catalog.origin).resolve().parent)]
+
+
 def access_for(private: Iterable[str], shared: Iterable[str], *, gpu: bool) -> Access:
     """Python and its libraries, and the `shared` paths, without the `private` ones."""
     secrets = [path.resolve() for path in (*map(Path, private), Path.home(), material_root())]
     prefixes = {Path(sys.prefix), Path(sys.base_prefix)}
     python = [prefix / name for prefix in prefixes for name in _IN_A_PREFIX]
-    python += [*_interpreter(), *_search_path("LD_LIBRARY_PATH"), _PACKAGE]
+    python += [*_interpreter(), *_search_path("LD_LIBRARY_PATH"), PACKAGE]
     # The course, a home folder or a checkout can be on sys.path too.
     python += [path for path in _libraries() if path.resolve() not in secrets]
-    installed = {_PACKAGE, *(path.resolve() / "stridewise" for path in python)}
+    installed = {PACKAGE, *(path.resolve() / "stridewise" for path in python)}
     for prefix in (sys.prefix, sys.base_prefix, "/usr", "/usr/local"):
         installed.update(Path(prefix).resolve().glob("lib*/python*/*-packages/stridewise"))
-    secrets += [package / name for package in installed for name in _SECRET_IN_THE_PACKAGE]
+    secrets += [package / name for package in installed for name in _answers_in_the_package()]
     devices = [*_DEVICES, *(map(str, Path("/dev").glob("nvidia*")) if gpu else ())]
     # The CUDA driver reads the machine's topology from /sys.
     readable = {*_SYSTEM, *map(str, python), *shared, *(("/sys",) if gpu else ())}
@@ -65,10 +69,9 @@ def environment_for(extra: Mapping[str, str]) -> dict[str, str]:
     return {
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
-        "PYTHONPATH": os.pathsep.join(map(str, [*_libraries(), _PACKAGE.parent])),
+        "PYTHONPATH": os.pathsep.join(map(str, [*_libraries(), PACKAGE.parent])),
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
-        "PYTHONDONTWRITEBYTECODE": "1",
         "LANG": "C.UTF-8",
         "USER": "student",
         "NBGRADER_EXECUTION": "autograde",

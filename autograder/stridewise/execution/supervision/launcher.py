@@ -31,7 +31,7 @@ class Recipe:
     fork: bool = True
     strongest: Isolation = Isolation.NAMESPACES
     device: str = "cpu"
-    jobs_per_card: int = 1
+    jobs_per_card: int = 4
     require_isolation: bool = False
     private: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
@@ -41,14 +41,14 @@ class Recipe:
 class _Server:
     """A running `kernel.server`, in a temporary folder and a session of its own."""
 
-    def __init__(self, method: str, launch: Launch, environment: dict[str, str]) -> None:
+    def __init__(self, launch: Launch, environment: dict[str, str]) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="stridewise-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._forks = method == "fork"
+        self._forks = launch.forks
         self.control, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "stridewise.execution.kernel.server", method],
+                [sys.executable, "-P", "-m", "stridewise.execution.kernel.server"],
                 stdin=subprocess.PIPE if sys.platform == "win32" else theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=self._log,
@@ -76,7 +76,7 @@ class _Server:
             said = self._log.read().decode(errors="replace").strip()[-1000:]
         return StridewiseError(
             f"The process that runs notebooks has stopped{f': {said}' if said else ''}. "
-            "Grades so far are saved. Check the free memory, and run the command again."
+            "Results so far are saved. Check the free memory, and run the command again."
         )
 
     def stop(self) -> int:
@@ -114,23 +114,21 @@ class Launcher:
                 raise StridewiseError(
                     f"{path} is not on {socket.gethostname()}. Mend c.Stridewise.readable."
                 )
-        # On macOS, system libraries start threads that make a fork unsafe.
-        self._forks = recipe.fork and sys.platform == "linux"
         self._environment = environment_for(recipe.environment)
         self._lock = threading.Lock()
         self._spawned: set[_Server] = set()
         self._closed = False
         self._refusals: list[str] = []
         access = access_for(recipe.private, recipe.shared, gpu=recipe.device.startswith("cuda"))
-        for isolation in self._candidates(recipe):
-            self._launch = Launch(isolation, access, recipe.preload)
+        for isolation, forks in self._candidates(recipe):
+            self._launch = Launch(isolation, access, recipe.preload, forks)
             self._server = self._start_server()
             if self._server.refusal is None:
                 break
             self._refusals.append(f"{isolation} refused by the system: {self._server.refusal}")
             self._server.stop()
-        if not self._forks:
-            self._server.stop()
+        self._forks = self._launch.forks
+        self._spare = None if self._forks else self._server
         if recipe.require_isolation and (missing := self.missing_protection()):
             self.close()
             raise StridewiseError(
@@ -138,19 +136,24 @@ class Launcher:
                 "Grade on Linux with user namespaces allowed, or unset it."
             )
 
-    def _candidates(self, recipe: Recipe) -> list[Isolation]:
+    def _candidates(self, recipe: Recipe) -> list[tuple[Isolation, bool]]:
+        """Each mechanism to try, and whether to fork with it."""
         if sys.platform != "linux":
             self._refusals.append("isolation needs Linux")
-            return [Isolation.NONE]
+            # On macOS, system libraries start threads that make a fork unsafe.
+            return [(Isolation.NONE, False)]
         known = list(Isolation)
         allowed = known[known.index(recipe.strongest) :]
         if allowed != known:
             self._refusals.append(f"c.Stridewise.isolation is '{recipe.strongest}'")
         # Namespaces are set up by the fork server.
-        return [each for each in allowed if self._forks or each is not Isolation.NAMESPACES]
+        spawned: list[tuple[Isolation, bool]] = [
+            (each, False) for each in allowed if each is not Isolation.NAMESPACES
+        ]
+        return [*((each, True) for each in allowed), spawned[-1]] if recipe.fork else spawned
 
     def _start_server(self) -> _Server:
-        return _Server("fork" if self._forks else "spawn", self._launch, self._environment)
+        return _Server(self._launch, self._environment)
 
     @property
     def isolation(self) -> Isolation:
@@ -206,20 +209,26 @@ class Launcher:
         with self._lock:
             if self._closed:
                 raise self._server.failure()
-            server = self._start_server()
+            server, self._spare = self._spare or self._start_server(), None
             self._spawned.add(server)
         server.ask(self._setup)
         server.control.recv(1)
+        with self._lock:
+            if not (self._spare or self._closed):
+                # It imports its libraries while this one works.
+                self._spare = self._start_server()
 
         def stop() -> int:
             with self._lock:
                 self._spawned.discard(server)
                 return server.stop()
 
-        return Kernel(server.control, server.process.pid, stop, self._setup.limits)
+        kernel = Kernel(server.control, server.process.pid, stop, self._setup.limits)
+        kernel.discount_libraries()
+        return kernel
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            for server in (self._server, *self._spawned):
+            for server in filter(None, {self._server, self._spare, *self._spawned}):
                 server.stop()

@@ -3,32 +3,22 @@
 import base64
 import json
 import re
-from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import Any
 
 from stridewise.execution.kernel.outputs import Output, Outputs
-from stridewise.execution.kernel.protocol import Files
-from stridewise.execution.supervision.watching import Fault
+from stridewise.execution.kernel.protocol import Reply, Stop
+from stridewise.execution.supervision.watching import garbled
+from stridewise.files import Files
+from stridewise.verdict import FAULTS
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _JSON_TYPE = re.compile(r"application/(.*\+)?json")
+# NaN and Infinity are not JSON, and a browser would refuse the notebook.
+_DECODER = json.JSONDecoder(parse_constant=str)
 _DEEPEST = 50
 _MOST_ABRIDGED = 2000
-_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
-
-
-@dataclass(frozen=True)
-class Reply:
-    """What came of one step."""
-
-    outputs: list[Output] = field(default_factory=list)
-    observations: bytes = b""
-    fault: Fault | None = None
-
-
-def garbled() -> Fault:
-    return Fault("crash", "This code broke the connection to the grader.")
+_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
 
 
 def _text(value: object) -> str:
@@ -69,10 +59,16 @@ def _output(sent: dict[str, Any]) -> Output:
     return {"output_type": kind, "data": data, "metadata": dict(_data(sent["metadata"]))}
 
 
-def read_outputs(frame: bytes) -> list[Output]:
+def _stop(kind: str, text: str, error: str, line: int, missing_name: str) -> Stop:
+    kind = kind if kind in FAULTS else "error"
+    return Stop(kind, _text(text)[:500], _text(error)[:200], int(line), _text(missing_name)[:200])
+
+
+def read_reply(frame: bytes) -> Reply:
     try:
-        # NaN and Infinity are not JSON, and a browser would refuse the notebook.
-        return [_output(sent) for sent in json.loads(frame, parse_constant=str)]
+        outputs, stop, spoiled, called_check = _DECODER.decode(frame.decode())
+        stop = _stop(*stop) if stop else None
+        return Reply(list(map(_output, outputs)), stop, bool(spoiled), bool(called_check))
     except _MALFORMED:
         raise garbled() from None
 

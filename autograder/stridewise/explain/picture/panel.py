@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 from stridewise.layout import Index, Layout
 
@@ -27,6 +28,24 @@ class Panel:
     conjugated: bool = False
     negated: bool = False
 
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        fields = {name: _frozen(value) for name, value in data.items() if name != "values"}
+        fields |= {"layout": Layout(*fields["layout"]), "wrong": frozenset(fields["wrong"])}
+        values = data["values"]
+        by_slot = isinstance(values, dict)
+        values = dict(_frozen(values["slots"])) if by_slot else list(_frozen(values))
+        return cls(**fields, values=values)
+
+    def to_data(self) -> dict[str, Any]:
+        """In the types that JSON has."""
+        values: Any
+        if isinstance(self.values, Mapping):
+            values = {"slots": [(slot, _plain(value)) for slot, value in self.values.items()]}
+        else:
+            values = list(map(_plain, self.values))
+        return vars(self) | {"values": values, "wrong": sorted(self.wrong)}
+
     @property
     def itemsize(self) -> int:
         bits = re.search(r"\d+", self.dtype)
@@ -44,3 +63,13 @@ class Panel:
             return None
         value = value.conjugate() if self.conjugated else value
         return -value if self.negated else value
+
+
+def _plain(value: Scalar) -> object:
+    return {"real": value.real, "imag": value.imag} if isinstance(value, complex) else value
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_frozen, value))
+    return complex(**value) if isinstance(value, dict) else value

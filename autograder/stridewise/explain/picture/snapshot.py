@@ -4,18 +4,18 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from stridewise.explain.arguments import strided
 from stridewise.explain.picture.panel import Panel, Scalar
 from stridewise.explain.picture.scene import Scene
 from stridewise.layout import Layout
+from stridewise.recording.internals import unrecorded
 
 
 def panels_of(named: Sequence[tuple[str, object]]) -> list[Panel]:
     """A snapshot: later writes to the tensors do not change it."""
     # Looking at a tensor must not appear in a trace, or count against an exercise's budget.
-    with torch._C.DisableTorchFunction(), _disable_current_modes():
+    with unrecorded():
         tensors = [(name, strided(value, name)) for name, value in named]
         panels = [_outline(name, tensor, tensors) for name, tensor in tensors]
         scene = Scene(panels)

@@ -8,10 +8,8 @@ from sqlalchemy import Select, select
 
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course, find_assignment
+from stridewise.grading.gradebook.scored_cells import CellKey, ScoredCell, scored_cells
 from stridewise.grading.records import CellRecord, SubmissionRecord, read_records
-
-# A notebook's name and a grade id.
-CellKey = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -86,23 +84,20 @@ class Result:
 @dataclass(frozen=True)
 class Results:
     assignment: str
-    # Each notebook's graded cells, with their points.
-    notebooks: dict[str, dict[str, float]]
+    notebooks: list[str]
+    cells: dict[CellKey, ScoredCell]
     # Everybody on the course, whether they submitted or not.
     students: list[Result]
 
     @property
     def max_score(self) -> float:
-        return sum(sum(points.values()) for points in self.notebooks.values())
+        return sum(cell.points for cell in self.cells.values())
 
 
 def load_results(course: Course, assignment: str) -> Results:
     with course.gradebook() as gradebook:
         found = find_assignment(gradebook, assignment)
-        notebooks = {
-            notebook.name: {c.name: c.max_score for c in notebook.grade_cells + notebook.task_cells}
-            for notebook in found.notebooks
-        }
+        notebooks, cells = [notebook.name for notebook in found.notebooks], scored_cells(found)
         students = {
             each.id: Result(each.id, " ".join(filter(None, (each.first_name, each.last_name))))
             for each in gradebook.students
@@ -113,7 +108,7 @@ def load_results(course: Course, assignment: str) -> Results:
     for student in course.submitters(assignment):
         students.setdefault(student, Result(student, "")).has_submitted = True
     included = sorted(students.keys() - course.excluded)
-    return Results(assignment, notebooks, [students[student] for student in included])
+    return Results(assignment, notebooks, cells, [students[student] for student in included])
 
 
 def load_graded(course: Course, assignment: str) -> Results:

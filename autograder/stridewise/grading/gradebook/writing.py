@@ -5,12 +5,11 @@ the same rows in the same tables, with plain statements, which are also far quic
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from nbformat import NotebookNode
-from nbgrader import api, utils
+from nbgrader import api
 from nbgrader.preprocessors import AssignLatePenalties
 from sqlalchemy import Connection, Table, bindparam, delete, func, insert, select, update
 from traitlets.config import Config
@@ -18,9 +17,10 @@ from traitlets.config import Config
 from stridewise.errors import StridewiseError
 from stridewise.grading.assignment import Assignment, StoredCells
 from stridewise.grading.course import find_assignment
+from stridewise.grading.gradebook.scored_cells import scored_cells
 from stridewise.grading.records import TABLE, SubmissionRecord
 from stridewise.grading.submissions.loading import Submission
-from stridewise.notebooks.cells import grade_id
+from stridewise.notebooks import cells
 
 _STUDENTS: Table = api.Student.__table__
 _SUBMISSIONS: Table = api.SubmittedAssignment.__table__
@@ -28,14 +28,6 @@ _NOTEBOOKS: Table = api.SubmittedNotebook.__table__
 _GRADES: Table = api.Grade.__table__
 _COMMENTS: Table = api.Comment.__table__
 Row = dict[str, Any]
-
-
-class _Notebook(NamedTuple):
-    id: str
-    # The ids of the cells that have a grade, or a comment, by grade id.
-    graded: dict[str, str]
-    commented: dict[str, str]
-    points: dict[str, float]
 
 
 class Stored(NamedTuple):
@@ -51,7 +43,13 @@ class GradeWriter:
         assignment = find_assignment(gradebook, name)
         self.name, self._id = name, assignment.id
         self.due: datetime | None = assignment.duedate
-        self._notebooks = {each.name: _describe(each) for each in assignment.notebooks}
+        self._notebook_ids = {each.name: each.id for each in assignment.notebooks}
+        self._scored = scored_cells(assignment)
+        self._commented = {
+            (notebook.name, cell.name): cell.id
+            for notebook in assignment.notebooks
+            for cell in (*notebook.solution_cells, *notebook.task_cells)
+        }
         self.stored_cells: StoredCells = {
             (notebook.name, cell.name): cell.source
             for notebook in assignment.notebooks
@@ -69,14 +67,13 @@ class GradeWriter:
 
     def require_same_cells(self, assignment: Assignment) -> None:
         in_source = {
-            name: {
-                grade_id(cell): float(cell.metadata.nbgrader["points"])
-                for cell in template.cells
-                if utils.is_grade(cell) or utils.is_task(cell)
-            }
+            (name, cells.grade_id(cell)): cells.points(cell)
             for name, template in assignment.templates.items()
+            for cell in template.cells
+            if cells.is_graded(cell) or cells.is_task(cell)
         }
-        if in_source != {name: notebook.points for name, notebook in self._notebooks.items()}:
+        stored = {key: cell.points for key, cell in self._scored.items()}
+        if in_source != stored or assignment.templates.keys() != self._notebook_ids.keys():
             raise StridewiseError(
                 f"The notebooks, graded cells or points in {assignment.folder} differ from the "
                 "gradebook's. Undo the edit, or run "
@@ -118,9 +115,11 @@ class GradeWriter:
             if enrol and not _find(db, _STUDENTS, id=record.student):
                 db.execute(_insert(_STUDENTS), {"id": record.student})
             if submission:
-                self._save_grades(db, submission)
+                self._save_grades(db, submission, record)
 
-    def _save_grades(self, db: Connection, submission: Submission) -> None:
+    def _save_grades(
+        self, db: Connection, submission: Submission, record: SubmissionRecord
+    ) -> None:
         stamp = {"timestamp": submission.timestamp} if submission.timestamp else {}
         row = _upsert(
             db, _SUBMISSIONS, stamp, assignment_id=self._id, student_id=submission.student
@@ -129,13 +128,24 @@ class GradeWriter:
         if self.due and row.get("timestamp"):
             due = self.due + (row.get("extension") or timedelta())
             late = (row["timestamp"] - due).total_seconds()
+        scores = {(cell.notebook, cell.grade_id): cell.score for cell in record.cells}
         for name, notebook in submission.notebooks.items():
-            known = self._notebooks[name]
             cleared = {"late_submission_penalty": None}
-            key = {"assignment_id": row["id"], "notebook_id": known.id}
+            key = {"assignment_id": row["id"], "notebook_id": self._notebook_ids[name]}
             owner = _upsert(db, _NOTEBOOKS, cleared, **key)["id"]
-            _save_cells(db, _GRADES, owner, dict(_grades(notebook, known)))
-            _save_cells(db, _COMMENTS, owner, dict(_comments(notebook, known)))
+            grades, comments = {}, {}
+            for cell in notebook.cells:
+                at = name, cells.grade_id(cell)
+                is_blank = cells.is_answer(cell) and cells.is_as_released(cell)
+                if at in self._scored:
+                    score = scores.get(at, 0 if is_blank else None)
+                    grade = {"auto_score": score, "needs_manual_grade": score is None}
+                    grades[self._scored[at].row_id] = grade
+                if at in self._commented:
+                    comment = {"auto_comment": "No response." if is_blank else None}
+                    comments[self._commented[at]] = comment
+            _save_cells(db, _GRADES, owner, grades)
+            _save_cells(db, _COMMENTS, owner, comments)
             if late > 0:
                 self._penalise(db, owner, submission.student, late)
 
@@ -150,34 +160,6 @@ class GradeWriter:
                 f"The late-penalty plugin failed for {student}: {error!r}. Mend it and grade again."
             ) from None
         db.execute(_NOTEBOOKS.update().filter_by(id=notebook), {"late_submission_penalty": penalty})
-
-
-def _describe(notebook: api.Notebook) -> _Notebook:
-    graded = [*notebook.grade_cells, *notebook.task_cells]
-    return _Notebook(
-        notebook.id,
-        {cell.name: cell.id for cell in graded},
-        {cell.name: cell.id for cell in (*notebook.solution_cells, *notebook.task_cells)},
-        {cell.name: cell.max_score for cell in graded},
-    )
-
-
-def _grades(notebook: NotebookNode, known: _Notebook) -> Iterator[tuple[str, Row]]:
-    for cell in notebook.cells:
-        if utils.is_grade(cell):
-            score, _ = utils.determine_grade(cell)
-            row = {"auto_score": score, "needs_manual_grade": score is None}
-            yield known.graded[grade_id(cell)], row
-        elif utils.is_task(cell):
-            yield known.graded[grade_id(cell)], {"auto_score": None, "needs_manual_grade": True}
-
-
-def _comments(notebook: NotebookNode, known: _Notebook) -> Iterator[tuple[str, Row]]:
-    for cell in notebook.cells:
-        if cell_id := known.commented.get(grade_id(cell)):
-            checksum = cell.metadata.nbgrader.get("checksum")
-            is_blank = utils.is_solution(cell) and checksum == utils.compute_checksum(cell)
-            yield cell_id, {"auto_comment": "No response." if is_blank else None}
 
 
 # Building a statement takes longer than running it, so each is built once.
@@ -208,11 +190,11 @@ def _upsert(db: Connection, table: Table, values: Row, **key: str) -> Row:
     return {**found[0], **values}
 
 
-def _save_cells(db: Connection, table: Table, notebook: str, cells: dict[str, Row]) -> None:
+def _save_cells(db: Connection, table: Table, notebook: str, rows: dict[str, Row]) -> None:
     """Set the automatic columns. Manual scores, extra credit and comments stay as they are."""
     existing = {row["cell_id"]: row for row in _find(db, table, notebook_id=notebook)}
     new, changed = [], []
-    for cell, values in cells.items():
+    for cell, values in rows.items():
         if cell not in existing:
             new.append({"notebook_id": notebook, "cell_id": cell, **values})
             continue

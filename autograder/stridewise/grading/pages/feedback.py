@@ -9,8 +9,7 @@ from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.grading.course import Course
 from stridewise.grading.gradebook.results import Result, Results, load_graded
-from stridewise.grading.pages.outcomes import Outcome, load_outcomes
-from stridewise.grading.pages.outline import Question, load_outline
+from stridewise.grading.pages.outcomes import Handout, Outcome, load_handouts, load_outcomes
 from stridewise.grading.pages.rendering import render
 from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE
 
@@ -28,7 +27,7 @@ def write_feedback(
 ) -> Iterator[Feedback]:
     """Write afresh for everybody who was graded or whose grading failed, or for one student."""
     results = load_graded(course, assignment)
-    outline = load_outline(course, results)
+    handouts = list(load_handouts(course, results))
     seen = [result for result in results.students if result.is_graded or result.failed]
     chosen = [result for result in seen if student in (None, result.student)]
     if not chosen:
@@ -39,17 +38,16 @@ def write_feedback(
     for result in chosen:
         folder = course.folder("feedback", assignment, result.student)
         _write_exchange_files(course, assignment, result, folder)
-        pages = {folder / f"{notebook}.html": notebook for notebook in outline}
-        for page, notebook in pages.items():
-            write_atomically(page, _page(course, results, result, notebook, outline[notebook]))
+        pages = {folder / f"{handout.name}.html": handout for handout in handouts}
+        for page, handout in pages.items():
+            write_atomically(page, _page(course, results, result, handout))
         yield Feedback(result, list(pages))
 
 
-def _page(
-    course: Course, results: Results, result: Result, notebook: str, questions: list[Question]
-) -> bytes:
+def _page(course: Course, results: Results, result: Result, handout: Handout) -> bytes:
+    notebook = handout.name
     is_graded = result.is_graded and notebook in result.penalties
-    outcomes = load_outcomes(course, results.assignment, result, questions) if is_graded else []
+    outcomes = load_outcomes(course, results.assignment, result, handout) if is_graded else []
     penalty = result.penalties.get(notebook, 0.0)
     marks = [mark for outcome in outcomes for mark in outcome.marks]
     return render(
@@ -61,7 +59,8 @@ def _page(
         outcomes=outcomes,
         earned=sum(mark.score for mark in marks),
         penalty=penalty,
-        max_score=sum(results.notebooks[notebook].values()),
+        max_score=handout.points,
+        visible_tests=handout.visible_tests,
         pending=sum(mark.max_score for mark in marks if mark.is_pending),
         sections=_sections_to_reread(outcomes),
     )

@@ -2,22 +2,49 @@
 
 import builtins
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 from nbformat import NotebookNode
 
+from stridewise.course.outline import Outline, Question
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course
-from stridewise.grading.gradebook.results import Mark, Result
-from stridewise.grading.pages.outline import Question
+from stridewise.grading.gradebook.results import Mark, Result, Results
 from stridewise.grading.records import CellRecord
 from stridewise.notebooks import cells
 from stridewise.notebooks.reading import read_notebook
-from stridewise.verdict import NOT_ATTEMPTED
+from stridewise.verdict import NOT_ATTEMPTED, PASSED
 
 State = Literal["right", "partial", "wrong", "blank", "pending", "ungraded"]
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+
+
+@dataclass(frozen=True)
+class Handout:
+    """One notebook as the students saw it."""
+
+    name: str
+    questions: list[Question]
+    # The text of each test as it was released, so without its hidden part.
+    visible_tests: dict[str, str]
+    points: float
+
+
+def load_handouts(course: Course, results: Results) -> Iterator[Handout]:
+    for name in results.notebooks:
+        release, source = (
+            course.folder(step, results.assignment) / f"{name}.ipynb"
+            for step in ("release", "source")
+        )
+        path = next((path for path in (release, source) if path.is_file()), None)
+        outline = Outline(read_notebook(path).cells if path else [])
+        scored = {cell: each.points for (at, cell), each in results.cells.items() if at == name}
+        # The gradebook decides what counts, also where the notebook has changed since.
+        unseen = [Question(graded=[cell]) for cell in sorted(scored.keys() - outline.texts.keys())]
+        visible = outline.texts if path == release else {}
+        yield Handout(name, outline.questions + unseen, visible, sum(scored.values()))
 
 
 @dataclass(frozen=True)
@@ -69,35 +96,32 @@ class Outcome:
 
 
 def load_outcomes(
-    course: Course, assignment: str, result: Result, questions: list[Question]
+    course: Course, assignment: str, result: Result, handout: Handout
 ) -> list[Outcome]:
     """The outcomes of one notebook's questions."""
-    if not questions:
-        return []
-    notebook = questions[0].notebook
-    path = course.folder("autograded", assignment, result.student) / f"{notebook}.ipynb"
+    path = course.folder("autograded", assignment, result.student) / f"{handout.name}.ipynb"
     try:
         saved = {cells.grade_id(cell): cell for cell in read_notebook(path).cells}
     except StridewiseError:
         # The scores stand without it; the page only lacks the student's code.
         saved = {}
-    visible = {name: text for each in questions for name, text in each.visible_tests.items()}
+    visible = handout.visible_tests
     # An answer can put any test that has run into an error's text, not only its own.
     is_open = all(visible.get(n) == c["source"] for n, c in saved.items() if n and cells.is_test(c))
-    return [_outcome(question, result, saved, is_open) for question in questions]
+    return [_outcome(handout.name, each, result, saved, is_open) for each in handout.questions]
 
 
 def _outcome(
-    question: Question, result: Result, saved: dict[str, NotebookNode], is_open: bool
+    notebook: str, question: Question, result: Result, saved: dict[str, NotebookNode], is_open: bool
 ) -> Outcome:
-    keys = [(question.notebook, name) for name in question.graded]
+    keys = [(notebook, name) for name in question.graded]
     marks = {key: result.marks[key] for key in keys if key in result.marks}
     findings = [
         result.diagnosis(key) or _from_outputs(key, mark, saved[key[1]], is_open)
         for key, mark in marks.items()
         if result.diagnosis(key) or (key[1] in saved and cells.is_test(saved[key[1]]))
     ]
-    commented = dict.fromkeys((question.notebook, n) for n in question.answers + question.graded)
+    commented = dict.fromkeys((notebook, n) for n in question.answers + question.graded)
     return Outcome(
         question,
         list(marks.values()),
@@ -113,18 +137,13 @@ def _from_outputs(
     """What can be said of a test that stock nbgrader ran. Its traceback would quote the test."""
     score = mark.auto_score or 0.0
     error = next((out for out in test.get("outputs", ()) if out["output_type"] == "error"), None)
-    passed = error is None and score >= mark.max_score
-    finding = CellRecord(*key, None, score, mark.max_score, passed, "passed", "")
-    if passed:
-        return finding
     if error is None:
-        return replace(finding, kind="partial", message="The test did not give full marks.")
-    if error["ename"] == "NotImplementedError":
-        return replace(finding, kind=NOT_ATTEMPTED, message="Not attempted.")
-    if is_open:
+        is_full = score >= mark.max_score
+        kind, cause = (PASSED, "") if is_full else ("partial", "The test did not give full marks.")
+    elif is_open:
         text = _COLOUR_CODE.sub("", error["evalue"])
-        message = text if error["ename"] == "CheckFailed" else f"{error['ename']}: {text}"
+        kind, cause = "error", f"{error['ename']}: {text}" if text else error["ename"]
     else:
         name = error["ename"] if hasattr(builtins, error["ename"]) else "an error"
-        message = f"The test stopped with {name}."
-    return replace(finding, kind="error", message=message.removesuffix(": "))
+        kind, cause = "error", f"The test stopped with {name}."
+    return CellRecord(*key, None, score, mark.max_score, kind == PASSED, kind, cause)

@@ -13,6 +13,7 @@ from pygments.lexers import PythonLexer
 
 from stridewise.explain.picture.panel import Panel
 from stridewise.explain.picture.picture import Picture
+from stridewise.grading.records import CellRecord
 
 MAX_SHOWN_CHARACTERS = 20_000
 _KEPT_PICTURES = 512
@@ -35,7 +36,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (number, clipped, prose, python, picture, lead_and_details, chapter_title)
+    filters = (number, clipped, prose, python, picture, lead, details, chapter_title)
     environment.filters |= {each.__name__: each for each in filters}
     return environment
 
@@ -66,16 +67,20 @@ def python(source: str) -> Markup:
     return Markup(highlight(clipped(source), _LEXER, _FORMATTER))
 
 
-def lead_and_details(message: str) -> tuple[str, str]:
-    """A verdict's opening sentences, to flow with the page, and the part that keeps its layout."""
-    verdict = re.match(r"[✓✗○] [\w-]+: ", message)
-    if verdict is None:
-        return ("", message) if "\n" in message else (message, "")
-    lead, _, details = message[verdict.end() :].partition("\n\n")
-    lead = lead.replace("\n  ", " ")
+def lead(finding: CellRecord) -> str:
+    """The opening sentences, to flow with the page."""
+    if finding.diagnosis is None:
+        return "" if "\n" in finding.message else finding.message
+    text = "\n".join(finding.diagnosis.sentences)
     # Only a word is capitalised, never a name from the code.
-    is_word = re.match(r"[a-z]+ ", lead)
-    return (lead[0].upper() + lead[1:] if is_word else lead), details
+    return text[0].upper() + text[1:] if re.match(r"[a-z]+ ", text) else text
+
+
+def details(finding: CellRecord) -> str:
+    """What keeps its layout. Version 1 and stock nbgrader left a message, and no fields."""
+    if finding.diagnosis is None:
+        return "" if lead(finding) else finding.message
+    return "\n".join(finding.diagnosis.details()).strip("\n")
 
 
 def picture(panels: Sequence[Panel]) -> Markup:

@@ -6,23 +6,17 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stridewise.course.outline import Question
 from stridewise.files import write_atomically
 from stridewise.grading.course import Course
 from stridewise.grading.gradebook.results import Result, Results, load_graded
-from stridewise.grading.pages.outcomes import Outcome, State, load_outcomes
-from stridewise.grading.pages.outline import Question, load_outline
+from stridewise.grading.pages.outcomes import Outcome, State, load_handouts, load_outcomes
 from stridewise.grading.pages.rendering import render
 from stridewise.grading.records import CellRecord
-from stridewise.verdict import KINDS, NOT_ATTEMPTED
+from stridewise.verdict import FAULTS, KINDS, NOT_ATTEMPTED
 
 _BANDS = 10
-_KINDS = KINDS | {
-    "partial": "partial credit",
-    "timeout": "ran out of time",
-    "crash": "crashed Python",
-    "memory": "ran out of memory",
-    "output": "too much output",
-}
+_KINDS = KINDS | FAULTS | {"partial": "partial credit"}
 
 
 @dataclass
@@ -39,6 +33,7 @@ class CommonMistake:
 class Tally:
     """How the class did on one exercise."""
 
+    notebook: str
     question: Question
     states: Counter[State] = field(default_factory=Counter)
     scores: list[float] = field(default_factory=list)
@@ -123,10 +118,10 @@ def make_report(course: Course, assignment: str) -> ClassReport:
     results = load_graded(course, assignment)
     graded = [result for result in results.students if result.is_graded]
     tallies = []
-    for questions in load_outline(course, results).values():
-        counted = [Tally(question) for question in questions]
+    for handout in load_handouts(course, results):
+        counted = [Tally(handout.name, question) for question in handout.questions]
         for result in graded:
-            outcomes = load_outcomes(course, assignment, result, questions)
+            outcomes = load_outcomes(course, assignment, result, handout)
             for tally, outcome in zip(counted, outcomes, strict=True):
                 if outcome.marks:
                     tally.add(result.student, outcome)

@@ -5,8 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from stridewise.execution.kernel.protocol import Files
-from stridewise.files import write_atomically
+from stridewise.files import Files, write_atomically
 from stridewise.grading.submissions.loading import Submission
 from stridewise.grading.submissions.workdir import without_clashes
 

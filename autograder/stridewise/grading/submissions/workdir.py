@@ -4,8 +4,7 @@ import re
 from collections import defaultdict
 from pathlib import PurePosixPath
 
-from stridewise.execution.kernel.protocol import Files
-from stridewise.files import decode_text
+from stridewise.files import Files, decode_text
 from stridewise.notebooks.submission import COPY_MARKS
 
 _MARKED_MODULE = re.compile(rf"(\w+)(?:{COPY_MARKS})+\.py")

@@ -1,116 +1,98 @@
-"""Reads a learner's notebook or Python file as a program."""
+"""A learner's notebook or Python file as the program that a grader would run for it."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nbformat import NotebookNode
+
+from stridewise.course import chapters
+from stridewise.course.chapters import Chapter
+from stridewise.course.outline import CHECK_SUFFIX, Outline
 from stridewise.errors import StridewiseError
-from stridewise.files import read_text
-from stridewise.learner import syllabus
-from stridewise.learner.program import Check, Program, Run, runs_in
-from stridewise.learner.syllabus import CHECK_SUFFIX, Assignment
-from stridewise.notebooks import code
+from stridewise.execution.program import Program, program_of
+from stridewise.material import OWN_EXERCISES
+from stridewise.notebooks import cells, code
+from stridewise.notebooks.markers import released_text
+from stridewise.notebooks.nodes import new_cell, new_notebook
+from stridewise.notebooks.reading import read_notebook, read_saved
+from stridewise.notebooks.submission import ready_to_run
 
 if TYPE_CHECKING:
-    from nbformat import NotebookNode
-
     from stridewise.checking.define.exercise import Task
 
-_BLOCK_START = re.compile(r"^(?=(?:@.*\n)*(?:def|class|import|from) )", re.MULTILINE)
 
-
-def load(path: Path, assignment: Assignment | None = None) -> Program:
-    """The checks are those that the file asks for or defines, or all of `assignment`'s."""
+def load(path: Path, chapter: Chapter | None = None) -> Program:
+    """The checks are those that the file asks for or defines, or all of `chapter`'s."""
     if path.is_dir():
         raise StridewiseError(
             f"{path} is a folder. Name a notebook or a .py file, or try `stridewise progress`."
         )
-    if path.suffix.lower() == ".py":
-        return _checked_at_the_end(path, script_runs(path))
-    if path.suffix.lower() != ".ipynb":
+    if path.suffix.lower() not in (".ipynb", ".py"):
         raise StridewiseError(f"{path} is neither a notebook (.ipynb) nor a Python file (.py).")
-    return _notebook(path, assignment)
+    is_script = path.suffix.lower() == ".py"
+    saved = read_saved(path, is_script=is_script).notebook
+    wanted = chapter.ids if chapter else _exercises_in(saved, path)
+    chapter = chapter or _chapter_of(saved, wanted)
+    template = read_notebook(chapter.release) if chapter else _own_template(saved, wanted)
+    work = ready_to_run(template, saved, is_script=is_script)
+    program = program_of(work, Outline(template.cells, shares_check=True).tests)
+    return [block for block in program if block.exercise in (None, *wanted)]
 
 
 def own_tasks(folder: Path) -> Sequence["Task"]:
     """An instructor's exercises. The catalog imports torch, so look for the file first."""
-    if not (folder / "own_exercises.py").is_file():
+    if not (folder / OWN_EXERCISES).is_file():
         return ()
     from stridewise import catalog
 
     return catalog.own(folder)
 
 
-def read_source(path: Path) -> str:
-    return re.sub(r"\r\n?", "\n", read_text(path)).rstrip("\x1a\x00")
-
-
-def script_runs(path: Path) -> list[Run]:
-    source, origin = read_source(path), str(path.resolve())
-    if any(statement.nodes for statement in code.statements(source)):
-        return runs_in(source, origin)
-    # The file does not parse. Cut it at its definitions, so that a typo costs one exercise.
-    runs, line, block = [], 1, ""
-    for piece in _BLOCK_START.split(source):
-        block += piece
-        if not piece.startswith("@"):
-            runs += runs_in(block, origin, line)
-            line, block = line + block.count("\n"), ""
-    return runs
-
-
-def _notebook(path: Path, assignment: Assignment | None) -> Program:
-    # nbformat takes seconds to import, and a Python file does without it.
-    from stridewise.notebooks import cells
-    from stridewise.notebooks.reading import read_notebook
-    from stridewise.notebooks.rebuild import rebuild
-
-    saved = work = read_notebook(path)
-    if template := assignment or _release_of(saved):
-        work = rebuild(read_notebook(template.release), saved).notebook
-    numbers = {cell["source"]: number for number, cell in enumerate(saved.cells, 1)}
-    steps: list[Run | Check] = []
-    for cell in work.cells:
-        name = (cells.grade_id(cell) or "").removesuffix(CHECK_SUFFIX)
-        if cells.is_test(cell) and f'check("{name}"' in cell["source"]:
-            steps += [Check(name)] if Check(name) not in steps else []
-        elif cell["cell_type"] == "code" and not cells.is_test(cell):
-            number = numbers.get(cell["source"])
-            steps += runs_in(cell["source"], f"cell {number}" if number else f"cell {cell['id']!r}")
-    if assignment is None:
-        # An instructor may have left exercises out.
-        text = "\n".join(f"{cells.grade_id(cell)} {cell['source']}" for cell in saved.cells)
-        present = set(re.findall(r"\w+", text))
-        steps = [step for step in steps if isinstance(step, Run) or step.exercise in present]
-    runs = [step for step in steps if isinstance(step, Run)]
-    return Program(path, steps) if len(runs) < len(steps) else _checked_at_the_end(path, runs)
-
-
-def _release_of(work: "NotebookNode") -> Assignment | None:
-    """The bundled assignment that this is a copy of, unless an instructor has changed it."""
-    from stridewise.notebooks import cells
-
-    labels = {(cells.grade_id(cell) or "").removesuffix(CHECK_SUFFIX) for cell in work.cells}
-    homes = [each for each in syllabus.assignments() if labels.intersection(each.ids)]
-    if len(homes) != 1:
-        return None
-    released = syllabus.cells_of(homes[0].release)
-    known, texts = {cell["grade_id"] for cell in released}, {cell["text"] for cell in released}
-    for cell in work.cells:
-        is_new_test = cells.is_test(cell) and cells.grade_id(cell) not in known
-        if is_new_test or (cells.is_as_released(cell) and cell["source"] not in texts):
-            return None
-    return homes[0]
-
-
-def _checked_at_the_end(path: Path, runs: list[Run]) -> Program:
-    defined = {name for run in runs for name in run.binds}
-    ids = [name for assignment in syllabus.assignments() for name in assignment.ids]
-    ids += [task.id for task in own_tasks(path.parent)]
-    if defined.isdisjoint(ids):
+def _exercises_in(saved: NotebookNode, path: Path) -> list[str]:
+    outline = Outline(saved.cells, shares_check=True)
+    names = set(outline.texts).union(*map(code.bound_names, outline.code))
+    found = [name for chapter in chapters.bundled() for name in chapter.ids if name in names]
+    try:
+        tested = list(outline.exercises)
+    except StridewiseError:
+        tested = []  # The learner has typed into a test cell, which the repair will undo.
+    found += tested or [task.id for task in own_tasks(path.parent) if task.id in names]
+    if not found:
         raise StridewiseError(
             f"{path} defines no exercise. Name each function after its exercise, as `stridewise "
             "list` shows them, or start from `stridewise stubs ASSIGNMENT`."
         )
-    return Program(path, [*runs, *(Check(name) for name in ids if name in defined)])
+    return list(dict.fromkeys(found))
+
+
+def _chapter_of(saved: NotebookNode, exercises: list[str]) -> Chapter | None:
+    """The bundled assignment that this is a copy of, unless an instructor has changed it."""
+    labels = set(map(cells.grade_id, filter(cells.is_answer, saved.cells)))
+    homes = [each for each in chapters.bundled() if labels.intersection(each.ids)]
+    homes = homes or [each for each in chapters.bundled() if set(exercises) <= set(each.ids)]
+    if len(homes) != 1:
+        return None
+    released = homes[0].outline.texts
+    for cell in saved.cells:
+        is_new_test = cells.is_test(cell) and cells.grade_id(cell) not in released
+        if is_new_test or (cells.is_as_released(cell) and cell["source"] not in released.values()):
+            return None
+    return homes[0]
+
+
+def _own_template(saved: NotebookNode, exercises: list[str]) -> NotebookNode:
+    """What the file still shows of its release. With no tests, the checks come at its end."""
+    labelled = {cells.grade_id(cell): cell for cell in saved.cells if cells.grade_id(cell)}
+    if any(map(cells.is_test, labelled.values())):
+        given = [
+            new_cell(c["cell_type"], released_text(c), c["metadata"]) for c in labelled.values()
+        ]
+    else:
+        given = [_check_cell(name) for name in exercises]
+    return new_notebook(given, {})
+
+
+def _check_cell(exercise: str) -> NotebookNode:
+    label = {"grade_id": exercise + CHECK_SUFFIX, "grade": True}
+    return new_cell("code", f'check("{exercise}", {exercise})', {"nbgrader": label})

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-from stridewise.learner import syllabus
-from stridewise.learner.outcome import Slip
-from stridewise.learner.progress.points import Progress, Standing
+from stridewise.course import chapters, sections
+from stridewise.learner.progress.points import ChapterProgress, Progress
 from stridewise.learner.workspace.folder import Workspace
+from stridewise.learner.workspace.journal import Slip
 
 PASSED, FAILING, UNTRIED = "█", "▒", "·"
 _BAR_WIDTH = 20
@@ -17,16 +17,16 @@ _FINISHED = "Every exercise passes. You have finished the course."
 
 
 def as_text(progress: Progress, workspace: Workspace, here: Path) -> str:
-    width = max(len(standing.assignment.title) for standing in progress.standings)
+    width = max(len(part.chapter.title) for part in progress.chapters)
     lines = [
-        f"{s.assignment.title:{width}}  {_bar(s)}  {_count(s):>7}  "
-        f"{s.points:>3} of {s.assignment.points} points"
-        for s in progress.standings
+        f"{s.chapter.title:{width}}  {_bar(s)}  {_count(s):>7}  "
+        f"{s.points:>3} of {s.chapter.points()} points"
+        for s in progress.chapters
     ]
     lines += ["", f"{_total(progress)}   ({_LEGEND})"]
     if progress.next:
-        assignment, entry = progress.next
-        lines.append(f"Next: {entry.id}, in {_path(workspace.notebook(assignment.name), here)}")
+        assignment, exercise_id = progress.next
+        lines.append(f"Next: {exercise_id}, in {_path(workspace.notebook(assignment.name), here)}")
     else:
         lines.append(_FINISHED)
     for mistake, slips in progress.recurring.items():
@@ -43,16 +43,17 @@ def as_markdown(progress: Progress, workspace: Workspace, here: Path) -> str:
         return f"[{text}]({quote(_path(path, here).replace(os.sep, '/'))}{anchor})"
 
     rows = [
-        f"| {link(s.assignment.title, workspace.notebook(s.assignment.name))} | `{_bar(s)}` "
-        f"| {_count(s)} | {s.points} of {s.assignment.points} |"
-        for s in progress.standings
+        f"| {link(s.chapter.title, workspace.notebook(s.chapter.name))} | `{_bar(s)}` "
+        f"| {_count(s)} | {s.points} of {s.chapter.points()} |"
+        for s in progress.chapters
     ]
     head = [f"| Exercises | {_LEGEND} | Passed | Points |", "|:--|:--|--:|--:|"]
     parts = ["\n".join([*head, *rows]), f"**{_total(progress)}**"]
     if progress.next:
-        assignment, entry = progress.next
+        assignment, exercise_id = progress.next
+        heading = assignment.outline.exercises[exercise_id].heading
         exercise = link(
-            entry.id.replace("_", r"\_"), workspace.notebook(assignment.name), entry.heading
+            exercise_id.replace("_", r"\_"), workspace.notebook(assignment.name), heading
         )
         chapter = link(assignment.title, workspace.chapter(assignment.name))
         parts.append(
@@ -69,17 +70,17 @@ def as_markdown(progress: Progress, workspace: Workspace, here: Path) -> str:
     return "\n\n".join([*parts, *(f"    ! {problem}" for problem in progress.problems)])
 
 
-def _bar(standing: Standing) -> str:
-    outcomes = standing.outcomes
+def _bar(part: ChapterProgress) -> str:
+    verdicts = part.verdicts
     passed, tried = (
-        -(-_BAR_WIDTH * count // len(outcomes))
-        for count in (sum(o.passed for o in outcomes), sum(o.attempted for o in outcomes))
+        -(-_BAR_WIDTH * count // len(verdicts))
+        for count in (sum(o.passed for o in verdicts), sum(o.attempted for o in verdicts))
     )
     return (PASSED * passed).ljust(tried, FAILING).ljust(_BAR_WIDTH, UNTRIED)
 
 
-def _count(standing: Standing) -> str:
-    return f"{len(standing.outcomes) - len(standing.left)}/{len(standing.outcomes)}"
+def _count(part: ChapterProgress) -> str:
+    return f"{len(part.verdicts) - len(part.left)}/{len(part.verdicts)}"
 
 
 def _total(progress: Progress) -> str:
@@ -93,8 +94,10 @@ def _names(slips: list[Slip]) -> str:
 
 def _sections(slips: list[Slip]) -> Iterator[tuple[str, str]]:
     """The chapter and section behind the latest two slips."""
-    places = ((syllabus.assignment_with(slip.exercise).name, slip.section) for slip in slips[-2:])
-    yield from dict.fromkeys(places)
+    yield from dict.fromkeys(
+        (chapters.with_exercise(slip.exercise).name, sections.heading(slip.section_id))
+        for slip in slips[-2:]
+    )
 
 
 def _path(path: Path, here: Path) -> str:

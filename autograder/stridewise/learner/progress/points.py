@@ -1,136 +1,145 @@
-"""How far a learner has got, from their files as saved. Only what changed is checked again."""
+"""How far a learner has got, from their files as saved."""
 
 import collections
 import contextlib
-import dataclasses
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from stridewise.course import chapters
+from stridewise.course.chapters import Chapter
 from stridewise.errors import StridewiseError
-from stridewise.learner import syllabus
-from stridewise.learner.outcome import Outcome, Slip
-from stridewise.learner.progress.loading import load
-from stridewise.learner.progress.runner import Runner
-from stridewise.learner.syllabus import Assignment, Entry
+from stridewise.execution.trusted import TrustedRunner
+from stridewise.learner.progress.checks import begin_checking, context_of
 from stridewise.learner.workspace.folder import Workspace, read_record, write_record
-from stridewise.learner.workspace.journal import Journal
+from stridewise.learner.workspace.journal import Journal, Slip
+from stridewise.verdict import Diagnosis, Verdict
 
 _MISTAKES_SHOWN = 3
 
 
 @dataclass(frozen=True)
-class Standing:
-    """One assignment's outcomes, in the order of its exercises."""
-
-    assignment: Assignment
-    outcomes: list[Outcome]
-    # Why a file could not be read.
+class ChapterProgress:
+    chapter: Chapter
+    # In the order of its exercises.
+    verdicts: list[Verdict]
+    # Why a file could not be checked.
     problems: list[str] = field(default_factory=list)
 
     @classmethod
-    def blank(cls, assignment: Assignment) -> "Standing":
-        return cls(assignment, [Outcome.not_attempted(name) for name in assignment.ids])
+    def blank(cls, chapter: Chapter) -> "ChapterProgress":
+        return cls(chapter, [Verdict.not_attempted(name) for name in chapter.ids])
 
     @property
-    def left(self) -> list[Entry]:
-        pairs = zip(self.assignment.exercises, self.outcomes, strict=True)
-        return [entry for entry, outcome in pairs if not outcome.passed]
+    def left(self) -> list[str]:
+        return [verdict.exercise for verdict in self.verdicts if not verdict.passed]
 
     @property
     def points(self) -> int:
-        return self.assignment.points - sum(entry.points for entry in self.left)
+        return self.chapter.points() - self.chapter.points(self.left)
 
 
 @dataclass(frozen=True)
 class Progress:
-    standings: list[Standing]
+    chapters: list[ChapterProgress]
     past_slips: list[Slip] = field(default_factory=list)
 
     @property
-    def outcomes(self) -> list[Outcome]:
-        return [outcome for standing in self.standings for outcome in standing.outcomes]
+    def verdicts(self) -> list[Verdict]:
+        return [verdict for each in self.chapters for verdict in each.verdicts]
 
     @property
     def problems(self) -> list[str]:
-        return [problem for standing in self.standings for problem in standing.problems]
+        return [problem for each in self.chapters for problem in each.problems]
 
     @property
     def points(self) -> int:
-        return sum(standing.points for standing in self.standings)
+        return sum(each.points for each in self.chapters)
 
     @property
     def max_points(self) -> int:
-        return sum(standing.assignment.points for standing in self.standings)
+        return sum(each.chapter.points() for each in self.chapters)
 
     @property
-    def next(self) -> tuple[Assignment, Entry] | None:
-        return next(((s.assignment, s.left[0]) for s in self.standings if s.left), None)
+    def next(self) -> tuple[Chapter, str] | None:
+        return next(((each.chapter, each.left[0]) for each in self.chapters if each.left), None)
 
     @property
     def recurring(self) -> dict[str, list[Slip]]:
         """The kinds of mistake that were made in more than one exercise, commonest first."""
-        ids = {outcome.exercise for outcome in self.outcomes}
+        ids = {verdict.exercise for verdict in self.verdicts}
         by_kind: dict[str, dict[str, Slip]] = collections.defaultdict(dict)
-        for slip in (*self.past_slips, *(outcome.slip for outcome in self.outcomes)):
+        for slip in (*self.past_slips, *map(Slip.of, self.verdicts)):
             if slip and slip.exercise in ids:
                 by_kind[slip.mistake][slip.exercise] = slip
         ranked = sorted(by_kind.items(), key=lambda item: -len(item[1]))[:_MISTAKES_SHOWN]
         return {kind: list(slips.values()) for kind, slips in ranked if len(slips) > 1}
 
 
-def survey(workspace: Workspace, runner: Runner) -> Progress:
-    standings = [standing_in(workspace, each, runner) for each in syllabus.assignments()]
-    return Progress(standings, Journal.of(workspace).slips())
+def progress_in(workspace: Workspace, runner: TrustedRunner) -> Progress:
+    running = [begin_chapter(workspace, chapter, runner) for chapter in chapters.bundled()]
+    return Progress([wait() for wait in running], Journal.of(workspace).slips())
 
 
-def standing_in(workspace: Workspace, assignment: Assignment, runner: Runner) -> Standing:
-    """An answer counts whether it is in the assignment's notebook or in its Python file."""
-    best = {name: Outcome.not_attempted(name) for name in assignment.ids}
-    notebook, script = workspace.notebook(assignment.name), workspace.script(assignment.name)
-    problems = []
-    if not notebook.exists():
-        problems.append(f"{notebook.name} is missing. `stridewise start` puts in a new one.")
+def begin_chapter(
+    workspace: Workspace, chapter: Chapter, runner: TrustedRunner
+) -> Callable[[], ChapterProgress]:
+    """An answer counts whether it is in the notebook or in its Python file. Call this to wait."""
+    notebook, script = workspace.notebook(chapter.name), workspace.script(chapter.name)
+    running: dict[Path, Callable[[], list[Verdict]]] = {}
+    errors: dict[Path, str] = {}
     for path in filter(Path.exists, (notebook, script)):
-        outcomes, problem = _outcomes(workspace, assignment, path, runner)
-        problems += [problem] if problem else []
-        for outcome in outcomes:
-            if outcome.exercise in best:
-                rivals = best[outcome.exercise], outcome
-                best[outcome.exercise] = max(rivals, key=lambda o: (o.passed, o.attempted))
-    return Standing(assignment, list(best.values()), problems)
+        try:
+            running[path] = _begin_file(workspace, chapter, path, runner)
+        except StridewiseError as error:
+            errors[path] = str(error)
+
+    def wait() -> ChapterProgress:
+        found: list[Verdict] = []
+        for path, finish in running.items():
+            try:
+                found += finish()
+            except StridewiseError as error:
+                errors[path] = f"{path.name}: {error}"
+        if notebook in errors:
+            found += [Verdict(name, "error", Diagnosis(errors[notebook])) for name in chapter.ids]
+        if not notebook.exists():
+            errors[notebook] = f"{notebook.name} is missing. `stridewise start` puts in a new one."
+        best = {name: Verdict.not_attempted(name) for name in chapter.ids}
+        for verdict in (verdict for verdict in found if verdict.exercise in best):
+            rivals = best[verdict.exercise], verdict
+            best[verdict.exercise] = max(rivals, key=lambda each: (each.passed, each.attempted))
+        return ChapterProgress(chapter, list(best.values()), list(errors.values()))
+
+    return wait
 
 
-def _outcomes(
-    workspace: Workspace, assignment: Assignment, path: Path, runner: Runner
-) -> tuple[list[Outcome], str]:
-    saved, released = path.read_bytes(), assignment.release.read_bytes()
+def _begin_file(
+    workspace: Workspace, chapter: Chapter, path: Path, runner: TrustedRunner
+) -> Callable[[], list[Verdict]]:
+    saved, released = path.read_bytes(), chapter.release.read_bytes()
     if saved == released:
-        return [], ""
-    state = hashlib.sha256(saved + released + runner.context(path).encode()).hexdigest()
+        return list
+    state = hashlib.sha256(saved + released + context_of(path, runner).encode()).hexdigest()
     cache = workspace.state / "checked" / f"{path.name}.json"
-    record = read_record(cache)
-    known = _revived(record.get("outcomes", {}))
+    record, known = read_record(cache), {}
+    with contextlib.suppress(TypeError, KeyError):  # Another release wrote them.
+        known = {key: Verdict.from_data(row) for key, row in record["verdicts"].items()}
     if known and record.get("file") == {"state": state}:
-        return list(known.values()), ""
+        return lambda: list(known.values())
     runner.start()
-    try:
-        program = load(path, assignment)
-    except StridewiseError as error:
-        unread = [Outcome.failed(name, "error", str(error)) for name in assignment.ids]
-        return (unread if path.suffix == ".ipynb" else []), str(error)
-    outcomes = runner.run(program, known).outcomes
-    rows = {key: dataclasses.asdict(outcome) for key, outcome in outcomes.items()}
-    # A workspace that cannot be written is still worth a report.
-    with contextlib.suppress(OSError):
-        write_record(cache, {"file": {"state": state}, "outcomes": rows})
-    return list(outcomes.values()), ""
+    # nbformat is slow to import, and an unchanged workspace does without it.
+    from stridewise.learner.progress.loading import load
 
+    finish = begin_checking(path, load(path, chapter), runner, known)
 
-def _revived(rows: dict[str, Any]) -> dict[str, Outcome]:
-    try:
-        return {key: Outcome(**row) for key, row in rows.items()}
-    except TypeError:
-        # Another release wrote them, so they are out of date anyway.
-        return {}
+    def wait() -> list[Verdict]:
+        verdicts = finish().verdicts
+        rows = {key: verdict.to_data() for key, verdict in verdicts.items()}
+        # A workspace that cannot be written is still worth a report.
+        with contextlib.suppress(OSError):
+            write_record(cache, {"file": {"state": state}, "verdicts": rows})
+        return list(verdicts.values())
+
+    return wait

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from stridewise.course import chapters
 from stridewise.errors import StridewiseError
 from stridewise.files import decode_text, write_atomically
-from stridewise.learner import syllabus
 from stridewise.learner.workspace.folder import (
     WELCOME,
     Workspace,
@@ -61,7 +61,7 @@ def _refuse_unfit(workspace: Workspace) -> None:
             f"{root} holds a course's sources, so it cannot be a workspace. Name a new folder: "
             "`stridewise start workspace`."
         )
-    if not syllabus.assignments():
+    if not chapters.bundled():
         raise StridewiseError(f"{material_root()} has no exercises. Install Stridewise again.")
 
 
@@ -70,7 +70,7 @@ def _material(workspace: Workspace) -> Iterator[_File]:
         if source.suffix in (".ipynb", ".md"):
             content = source.read_bytes()
             yield _File(workspace.root / "chapters" / source.name, content, _digest(content))
-    for assignment in syllabus.assignments():
+    for assignment in chapters.bundled():
         content, path = assignment.release.read_bytes(), workspace.notebook(assignment.name)
         yield _File(path, content, _digest(content), assignment.release)
     welcome = welcome_notebook(workspace, is_new=not workspace.manifest.exists())

@@ -3,15 +3,29 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stridewise.errors import StridewiseError
-from stridewise.learner.outcome import Outcome, Slip
 from stridewise.learner.workspace.folder import Workspace, locked, read_record, write_record
+from stridewise.verdict import KINDS, Verdict
 
 # Older mistakes are forgotten, so that what recurs is what recurs lately.
 _MISTAKES_KEPT = 30
 _THIS_PROCESS: dict[str, Any] = {}
+
+
+class Slip(NamedTuple):
+    exercise: str
+    # The kind of mistake in words, such as "a wrong shape".
+    mistake: str
+    section_id: str
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> "Slip | None":
+        """If the verdict is a mistake that a section of the course mends."""
+        if not verdict.section_id or verdict.kind not in KINDS:
+            return None
+        return cls(verdict.exercise, KINDS[verdict.kind], verdict.section_id)
 
 
 class Journal:
@@ -31,11 +45,11 @@ class Journal:
             hints[exercise] = taken
         return taken
 
-    def record(self, outcome: Outcome) -> None:
-        if outcome.passed:
+    def record(self, verdict: Verdict) -> None:
+        if verdict.passed:
             with self._editing("passed") as passed:
-                passed[outcome.exercise] = True
-        elif slip := outcome.slip:
+                passed[verdict.exercise] = True
+        elif slip := Slip.of(verdict):
             with self._editing("slips") as slips:
                 key = f"{slip.exercise}: {slip.mistake}"
                 slips.pop(key, None)

@@ -3,9 +3,10 @@
 import json
 from typing import Any
 
-from stridewise.learner import syllabus
+from stridewise.course import chapters
+from stridewise.course.outline import heading_of
 from stridewise.learner.progress.overview import as_markdown, as_text
-from stridewise.learner.progress.points import Progress, Standing
+from stridewise.learner.progress.points import ChapterProgress, Progress
 from stridewise.learner.workspace.folder import Workspace
 from stridewise.material import material_root
 
@@ -58,8 +59,8 @@ _CODE = "from stridewise import hint, progress, reset, solution\n\nprogress()"
 
 def welcome_notebook(workspace: Workspace, *, is_new: bool) -> bytes:
     """In a new workspace the progress cell shows its output, which is known without checking."""
-    first = syllabus.assignments()[0]
-    rows = "\n".join(map(_row, syllabus.assignments()))
+    first = chapters.bundled()[0]
+    rows = "\n".join(map(_row, chapters.bundled()))
     opening = _OPENING.format(title=first.title, name=first.name, rows=rows) + _pages()
     outputs = [_nothing_done(workspace)] if is_new else []
     cells = [
@@ -72,17 +73,17 @@ def welcome_notebook(workspace: Workspace, *, is_new: bool) -> bytes:
     return json.dumps(notebook | {"nbformat": 4, "nbformat_minor": 5}, indent=1).encode()
 
 
-def _row(assignment: syllabus.Assignment) -> str:
+def _row(assignment: chapters.Chapter) -> str:
     name = assignment.name
-    solve = f"[{len(assignment.exercises)} exercises](exercises/{name}/{name}.ipynb)"
+    solve = f"[{len(assignment.ids)} exercises](exercises/{name}/{name}.ipynb)"
     read = f"[{assignment.title}](chapters/{name}.ipynb)"
-    questions = ", ".join(f"`{question}`" for question in assignment.written)
-    return f"| {read} | {solve} | {assignment.points} | {questions} |"
+    questions = ", ".join(f"`{question}`" for question in assignment.outline.written)
+    return f"| {read} | {solve} | {assignment.points()} | {questions} |"
 
 
 def _pages() -> str:
     links = [
-        f"[{syllabus.heading_of(page.read_text('utf-8')) or page.stem}](chapters/{page.name})"
+        f"[{heading_of(page.read_text('utf-8')) or page.stem}](chapters/{page.name})"
         for page in sorted((material_root() / "chapters").glob("*.md"))
     ]
     return f"\nTo look things up: {' · '.join(links)}" if links else ""
@@ -93,7 +94,7 @@ def _cell(name: str, kind: str, source: str) -> dict[str, Any]:
 
 
 def _nothing_done(workspace: Workspace) -> dict[str, Any]:
-    progress = Progress([Standing.blank(each) for each in syllabus.assignments()])
+    progress = Progress([ChapterProgress.blank(each) for each in chapters.bundled()])
     data = {
         "text/markdown": as_markdown(progress, workspace, workspace.root),
         "text/plain": as_text(progress, workspace, workspace.root),

@@ -1,0 +1,75 @@
+"""The bundled course: each chapter, with the outline of its assignment."""
+
+import difflib
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from stridewise.course.outline import Outline, heading_of, plain_cells
+from stridewise.errors import StridewiseError
+from stridewise.material import assignment_names, material_root
+
+
+@dataclass(frozen=True)
+class Chapter:
+    name: str
+
+    @property
+    def release(self) -> Path:
+        return material_root() / "exercises" / self.name / f"{self.name}.ipynb"
+
+    @property
+    def solved(self) -> Path:
+        return material_root() / "solutions" / self.name / f"{self.name}.ipynb"
+
+    @functools.cached_property
+    def title(self) -> str:
+        """Such as "2. Views"."""
+        path = material_root() / "chapters" / f"{self.name}.ipynb"
+        return (path.is_file() and heading_of(plain_cells(path)[0]["source"])) or self.name
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        return Outline(plain_cells(self.release))
+
+    @property
+    def ids(self) -> list[str]:
+        return list(self.outline.exercises)
+
+    def points(self, exercises: Sequence[str] | None = None) -> int:
+        """Of these exercises, or of all."""
+        ids = self.ids if exercises is None else exercises
+        return round(sum(self.outline.exercises[name].points for name in ids))
+
+
+@functools.cache
+def bundled() -> tuple[Chapter, ...]:
+    return tuple(each for each in map(Chapter, assignment_names()) if each.release.is_file())
+
+
+def select(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """`02_views`, `02`, `2` and `views` all name one chapter. Nothing wanted means everything."""
+    chosen = set()
+    for word in wanted:
+        matches = [name for name in names if word == name or name.startswith(f"{word:0>2}_")]
+        matches = matches or [name for name in names if word == name.partition("_")[2]]
+        if not matches:
+            raise StridewiseError(f"There is no chapter {word!r}. Choose from: {', '.join(names)}.")
+        chosen.update(matches)
+    return [name for name in names if name in chosen or not wanted]
+
+
+def named(word: str) -> Chapter:
+    return Chapter(select([chapter.name for chapter in bundled()], [word])[0])
+
+
+def with_exercise(exercise_id: str) -> Chapter:
+    if not isinstance(exercise_id, str):
+        raise StridewiseError('Give the exercise id in quotes, such as "column".')
+    homes = {name: each for each in bundled() for name in (*each.ids, *each.outline.written)}
+    if exercise_id in homes:
+        return homes[exercise_id]
+    close = difflib.get_close_matches(exercise_id, homes, n=1)
+    advice = f"Did you mean {close[0]!r}?" if close else "`stridewise list` shows every id."
+    raise StridewiseError(f"The bundled course has no exercise {exercise_id!r}. {advice}")

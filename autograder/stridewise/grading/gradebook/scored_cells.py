@@ -1,0 +1,39 @@
+"""The cells that the gradebook scores. It decides what counts, even if the notebook has changed."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from nbgrader import api
+
+from stridewise.course.outline import CHECK_SUFFIX
+
+# A notebook's name and a grade id.
+CellKey = tuple[str, str]
+
+
+class ScoredCell(NamedTuple):
+    row_id: str
+    points: float
+    # Unique in the assignment.
+    title: str
+    is_marked_by_hand: bool
+
+
+def scored_cells(assignment: api.Assignment) -> dict[CellKey, ScoredCell]:
+    found = [
+        (notebook, cell, cell.name.removesuffix(CHECK_SUFFIX))
+        for notebook in assignment.notebooks
+        for cell in (*notebook.grade_cells, *notebook.task_cells)
+    ]
+    uses = Counter(title for _, _, title in found)
+    return {
+        (notebook.name, cell.name): ScoredCell(
+            cell.id,
+            cell.max_score,
+            title if uses[title] == 1 else f"{notebook.name}/{cell.name}",
+            cell in notebook.task_cells
+            or cell.cell_type != "code"
+            or any(answer.name == cell.name for answer in notebook.solution_cells),
+        )
+        for notebook, cell, title in found
+    }
