@@ -67,7 +67,7 @@ def test_init_refuses_a_folder_in_use_and_an_unknown_chapter(tmp_path):
     with pytest.raises(StridewiseError, match="new or an empty folder"):
         init_course(tmp_path)
     with pytest.raises(StridewiseError, match=r"Choose from: .*02_views"):
-        init_course(tmp_path / "course", ["views"])
+        init_course(tmp_path / "course", ["vistas"])
     with pytest.raises(StridewiseError, match="without brackets"):
         init_course(tmp_path / "course [2030]")
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]

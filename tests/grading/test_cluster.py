@@ -1,5 +1,6 @@
 """A real Dask scheduler and two workers on loopback."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from stridewise.errors import StridewiseError
 from stridewise.grading.batch import grade_assignment
 from stridewise.grading.grader import Resources
 from stridewise.grading.records import load_records
-from tests.grading.classroom import NAME, RIGHT, Classroom, graded, sums
+from tests.grading.classroom import COMMAND, NAME, RIGHT, Classroom, graded, sums
 
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
@@ -81,3 +82,36 @@ def test_an_absent_scheduler_is_a_clear_error(tmp_path, monkeypatch):
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
         with pytest.raises(StridewiseError, match="Cannot reach a Dask scheduler"):
             classroom.grade(Resources(scheduler=address))
+
+
+def test_a_scheduler_that_dies_gets_a_message_and_no_traceback(tmp_path):
+    classroom = Classroom(tmp_path / "course", {"main": sums()})
+    for number in range(STUDENTS):
+        classroom.submit(f"s{number:02}", scratch=["import time; time.sleep(0.5)"])
+    card, local = tmp_path / "scheduler.json", ["--host", "127.0.0.1", "--no-dashboard"]
+    local += ["--dashboard-address", "127.0.0.1:0", "--scheduler-file", str(card)]
+    scheduler, worker = (
+        subprocess.Popen(
+            [sys.executable, "-m", f"distributed.cli.dask_{role}", *options, *local],
+            cwd=tmp_path,
+            stderr=subprocess.DEVNULL,
+        )
+        for role, *options in (["scheduler", "--port=0"], ["worker", "--no-nanny", "--nthreads=1"])
+    )
+    try:
+        while scheduler.poll() is None and not (card.exists() and "}" in card.read_text()[-2:]):
+            time.sleep(0.1)
+        command = [*COMMAND, "--scheduler", json.loads(card.read_text())["address"]]
+        with subprocess.Popen(
+            command, cwd=classroom.root, stderr=subprocess.PIPE, text=True
+        ) as run:
+            while run.poll() is None and not any(classroom.root.glob("autograded/*")):
+                time.sleep(0.1)
+            scheduler.kill()
+            said = run.communicate(timeout=120)[1]
+    finally:
+        for process in (scheduler, worker):
+            process.kill()
+            process.wait()
+    assert (run.returncode, "Grades so far are saved" in said) == (2, True), said
+    assert "Traceback" not in said

@@ -151,6 +151,7 @@ def test_the_portable_path_gives_the_same_scores(both, tmp_path):
     assert "student code can read or change your files" in finished.stderr
     assert json.loads(finished.stdout)["submissions"][-1] == {
         "student": "right", "status": "graded", "score": 18.5, "max_score": 18.5, "notes": [],
+        "timeouts": [],
     }  # fmt: skip
 
 

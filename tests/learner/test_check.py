@@ -148,7 +148,7 @@ def test_scratch_cells_do_no_harm(run, workspace):
         "open('02_views.ipynb', 'w').close()",
         "name = input('Name? ')\n1 / 0\nimport sys; sys.exit(1)",
         "%%time\nEVERY = slice(None)",
-        "%time AXIS = 1\n%timeit AXIS",
+        "%time AXIS = 1\n%timeit -n1 -r1 AXIS",
         "    def indented():\n        return 0",
         "def (",
         "breakpoint()",
@@ -231,3 +231,15 @@ def test_watching_checks_what_each_save_changed(run, monkeypatch, asked):
     first, gone, last, _ = ran.out.split("Watching")
     assert ("1 of 2 passed" in first, "Cannot read" in gone, "2 of 2 passed" in last) == (True,) * 3
     assert (ran.status, asked) == (0, ["column", "token_scores", "column"])
+
+
+def test_in_a_large_folder_the_check_sees_what_the_code_names(run, tmp_path):
+    (tmp_path / "photos").mkdir()
+    for number in range(501):
+        (tmp_path / "photos" / f"{number}.jpg").touch()
+    (tmp_path / "axis.txt").write_text("1")
+    script("AXIS = int(open('axis.txt').read())", name="mine.py")
+    answers = "from mine import AXIS", "def column(x, j):\n    return x.select(AXIS, j)"
+    assert run("check", script(*answers)).status == 0
+    ran = run("check", script("open('pho' + 'tos/1.jpg')", *answers))
+    assert "saw only the files in it that your code names" in ran.out

@@ -15,7 +15,7 @@ from stridewise.course import sections
 from stridewise.course.outline import CHECK_SUFFIX, Outline
 from stridewise.errors import StridewiseError
 from stridewise.execution.kernel.protocol import Step
-from stridewise.execution.program import Block, program_of
+from stridewise.execution.program import CodeBlock, program_of
 from stridewise.execution.trusted import TrustedRunner
 from stridewise.files import decode_text, files_under
 from stridewise.notebooks import cells
@@ -62,7 +62,7 @@ def _notebook_problems(
     files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
     program = program_of(Recovered(solved, []), outline.tests)
     examples = [
-        Block(
+        CodeBlock(
             cell, cells.grade_id(cell), [Step(_DOCTEST.format(text=cell.source.replace("```", "")))]
         )
         for cell in solved.cells

@@ -97,10 +97,6 @@ class ClusterPool:
         self._address, self._recipe, self._run = address, recipe, uuid.uuid4().hex
         self._digest = code_digest()
         self.missing_protections: list[str] = []
-        # Dask logs a traceback for each connection that it loses. We raise one message instead.
-        self._log = logging.getLogger(distributed.__name__)
-        self._level = self._log.level
-        self._log.setLevel(logging.CRITICAL + 1)
         try:
             self._client = distributed.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False
@@ -115,6 +111,9 @@ class ClusterPool:
         except BaseException:
             self._client.close()
             raise
+        # Dask logs a traceback for each connection that it loses. We raise one message instead.
+        self._quiet = contextlib.ExitStack()
+        self._quiet.enter_context(distributed.utils.silence_logging_cmgr(logging.CRITICAL + 1))
         # Twice the threads, so that a worker has its next job while it sends back the last.
         self.slots = jobs or 2 * sum(self._client.nthreads().values())
         self._threads = ThreadPoolExecutor(self.slots)
@@ -168,3 +167,4 @@ class ClusterPool:
                 self._client.run(_Station.close, self._run, on_error="ignore")
         self._client.close()
         self._threads.shutdown()
+        self._quiet.close()

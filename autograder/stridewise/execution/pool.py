@@ -5,7 +5,7 @@ import queue
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
-from stridewise.execution.kernel.protocol import Reply, Seat, Setup
+from stridewise.execution.kernel.protocol import Hardware, Reply, Setup
 from stridewise.execution.supervision.launcher import Launcher, Recipe
 from stridewise.execution.supervision.supervisor import Job, Supervisor
 
@@ -32,27 +32,27 @@ def available_cores() -> int:
     return os.cpu_count() or 1
 
 
-def seats(recipe: Recipe, jobs: int) -> list[Seat]:
+def seats(recipe: Recipe, jobs: int) -> list[Hardware]:
     """One for each job that may run at once."""
     if recipe.device.partition(":")[0] == "cpu":
-        return [Seat()] * jobs
+        return [Hardware()] * jobs
     import torch
 
     from stridewise.checking.devices import resolve_device
 
     kind, _, number = resolve_device(recipe.device).partition(":")
     if kind != "cuda":
-        return [Seat(kind)] * min(jobs, recipe.jobs_per_card)
+        return [Hardware(kind)] * min(jobs, recipe.jobs_per_card)
     count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     cards = named.split(",")[:count] if named else [str(card) for card in range(count)]
     cards = [cards[int(number)]] if number else cards
     share = _USABLE_GPU_MEMORY / recipe.jobs_per_card
-    return [Seat(kind, card, share) for card in cards * recipe.jobs_per_card][:jobs]
+    return [Hardware(kind, card, share) for card in cards * recipe.jobs_per_card][:jobs]
 
 
 class LocalPool:
     def __init__(self, recipe: Recipe, jobs: int | None) -> None:
-        self._free: queue.SimpleQueue[Seat] = queue.SimpleQueue()
+        self._free: queue.SimpleQueue[Hardware] = queue.SimpleQueue()
         for seat in seats(recipe, jobs or available_cores()):
             self._free.put(seat)
         self.slots = self._free.qsize()

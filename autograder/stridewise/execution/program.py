@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from stridewise.notebooks.rebuild import Recovered
 
 
-class Block(NamedTuple):
+class CodeBlock(NamedTuple):
     """A code cell, with what runs for it."""
 
     cell: Cell
@@ -25,7 +25,7 @@ class Block(NamedTuple):
         return next((step.exercise for step in self.steps if step.exercise), None)
 
 
-Program = list[Block]
+Program = list[CodeBlock]
 
 
 def program_of(work: "Recovered", tests: Mapping[str, list[Part]]) -> Program:
@@ -44,7 +44,7 @@ def program_of(work: "Recovered", tests: Mapping[str, list[Part]]) -> Program:
         else:
             steps = []
         place = origin.place if origin else f"cell {name!r}" if name else "a cell"
-        program.append(Block(cell, place, steps))
+        program.append(CodeBlock(cell, place, steps))
     return program
 
 

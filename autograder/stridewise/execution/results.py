@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from stridewise.course.checks import unclear_check
 from stridewise.execution.kernel.outputs import Output, error_output
 from stridewise.execution.kernel.protocol import Reply, Stop
-from stridewise.execution.program import Block, Program
+from stridewise.execution.program import CodeBlock, Program
 from stridewise.notebooks import cells, code
 from stridewise.verdict import FAULTS, PASSED, Diagnosis, Verdict
 
 
 @dataclass(frozen=True)
 class CellResult:
-    block: Block
+    block: CodeBlock
     # As Run All would leave them. No score is read from a check's.
     outputs: list[Output]
     stop: Stop | None
@@ -55,7 +55,7 @@ class Assessor:
                 above.append(result)
             yield result
 
-    def _result(self, block: Block, replies: list[Reply]) -> CellResult:
+    def _result(self, block: CodeBlock, replies: list[Reply]) -> CellResult:
         outputs: list[Output] = []
         stop, verdict = None, None
         for step, reply in zip(block.steps, replies, strict=True):

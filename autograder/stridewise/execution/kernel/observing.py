@@ -14,7 +14,7 @@ from stridewise.checking.define.cases import Case
 from stridewise.checking.devices import is_alive
 from stridewise.checking.observe.observation import encode
 from stridewise.checking.observe.running import observe
-from stridewise.execution.kernel.protocol import Order, Seat, Setup
+from stridewise.execution.kernel.protocol import Hardware, Order, Setup
 
 # What the observer asks a tensor or a storage, and so what a patch could make it believe.
 _WITNESSES = {
@@ -51,13 +51,13 @@ def observe_answer(answer: object, cases: Sequence[Case], device: str) -> bytes:
 class Checks:
     """One kernel's checks, and its device. Make it before any cell runs."""
 
-    def __init__(self, setup: Setup, seat: Seat, order: Order) -> None:
-        self._cases, self._device, self._judge = setup.cases, seat.device, None
-        if seat.card is not None:
+    def __init__(self, setup: Setup, hardware: Hardware, order: Order) -> None:
+        self._cases, self._device, self._judge = setup.cases, hardware.device, None
+        if hardware.card is not None:
             # CUDA starts here: a context does not survive a fork.
-            os.environ["CUDA_VISIBLE_DEVICES"] = seat.card
-            torch.cuda.set_per_process_memory_fraction(seat.share)
-        torch.zeros(1, device=seat.device)
+            os.environ["CUDA_VISIBLE_DEVICES"] = hardware.card
+            torch.cuda.set_per_process_memory_fraction(hardware.share)
+        torch.zeros(1, device=hardware.device)
         if order.judging_seed is not None:
             from stridewise.execution.judging import Judge
 

@@ -79,7 +79,7 @@ class Order:
     pause: float
 
 
-class Seat(NamedTuple):
+class Hardware(NamedTuple):
     """Where a kernel computes."""
 
     device: str = "cpu"

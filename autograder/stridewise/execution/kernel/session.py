@@ -18,9 +18,9 @@ import stridewise
 from stridewise.execution.kernel.memory import Allowance
 from stridewise.execution.kernel.outputs import Output
 from stridewise.execution.kernel.protocol import (
+    Hardware,
     Order,
     Reply,
-    Seat,
     Setup,
     Step,
     Stop,
@@ -77,9 +77,9 @@ def report_failure(channel: socket.socket, error: BaseException) -> None:
 
 
 def run(channel: socket.socket, shell: Shell, setup: Setup, scratch: Path) -> NoReturn:
-    seat, order = receive_object(channel)
+    hardware, order = receive_object(channel)
     _move_into(scratch, {**order.files, **setup.files})
-    session = _Session(shell, setup, seat, order)
+    session = _Session(shell, setup, hardware, order)
     if sys.platform != "linux":
         # Linux ends a kernel along with its parent. Here, the closing of the channel has to.
         threading.Thread(target=_leave_with, args=(channel,), daemon=True).start()
@@ -98,15 +98,15 @@ def run(channel: socket.socket, shell: Shell, setup: Setup, scratch: Path) -> No
 
 
 class _Session:
-    def __init__(self, shell: Shell, setup: Setup, seat: Seat, order: Order) -> None:
+    def __init__(self, shell: Shell, setup: Setup, hardware: Hardware, order: Order) -> None:
         self._shell, self._limits = shell, setup.limits
         self._checks = None
         self._started: float | None = None
         self._clock = time.monotonic
-        if seat.device != "cpu" or any(step.exercise for step in order.steps):
+        if hardware.device != "cpu" or any(step.exercise for step in order.steps):
             from stridewise.execution.kernel.observing import Checks
 
-            self._checks = Checks(setup, seat, order)
+            self._checks = Checks(setup, hardware, order)
         _reseed(setup.random_seed)
         if sys.platform != "win32":
             signal.signal(signal.SIGALRM, self._interrupt)

@@ -81,7 +81,7 @@ def describe(error: BaseException) -> tuple[Stop, list[str]]:
         stop = Stop("memory", "ran out of memory", line=line)
     else:
         missing = str(error.name or "") if isinstance(error, NameError) else ""
-        stop = Stop("error", text[:500], type(error).__name__, line, missing)
+        stop = Stop("error", text[:2000], type(error).__name__, line, missing)
     return stop, "".join(report.format()).splitlines()
 
 

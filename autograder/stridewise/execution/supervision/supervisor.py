@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from stridewise.errors import StridewiseError
 from stridewise.execution.kernel.outputs import error_output
 from stridewise.execution.kernel.protocol import (
+    Hardware,
     Limits,
     Order,
     Reply,
-    Seat,
     Step,
     Stop,
     overrun,
@@ -51,8 +51,8 @@ class Ungradable(StridewiseError):
 
 
 class Supervisor:
-    def __init__(self, launcher: Launcher, limits: Limits, seat: Seat, job: Job) -> None:
-        self._launcher, self._limits, self._seat, self._job = launcher, limits, seat, job
+    def __init__(self, launcher: Launcher, limits: Limits, hardware: Hardware, job: Job) -> None:
+        self._launcher, self._limits, self._hardware, self._job = launcher, limits, hardware, job
         self._files = job.files
         self._output_room = _CELLS_OF_OUTPUT * limits.output_bytes
         self._seconds, self._kills, self._pause = 0.0, 0, 0.0
@@ -128,7 +128,7 @@ class Supervisor:
     def _hand_over(self, kernel: Kernel, order: Order) -> None:
         """No student code has run yet, so a failure here is never the student's."""
         with contextlib.suppress(OSError):  # It says why below, if it can.
-            send_object(kernel.channel, (self._seat, order))
+            send_object(kernel.channel, (self._hardware, order))
         try:
             greeting = kernel.read_frame(MEGABYTE, self._timer(_HANDOVER_SECONDS))
         except Killed:

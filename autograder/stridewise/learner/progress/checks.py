@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stridewise.digests import checker_digest
-from stridewise.execution.program import Block, Program
+from stridewise.execution.program import CodeBlock, Program
 from stridewise.execution.trusted import TrustedRunner
 from stridewise.learner.progress.neighbours import Neighbours
 from stridewise.notebooks import code
@@ -76,7 +76,7 @@ def _needed_by(program: Program) -> list[object]:
     return [(block.place, block.steps) for n, block in enumerate(blocks) if n not in unused]
 
 
-def _only_defined(block: Block) -> frozenset[str]:
+def _only_defined(block: CodeBlock) -> frozenset[str]:
     """The block's functions, if it does nothing else."""
     source = block.steps[0].source
     does_more = any(not statement.only_defines for statement in code.statements(source))
