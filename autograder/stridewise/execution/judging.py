@@ -1,26 +1,26 @@
 """Judges what a kernel observed. A class's judge stays in the grader, with the secret seed."""
 
 import functools
+import hashlib
 from pathlib import Path
 
 from stridewise import catalog
 from stridewise.checking.define.cases import Case
 from stridewise.checking.judge.plan import Seed, plan_for
 from stridewise.checking.judge.verdicts import judge
-from stridewise.checking.observe.observation import decode
+from stridewise.checking.observe.observation import behaviour_in, decode
 from stridewise.errors import StridewiseError
 from stridewise.verdict import Diagnosis, Verdict
 
 # Judging is a pure function, and a class gives the same few answers over and over.
 _REMEMBERED = 512
-_LARGEST_REMEMBERED = 1 << 17
 
 
 class Judge:
     def __init__(self, folder: Path, seed: Seed) -> None:
         """`folder` is where an instructor's own exercises are."""
         self._plan = functools.cache(lambda name: plan_for(catalog.find(name, folder), seed))
-        self._remembered = functools.lru_cache(_REMEMBERED)(self._judge)
+        self._known: dict[tuple[str, bytes], Verdict] = {}
 
     def cases(self, exercise: str) -> list[Case]:
         return self._plan(exercise).cases
@@ -29,8 +29,19 @@ class Judge:
         return self._plan(exercise).task.section
 
     def verdict(self, exercise: str, observations: bytes) -> Verdict:
-        is_small = len(observations) <= _LARGEST_REMEMBERED
-        return (self._remembered if is_small else self._judge)(exercise, observations)
+        # A failure quotes the answer's lines. A pass, or a stub, depends on its behaviour alone.
+        alike, same = (
+            (exercise, hashlib.blake2b(part).digest())
+            for part in (behaviour_in(observations), observations)
+        )
+        if key := alike if alike in self._known else same if same in self._known else None:
+            self._known[key] = self._known.pop(key)  # The least used is the first to go.
+            return self._known[key]
+        verdict = self._judge(exercise, observations)
+        if len(self._known) >= _REMEMBERED:
+            del self._known[next(iter(self._known))]
+        self._known[alike if verdict.passed or not verdict.attempted else same] = verdict
+        return verdict
 
     def _judge(self, exercise: str, observations: bytes) -> Verdict:
         plan = self._plan(exercise)

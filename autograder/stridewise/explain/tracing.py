@@ -15,7 +15,7 @@ from stridewise.formatting import counted, in_bytes, shortened, table
 from stridewise.layout import Layout, Unmergeable, view_strides
 from stridewise.recording.calls import COPYING, Call, Recorder
 from stridewise.recording.internals import is_mutable
-from stridewise.recording.tensors import layout_of, storage_of, tensors_in
+from stridewise.recording.tensors import first_tensor, layout_of, storage_of, tensors_in
 
 Kind = Literal["view", "copy", "new", "in place", "same", "raised"]
 
@@ -78,11 +78,11 @@ class Trace(Recorder):
         except Exception as error:
             self._add(call, "raised", None, shortened(f"{type(error).__name__}: {error}", 200))
             raise
-        inputs, output = list(tensors_in((args, kwargs))), next(tensors_in(result), None)
+        inputs, output = tensors_in((args, kwargs)), first_tensor(result)
         if kind := self._kind(call, inputs, output):
             layout = layout_of(inputs if output is None and kind == "in place" else output)
             remark = self._remark(call, kind, inputs, layout)
-            if (count := len(list(tensors_in(result)))) > 1:
+            if (count := len(tensors_in(result))) > 1:
                 remark = "; ".join(filter(None, [f"the first of {count} results", remark]))
             self._add(call, kind, layout, remark)
         self._written = []

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from operator import mul
 from typing import NamedTuple, Protocol, Self
 
 Index = tuple[int, ...]
@@ -68,12 +69,18 @@ class Layout(NamedTuple):
     @property
     def extent(self) -> int:
         """How many slots a storage needs in order to hold this layout."""
-        return self.slot([size - 1 for size in self.shape]) + 1 if self.numel else 0
+        shape, strides, offset = self
+        return 0 if 0 in shape else offset + sum(map(mul, shape, strides)) - sum(strides) + 1
 
     @property
     def is_contiguous(self) -> bool:
         """Torch's definition: row-major and gapless, whatever the strides of size-1 axes."""
-        return self.addresses_like(Layout(self.shape, row_major_strides(self.shape), self.offset))
+        step = 1
+        for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
+            if size != 1 and stride != step:
+                return 0 in self.shape
+            step *= size
+        return True
 
     @property
     def overlaps_itself(self) -> bool:
@@ -89,7 +96,8 @@ class Layout(NamedTuple):
         """The slot of every element, in reading order. Its cost grows with `numel`."""
         slots = [self.offset]
         for size, stride in zip(self.shape, self.strides, strict=True):
-            slots = [slot + i * stride for slot in slots for i in range(size)]
+            steps = range(0, size * stride, stride) if stride else [0] * size
+            slots = [slot + step for slot in slots for step in steps]
         return slots
 
     def addresses_like(self, other: "Layout") -> bool:

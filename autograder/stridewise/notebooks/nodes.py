@@ -11,7 +11,10 @@ _CELL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 def to_node(value: Any) -> Any:
     """A deep copy of JSON data, with attribute access."""
     if isinstance(value, dict):
-        return NotebookNode({key: to_node(item) for key, item in value.items()})
+        # Its constructor and its `update` take five times as long as a plain dict's.
+        node = dict.__new__(NotebookNode)
+        dict.update(node, {key: to_node(item) for key, item in value.items()})
+        return node
     if isinstance(value, list):
         return [to_node(item) for item in value]
     return value

@@ -4,13 +4,13 @@ Two torch modes work together. The function mode sees a call as it was written (
 dispatch mode sees the operations that it turned into (`clone`, `_unsafe_view`) and their storages.
 """
 
-import contextlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 from torch.overrides import TorchFunctionMode
 
+from stridewise.layout import Layout, Shape
 from stridewise.recording import internals
 from stridewise.recording.frames import users_frame
 from stridewise.recording.tensors import layout_of, storage_of, tensors_in
@@ -34,44 +34,57 @@ class Call:
     name: str
     file: str
     line: int
-    instruction: int = 0
-    operations: list[str] = field(default_factory=list)
+    instruction: int
+    operations: list[str]
     allocated: int = 0
     # The part of `allocated` that went to 0-dim tensors, such as the 0 in `x[0] = 0`.
     scalar_bytes: int = 0
+    # The layout that it was given and the shape that it was to make, if it made no view of them.
+    regrouped: tuple[Layout | None, Shape] | None = None
 
 
 class Recorder:
     """A context manager that fills `calls`. Subclasses wrap `run_call` or `run_operation`."""
 
+    # Calls that only read a tensor's outline are half of all calls, and are left out.
+    ignored: Container[str] = frozenset(
+        ("shape", "ndim", "dtype", "size", "dim", "stride", "storage_offset", "numel", "__len__")
+    )
+
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self.current: Call | None = None
-        self._entered = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        if eager := internals.uncompiled():
-            self._entered.enter_context(eager)
-        self._entered.enter_context(_FunctionMode(self))
-        self._entered.enter_context(_DispatchMode(self))
+        self._eager = internals.uncompiled()
+        if self._eager:
+            self._eager.__enter__()
+        self._modes = _idle_modes.pop() if _idle_modes else (_FunctionMode(), _DispatchMode())
+        for mode in self._modes:
+            mode.recorder = self
+            mode.__enter__()  # type: ignore[no-untyped-call]
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._entered.close()
+        for mode in reversed(self._modes):
+            mode.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+            del mode.recorder
+        _idle_modes.append(self._modes)
+        if self._eager:
+            self._eager.__exit__(None, None, None)
 
     def run_call(
         self, call: Call, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        """Make one call as it was written. Attribute reads such as `x.shape` come here too."""
+        """Make one call as it was written. Attribute reads such as `x.T` come here too."""
         return function(*args, **kwargs)
 
     def run_operation(
         self, call: Call, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        """Run one ATen operation on behalf of `call`, and count the storage that it adds."""
-        name = operation.overloadpacket.__name__
-        call.operations.append(name)
-        if (operation.is_view and name != "lift_fresh") or name == "set_":
+        """Run the last of `call.operations`, which is no view, and count the storage it adds."""
+        name = call.operations[-1]
+        if name == "set_":
             return operation(*args, **kwargs)
         # lift_fresh hands over a tensor that was just built from Python data or from NumPy.
         inputs = () if name == "lift_fresh" else tensors_in((args, kwargs))
@@ -88,18 +101,15 @@ class Recorder:
                 call.scalar_bytes += size if tensor.ndim == 0 else 0
         return result
 
-    def _record(
-        self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Any:
-        frame = users_frame()
-        place = (frame.f_code.co_filename, frame.f_lineno, frame.f_lasti) if frame else ("", 0, 0)
-        call = Call(name, *place)
+    def begin(self, name: str) -> Call:
+        """For the modes, whose own frame is never the user's."""
+        if frame := users_frame(2):
+            call = Call(name, frame.f_code.co_filename, frame.f_lineno, frame.f_lasti, [])
+        else:
+            call = Call(name, "", 0, 0, [])
         self.current = call
         self.calls.append(call)
-        try:
-            return self.run_call(call, function, args, kwargs)
-        finally:
-            self.current = None
+        return call
 
 
 def _written_name(function: Any) -> str:
@@ -110,36 +120,57 @@ def _written_name(function: Any) -> str:
 
 
 class _FunctionMode(TorchFunctionMode):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
-        self.recorder = recorder
+    recorder: Recorder
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if self.recorder.current is not None:
-            return func(*args, **(kwargs or {}))
-        return self.recorder._record(_written_name(func), func, args, kwargs or {})
+        recorder, name = self.recorder, _written_name(func)
+        if recorder.current is not None or name in recorder.ignored:
+            return func(*args, **kwargs) if kwargs else func(*args)
+        try:
+            return recorder.run_call(recorder.begin(name), func, args, kwargs or {})
+        finally:
+            recorder.current = None
 
 
 class _DispatchMode(internals.DispatchMode):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
-        self.recorder = recorder
+    recorder: Recorder
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        recorder = self.recorder
-        if internals.is_composite(func) and all(map(layout_of, tensors_in((args, kwargs)))):
+        recorder, kwargs = self.recorder, kwargs or {}
+        if id(func) not in _operations:
+            name = func.overloadpacket.__name__
+            is_view = func.is_view and name != "lift_fresh"
+            _operations[id(func)] = func, name, is_view, internals.is_composite(func)
+        _, name, is_view, is_composite = _operations[id(func)]
+        if is_composite and all(map(layout_of, tensors_in((args, kwargs)))):
             # Inference mode hands over `reshape` and its like whole, which would hide the copy.
             with self:
-                return internals.run_composite(func, args, kwargs or {})
-        if recorder.current is not None:
-            return recorder.run_operation(recorder.current, func, args, kwargs or {})
+                return internals.run_composite(func, args, kwargs)
+        if (call := recorder.current) is None:
+            # A few constructors, such as from_numpy, never pass through the function mode.
+            def again(*args: Any, **kwargs: Any) -> Any:
+                return self.__torch_dispatch__(func, types, args, kwargs)
 
-        # A few constructors, such as from_numpy, never pass through the function mode.
-        def run(*args: Any, **kwargs: Any) -> Any:
-            return recorder.run_operation(recorder.calls[-1], func, args, kwargs)
+            try:
+                return recorder.run_call(recorder.begin(name), again, args, kwargs)
+            finally:
+                recorder.current = None
+        call.operations.append(name)
+        if not is_view:
+            return recorder.run_operation(call, func, args, kwargs)
+        try:
+            return func(*args, **kwargs)
+        except RuntimeError:
+            if name == "view" and isinstance(args[1], list | tuple):
+                call.regrouped = layout_of(args), tuple(args[1])
+            raise
 
-        return recorder._record(func.overloadpacket.__name__, run, args, kwargs or {})
+
+# By id, as an operation is slow to hash: itself, its name, whether it is a view, or composite.
+_operations: dict[int, tuple[Any, str, bool, bool]] = {}
+# Making a pair takes as long as recording a call, and the checker records hundreds of times.
+_idle_modes: list[tuple[_FunctionMode, _DispatchMode]] = []

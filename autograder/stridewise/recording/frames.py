@@ -28,9 +28,9 @@ def is_users_file(filename: str) -> bool:
     return filename.startswith(tuple(_stand_ins)) or not filename.startswith(_LIBRARIES)
 
 
-def users_frame() -> FrameType | None:
-    """The innermost frame of the user's own code."""
-    frame: FrameType | None = sys._getframe(1)
+def users_frame(skipped: int = 0) -> FrameType | None:
+    """The innermost frame of the user's own code, past `skipped` that are known not to be."""
+    frame: FrameType | None = sys._getframe(1 + skipped)
     while frame and not is_users_file(frame.f_code.co_filename):
         frame = frame.f_back
     return frame

@@ -44,7 +44,6 @@ def uncompiled() -> AbstractContextManager[object] | None:
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else None
 
 
-@functools.cache
 def is_composite(operation: Any) -> bool:
     """Whether torch runs this ATen operation only by calling others."""
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operation.name())

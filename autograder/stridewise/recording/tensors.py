@@ -1,20 +1,27 @@
 """Finding tensors in arguments and results, and reading where they lie."""
 
-from collections.abc import Iterator
-
 import torch
 
 from stridewise.layout import Layout
 
+_CONTAINERS = (tuple, list, dict)
 
-def tensors_in(value: object) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from tensors_in(item)
-    elif isinstance(value, dict):
-        yield from tensors_in(list(value.values()))
+
+def tensors_in(value: object) -> list[torch.Tensor]:
+    """In order, from nested tuples, lists and dicts."""
+    if not isinstance(value, _CONTAINERS):
+        return [value] if isinstance(value, torch.Tensor) else []
+    found: list[torch.Tensor] = []
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, _CONTAINERS):
+            found += tensors_in(item) if item else ()
+        elif type(item) is not int and isinstance(item, torch.Tensor):
+            found.append(item)
+    return found
+
+
+def first_tensor(value: object) -> torch.Tensor | None:
+    return next(iter(tensors_in(value)), None)
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
@@ -27,7 +34,7 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
 
 def layout_of(value: object) -> Layout | None:
     """The layout of the first tensor in `value`, if it has one."""
-    tensor = next(tensors_in(value), None)
+    tensor = first_tensor(value)
     if tensor is None or tensor.layout != torch.strided or tensor.is_nested:
         return None
     return Layout.of(tensor)

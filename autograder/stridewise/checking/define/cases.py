@@ -82,17 +82,18 @@ class Case:
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(tensor.buffer for tensor in self.inputs))
 
+    @functools.cached_property
+    def homes(self) -> list[int]:
+        """For each of `inputs`, the number of its buffer."""
+        return [self.buffers.index(tensor.buffer) for tensor in self.inputs]
+
+    @functools.cached_property
+    def names_device(self) -> bool:
+        return any(value is Placeholder.DEVICE for value in self.args)
+
     def arguments(self, build: Callable[[Input], Any], device: object) -> tuple[Any, ...]:
         """The arguments, with `build(input)` for each tensor in the order of `inputs`."""
-
-        def substitute(value: Any) -> Any:
-            if isinstance(value, Input):
-                return build(value)
-            if type(value) in (tuple, list):
-                return type(value)(map(substitute, value))
-            return device if value is Placeholder.DEVICE else value
-
-        return tuple(map(substitute, self.args))
+        return tuple([_substituted(value, build, device) for value in self.args])
 
     def input_names(self, parameters: Sequence[str]) -> list[str]:
         """A variable name for each of `inputs`."""
@@ -120,6 +121,15 @@ class Case:
         unused = iter(names)
         values = self.arguments(lambda _: _Code(next(unused)), _Code(Placeholder.DEVICE.value))
         return [*lines, f"{function}({', '.join(map(repr, values))})"]
+
+
+def _substituted(value: Any, build: Callable[[Input], Any], device: object) -> Any:
+    kind = type(value)
+    if kind is Input:
+        return build(value)
+    if kind is tuple or kind is list:
+        return kind(_substituted(item, build, device) for item in value)
+    return device if kind is Placeholder else value
 
 
 class _Code(str):

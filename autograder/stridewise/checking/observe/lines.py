@@ -1,7 +1,7 @@
 """Watches the lines of an answer run: how often each does, and whether one uses torch or NumPy."""
 
-import collections
 import dis
+import functools
 import itertools
 import linecache
 import sys
@@ -22,14 +22,16 @@ class TooManyLines(BaseException):
     """Ends a probe early. Not an Exception, so that `except Exception` lets it through."""
 
 
+@functools.cache
 def source_line(file: str, number: int) -> Line:
+    """Remembered for one check only, since a file may be edited before the next."""
     return Line(number, linecache.getline(file, number).strip()[:160])
 
 
 class LineWatcher:
     def __init__(self, *, probe: bool) -> None:
         # By file, line and instruction, since one pass over a long statement revisits its lines.
-        self.counts: collections.Counter[tuple[str, int, int]] = collections.Counter()
+        self.counts: dict[tuple[str, int, int], int] = {}
         self.impure: Line | None = None
         self._probe = probe
         self._impure_lines: dict[CodeType, set[int | None]] = {}
@@ -44,17 +46,19 @@ class LineWatcher:
             sys.settrace(previous)
 
     def _on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
+        if not is_users_file(frame.f_code.co_filename):
+            return None
         # The generated code of a dataclass or a named tuple is known by its globals.
-        files = frame.f_code.co_filename, str(frame.f_globals.get("__file__"))
-        if not all(map(is_users_file, files)) or "_tuple_new" in frame.f_globals:
+        names = frame.f_globals
+        if not is_users_file(str(names.get("__file__"))) or "_tuple_new" in names:
             return None
         return self._count if self._probe else self._inspect
 
     def _count(self, frame: FrameType, event: str, arg: Any) -> Any:
         if event == "line":
             key = frame.f_code.co_filename, frame.f_lineno, frame.f_lasti
-            self.counts[key] += 1
-            if self.counts[key] > _MOST_LINES:
+            self.counts[key] = count = self.counts.get(key, 0) + 1
+            if count > _MOST_LINES:
                 raise TooManyLines
         return self._count
 

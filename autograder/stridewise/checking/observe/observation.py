@@ -11,7 +11,7 @@ from stridewise.layout import Layout, Shape
 MOST_VALUES = 200_000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class SeenTensor:
     dtype: str
     layout: Layout
@@ -31,7 +31,8 @@ class Odd:
     description: str
 
 
-class Line(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Line:
     """A line of the answer's code. Line 0 stands for an unknown one."""
 
     number: int = 0
@@ -82,22 +83,34 @@ class Observation(NamedTuple):
 
 
 def encode(observations: Sequence[Observation]) -> bytes:
-    return json.dumps(observations, default=_tagged, separators=(",", ":")).encode()
+    """Two lines of JSON: what the answer did, and the lines of its code that this refers to."""
+    lines: dict[tuple[int, str], int] = {}
+
+    def tagged(value: Line | SeenTensor | Odd) -> object:
+        if isinstance(value, Line):
+            return lines.setdefault((value.number, value.text), len(lines))
+        if isinstance(value, Odd):
+            return {"odd": value.description}
+        fields = value.dtype, value.layout, value.home, value.storage_size, value.values
+        return {"tensor": (*fields, value.misplaced)}
+
+    done = json.dumps(observations, default=tagged, separators=(",", ":"), check_circular=False)
+    return f"{done}\n{json.dumps(list(lines))}".encode()
+
+
+def behaviour_in(data: bytes) -> bytes:
+    """The part of `encode`'s bytes that is the same however the answer is spelt."""
+    return data.partition(b"\n")[0]
 
 
 def decode(data: bytes) -> list[Observation]:
     """The inverse of `encode`. It raises ValueError on bytes of any other form."""
     try:
-        return [_observation(*fields) for fields in json.loads(data)]
-    except (TypeError, KeyError, RecursionError, OverflowError) as error:
+        done, quoted = map(json.loads, data.split(b"\n"))
+        lines = [Line(*line) for line in quoted]
+        return [_observation(Observation(*fields), lines) for fields in done]
+    except (TypeError, LookupError, RecursionError, OverflowError) as error:
         raise ValueError(f"not a list of observations: {error}") from None
-
-
-def _tagged(value: SeenTensor | Odd) -> dict[str, Any]:
-    if isinstance(value, Odd):
-        return {"odd": value.description}
-    fields = value.dtype, value.layout, value.home, value.storage_size, value.values
-    return {"tensor": (*fields, value.misplaced)}
 
 
 def _layout(shape: Any, strides: Any, offset: Any) -> Layout:
@@ -115,25 +128,24 @@ def _result(value: Any) -> Any:
     return SeenTensor(dtype, _layout(*layout), int(home), int(storage_size), values, misplaced)
 
 
-def _step(
-    name: str, line: Any, operations: Any, allocated: int, source: Any, shape: Any
-) -> SeenCall:
+def _step(lines: list[Line], name: str, line: int, *fields: Any) -> SeenCall:
+    operations, allocated, source, shape = fields
     regrouped = (_layout(*source), tuple(shape)) if source else ()
-    return SeenCall(name, Line(*line), operations, allocated, *regrouped)
+    return SeenCall(name, lines[line], operations, allocated, *regrouped)
 
 
-def _observation(*fields: Any) -> Observation:
-    raw = Observation(*fields)
-    error: Any = raw.error
+def _observation(raw: Any, lines: list[Line]) -> Observation:
     return Observation(
         _result(raw.result),
-        Error(error[0], error[1], Line(*error[2]), *error[3:]) if error else None,
-        [_step(*step) for step in raw.steps],
+        Error(raw.error[0], raw.error[1], lines[raw.error[2]], *raw.error[3:])
+        if raw.error
+        else None,
+        [_step(lines, *step) for step in raw.steps],
         raw.written,
         raw.reshaped,
-        (Line(*raw.off_device[0]), raw.off_device[1]) if raw.off_device else None,
-        Line(*raw.impure) if raw.impure else None,
-        [(Line(*line), count) for line, count in raw.repeats],
+        (lines[raw.off_device[0]], raw.off_device[1]) if raw.off_device else None,
+        None if raw.impure is None else lines[raw.impure],
+        [(lines[line], count) for line, count in raw.repeats],
         raw.gradients,
         str(raw.output),
     )

@@ -15,7 +15,7 @@ import torch
 from stridewise.recording.calls import Call, Recorder
 from stridewise.recording.frames import users_frame
 from stridewise.recording.internals import has_default_device
-from stridewise.recording.tensors import layout_of, storage_of, tensors_in
+from stridewise.recording.tensors import first_tensor, layout_of, storage_of, tensors_in
 
 TRANSFER = "Pass `device=` when you make a tensor, or use `x.new_zeros` and its kin."
 _MIXES = f"mixes a tensor left on the CPU with one on the device. {TRANSFER}"
@@ -50,6 +50,8 @@ _CROSS_DEVICE = frozenset(("copy_", "_pack_padded_sequence", "is_same_size", "is
 _TAKE_CPU_INDICES = frozenset(("index", "index_put", "index_put_", "_index_put_impl_"))
 # Code that asks which device it is on may do the right thing in a branch that we never see.
 _DEVICE_TESTS = frozenset(("is_cuda", "is_cpu", "is_mps", "get_device"))
+_QUESTIONS = _DEVICE_TESTS | {"type", "device", "numpy", "__array__"}
+_PLACING = _FACTORIES | _MOVERS | _QUESTIONS
 
 
 class PlacementRecorder(Recorder):
@@ -67,9 +69,11 @@ class PlacementRecorder(Recorder):
     def run_call(
         self, call: Call, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        if not self._simulate:
+        # The usual call is a method of a tensor on the device, whose result is there too.
+        is_usual = args and type(args[0]) is torch.Tensor and call.name not in _PLACING
+        if not self._simulate or (is_usual and not self._strays and "device" not in kwargs):
             return function(*args, **kwargs)
-        given = list(tensors_in((args, kwargs))) if self._strays else ()
+        given = tensors_in((args, kwargs)) if self._strays else ()
         strays = sum(map(self.is_stray, given))
         self._mixed_call = 0 < strays < len(given)
         result = function(*args, **kwargs)
@@ -84,7 +88,7 @@ class PlacementRecorder(Recorder):
     ) -> Any:
         result = super().run_operation(call, operation, args, kwargs)
         if self._mixed_call and call.operations[-1] not in _CROSS_DEVICE:
-            given = list(tensors_in((args, kwargs)))
+            given = tensors_in((args, kwargs))
             if given and not self.is_stray(given[0]):
                 if call.operations[-1] in _TAKE_CPU_INDICES:
                     given = [args[0], *tensors_in(args[2:])]
@@ -109,7 +113,7 @@ class PlacementRecorder(Recorder):
         if stray is None:
             self._mark(result, stray=all_stray)
             return result
-        source = next(tensors_in((args, kwargs)), None)
+        source = first_tensor((args, kwargs))
         handed_back = source is not None and storage_of(source) is storage_of(result)
         if source is not None and handed_back and call.name != "lift_fresh":
             if stray == self.is_stray(source) or call.name not in _MOVERS:
@@ -135,8 +139,8 @@ class PlacementRecorder(Recorder):
             return not self._knows_device
         if "out" in kwargs or (name in _CONVERTERS and args and isinstance(args[0], torch.Tensor)):
             return None
-        if name in _FACTORIES or name in _CONVERTERS or not any(True for _ in tensors_in(args)):
-            by_keyword = name not in _FACTORIES and any(True for _ in tensors_in(kwargs))
+        if name in _FACTORIES or name in _CONVERTERS or not tensors_in(args):
+            by_keyword = name not in _FACTORIES and tensors_in(kwargs)
             return None if by_keyword else not has_default_device()
         return None
 

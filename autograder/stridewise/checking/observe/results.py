@@ -1,5 +1,6 @@
 """Turns whatever an answer returned into plain data."""
 
+import functools
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,6 +26,11 @@ def flat_values(tensor: torch.Tensor) -> list[Any]:
     return values
 
 
+@functools.cache
+def _dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 class ResultReader:
     """`homes` are the arguments' storages, kept alive so that no address is used twice."""
 
@@ -32,6 +38,7 @@ class ResultReader:
         self, homes: Sequence[torch.Tensor], misplaced: Callable[[torch.Tensor], str]
     ) -> None:
         self._homes = homes
+        self._storages = list(map(TensorBase.untyped_storage, homes))
         self._misplaced = misplaced
         self._others: list[torch.UntypedStorage] = []
 
@@ -56,28 +63,29 @@ class ResultReader:
         return Odd(f"an object of type {name}")
 
     def _read_tensor(self, tensor: torch.Tensor) -> SeenTensor | Odd:
-        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
             return Odd("a sparse, nested or quantized tensor")
         layout, storage = true_layout(tensor), TensorBase.untyped_storage(tensor)
+        dtype, is_meta = tensor.dtype, tensor.is_meta
         itemsize = TensorBase.element_size(tensor)
-        if not tensor.is_meta and layout.extent * itemsize > storage.nbytes():
+        if not is_meta and layout.extent * itemsize > storage.nbytes():
             return Odd("a tensor that reaches past the end of its storage")
         home, shift, nbytes = self._find_home(storage)
         if shift:
             layout = layout._replace(offset=layout.offset + shift // itemsize)
         readable_from_home = (
             home >= 0
-            and tensor.dtype == self._homes[home].dtype
+            and dtype is self._homes[home].dtype
             and not (TensorBase.is_neg(tensor) or shift % itemsize)
         )
-        unreadable = tensor.is_meta or tensor.is_complex() or layout.numel > MOST_VALUES
-        values = None if readable_from_home or unreadable else flat_values(tensor)
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        return SeenTensor(dtype, layout, home, nbytes // itemsize, values, self._misplaced(tensor))
+        skipped = readable_from_home or is_meta or dtype.is_complex or layout.numel > MOST_VALUES
+        values = None if skipped else flat_values(tensor)
+        size, misplaced = nbytes // itemsize, self._misplaced(tensor)
+        return SeenTensor(_dtype_name(dtype), layout, home, size, values, misplaced)
 
     def _find_home(self, storage: torch.UntypedStorage) -> tuple[int, int, int]:
         """The storage's number, how many bytes into it `storage` starts, and its size."""
-        homes = [TensorBase.untyped_storage(home) for home in self._homes]
+        homes = self._storages
         for number, home in enumerate(homes):
             if home is storage:
                 return number, 0, home.nbytes()

@@ -1,6 +1,7 @@
 """Runs an answer on its cases. This is the only part of the checker that runs beside it."""
 
 import collections
+import functools
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -8,7 +9,7 @@ from typing import Any
 
 import torch
 
-from stridewise.checking.define.cases import Case, Input, Placeholder, gradient_weights, is_float
+from stridewise.checking.define.cases import Case, Input, gradient_weights, is_float
 from stridewise.checking.devices import is_alive
 from stridewise.checking.observe.capture import Capture
 from stridewise.checking.observe.lines import LineWatcher, TooManyLines, source_line
@@ -21,18 +22,20 @@ from stridewise.checking.observe.observation import (
 )
 from stridewise.checking.observe.placement import PlacementRecorder
 from stridewise.checking.observe.results import ResultReader, flat_values, true_layout
-from stridewise.layout import Layout, Shape
 from stridewise.recording.calls import COPYING, Call
 from stridewise.recording.frames import is_users_file
 from stridewise.recording.internals import TensorBase, ignoring_subclasses, is_about_devices
 from stridewise.recording.tensors import layout_of, tensors_in
 
 _MOST_REPEATS = 200
+_UNWATCHED = nullcontext()
+_device = functools.cache(torch.device)
 
 
 def observe(answer: object, cases: Sequence[Case], device: str = "cpu") -> list[Observation]:
     """One observation a case. A prediction's `answer` may be the value itself."""
     capture = Capture()
+    source_line.cache_clear()
     observations: list[Observation] = []
     with capture.capturing(), _usual_settings(device):
         for case in cases:
@@ -69,39 +72,30 @@ def _usual_settings(device: str) -> Iterator[None]:
 
 
 class _StepRecorder(PlacementRecorder):
-    """Also keeps what it takes to say why a call copied, or why a `view` was refused."""
+    """Also keeps what it takes to say why a call copied."""
 
-    def __init__(self, *, simulate: bool, told_device: bool) -> None:
-        super().__init__(simulate=simulate, told_device=told_device)
-        self.regrouped: dict[int, tuple[Layout | None, Shape]] = {}
-        self._only_copied = True
+    _made_new_values: Call | None = None
 
     def run_call(
         self, call: Call, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        self._only_copied = True
-        result = super().run_call(call, function, args, kwargs)
-        if call.allocated and self._only_copied and (made := layout_of(result)):
-            self.regrouped[id(call)] = layout_of(args), made.shape
+        result = PlacementRecorder.run_call(self, call, function, args, kwargs)
+        if call.allocated and self._made_new_values is not call and (made := layout_of(result)):
+            call.regrouped = layout_of(args), made.shape
         return result
 
     def run_operation(
         self, call: Call, operation: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
         before = call.allocated, call.scalar_bytes
-        try:
-            result = super().run_operation(call, operation, args, kwargs)
-        except RuntimeError:
-            if operation is torch.ops.aten.view.default:
-                self.regrouped[id(call)] = layout_of(args), tuple(args[1])
-            raise
+        result = super().run_operation(call, operation, args, kwargs)
         if call.allocated > before[0]:
             # A meta tensor has no memory, and a list of indices is no part of the copy.
             is_index = call.name == "indexing" and call.operations[-1] == "lift_fresh"
             if is_index or any(tensor.is_meta for tensor in tensors_in(result)):
                 call.allocated, call.scalar_bytes = before
             elif call.operations[-1] not in COPYING:
-                self._only_copied = False
+                self._made_new_values = call
         return result
 
     def steps(self) -> list[SeenCall]:
@@ -116,8 +110,10 @@ class _StepRecorder(PlacementRecorder):
                 steps[key] = steps[key]._replace(allocated=steps[key].allocated + allocated)
                 continue
             line = source_line(call.file, call.line)
-            operations = list(dict.fromkeys(call.operations))
-            source, shape = self.regrouped.get(id(call), (None, None))
+            operations = call.operations
+            if len(operations) > 1:
+                operations = list(dict.fromkeys(operations))
+            source, shape = call.regrouped or (None, None)
             steps[key] = SeenCall(call.name, line, operations, allocated, source, source and shape)
         return list(steps.values())
 
@@ -130,21 +126,23 @@ class _Run:
         # MPS has no float64, so those cases stay on the CPU.
         if device == "mps" and any(buffer.dtype == "float64" for buffer in case.buffers):
             device = "cpu"
-        self.device = torch.device(device)
-        self.homes = [
-            TensorBase.to(buffer.template, self.device, copy=True) for buffer in case.buffers
-        ]
+        self.device = _device(device)
+        self.is_on_cpu = device == "cpu"
+        self.templates = [buffer.template for buffer in case.buffers]
+        copy = TensorBase.clone if self.is_on_cpu else lambda each: TensorBase.to(each, self.device)
+        self.homes: list[torch.Tensor] = list(map(copy, self.templates))
         self.tensors: list[torch.Tensor] = []
         self.args = case.arguments(self._build, self.device)
-        told_device = any(value is Placeholder.DEVICE for value in case.args)
-        self.has_device = bool(self.homes) or told_device
-        simulate = self.has_device and device == "cpu" and not case.probe
-        self.recorder = _StepRecorder(simulate=simulate, told_device=told_device)
-        self.watcher = LineWatcher(probe=case.probe)
+        self.has_device = bool(self.homes) or case.names_device
+        simulate = self.has_device and self.is_on_cpu and not case.probe
+        self.recorder = _StepRecorder(simulate=simulate, told_device=case.names_device)
+        self.watcher = None
+        if case.probe or case.pure:
+            self.watcher, self.recorder.ignored = LineWatcher(probe=case.probe), ()
         self.error: Error | None = None
 
     def _build(self, spec: Input) -> torch.Tensor:
-        home = self.homes[self.case.buffers.index(spec.buffer)]
+        home = self.homes[self.case.homes[len(self.tensors)]]
         # Detached, because `_base` is often None in real code and must not be relied on.
         tensor: torch.Tensor = TensorBase.detach(TensorBase.as_strided(home, *spec.layout))
         if self.case.gradients and is_float(spec):
@@ -154,9 +152,9 @@ class _Run:
 
     def observe(self, answer: object, capture: Capture) -> Observation:
         result, self.error = self._call(answer)
-        if self.case.probe:
+        if self.watcher and self.case.probe:
             capture.take()
-            return Observation(repeats=self._repeats())
+            return Observation(repeats=self._repeats(self.watcher))
         gradients: list[list[float] | None] = []
         if self.case.gradients and self.error is None:
             try:
@@ -171,9 +169,10 @@ class _Run:
                 self.recorder.steps(),
                 *self._changes(),
                 violation and (source_line(violation[0].file, violation[0].line), violation[1]),
-                self._impure() if self.case.pure else None,
-                gradients=gradients,
-                output=capture.take(),
+                self._impure(self.watcher) if self.watcher else None,
+                (),
+                gradients,
+                capture.take(),
             )
 
     def _call(self, answer: Any) -> tuple[Any, Error | None]:
@@ -182,9 +181,8 @@ class _Run:
                 return answer, None
             remedy = "check needs the function itself, without calling it"
             return None, Error(["TypeError"], f"{remedy}; it got {type(answer).__name__}", Line())
-        watched = self.case.probe or self.case.pure
         try:
-            with self.recorder, self.watcher.watching() if watched else nullcontext():
+            with self.recorder, self.watcher.watching() if self.watcher else _UNWATCHED:
                 return answer(*self.args), None
         except KeyboardInterrupt:
             raise
@@ -200,41 +198,37 @@ class _Run:
             return Odd(f"an object of type {type(result).__name__} that cannot be read")
 
     def _misplaced(self, tensor: torch.Tensor) -> str:
-        wanted = self.device.type if self.has_device else "cpu"
-        wrong = tensor.device.type != wanted or self.recorder.is_stray(tensor)
-        return tensor.device.type if wrong else ""
+        on_cpu = self.is_on_cpu or not self.has_device
+        is_there = tensor.is_cpu if on_cpu else tensor.device.type == self.device.type
+        return "" if is_there and not self.recorder.is_stray(tensor) else tensor.device.type
 
     def _changes(self) -> tuple[list[tuple[int, list[Any]]], list[int]]:
-        written, shrunk = [], []
-        for number, (home, buffer) in enumerate(zip(self.homes, self.case.buffers, strict=True)):
-            template = buffer.template
-            if TensorBase.untyped_storage(home).nbytes() < template.nbytes:
-                shrunk.append(buffer)
-            elif not _same_bits(TensorBase.cpu(home), template):
+        written, reshaped = [], []
+        storages = list(map(TensorBase.untyped_storage, self.homes))
+        for number, template in enumerate(self.templates):
+            home = self.homes[number]
+            if storages[number].nbytes() < template.nbytes:
+                storages[number] = None
+            elif not _same_bits(home if self.is_on_cpu else TensorBase.cpu(home), template):
                 written.append((number, flat_values(home)))
-        reshaped = [
-            number
-            for number, (tensor, spec) in enumerate(
-                zip(self.tensors, self.case.inputs, strict=True)
-            )
-            if spec.buffer in shrunk
-            or true_layout(tensor) != spec.layout
-            or TensorBase.untyped_storage(tensor)
-            is not TensorBase.untyped_storage(self.homes[self.case.buffers.index(spec.buffer)])
-        ]
+        for number, tensor in enumerate(self.tensors):
+            is_at_home = TensorBase.untyped_storage(tensor) is storages[self.case.homes[number]]
+            if not is_at_home or true_layout(tensor) != self.case.inputs[number].layout:
+                reshaped.append(number)
         return written, reshaped
 
-    def _impure(self) -> Line | None:
+    def _impure(self, watcher: LineWatcher) -> Line | None:
         calls = self.recorder.calls
-        return source_line(calls[0].file, calls[0].line) if calls else self.watcher.impure
+        return source_line(calls[0].file, calls[0].line) if calls else watcher.impure
 
-    def _repeats(self) -> list[tuple[Line, int]]:
+    def _repeats(self, watcher: LineWatcher) -> list[tuple[Line, int]]:
         # Torch calls count too: `sum(x)` adds row after row without running a line twice.
-        calls = collections.Counter((c.file, c.line, c.instruction) for c in self.recorder.calls)
-        counts: collections.Counter[tuple[str, int]] = collections.Counter()
-        for (file, line, _), count in (self.watcher.counts | calls).items():
-            counts[file, line] = max(counts[file, line], count)
-        return [(source_line(*place), count) for place, count in counts.most_common(_MOST_REPEATS)]
+        calls = collections.Counter([(c.file, c.line, c.instruction) for c in self.recorder.calls])
+        counts: dict[tuple[str, int], int] = {}
+        for (file, line, _), count in (*watcher.counts.items(), *calls.items()):
+            counts[file, line] = max(counts.get((file, line), 0), count)
+        most = sorted(counts.items(), key=lambda entry: -entry[1])[:_MOST_REPEATS]
+        return [(source_line(*place), count) for place, count in most]
 
     def _gradients(self, result: object) -> list[list[float] | None]:
         leaves = [t for t, s in zip(self.tensors, self.case.inputs, strict=True) if is_float(s)]

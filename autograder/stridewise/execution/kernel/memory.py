@@ -16,6 +16,7 @@ class Allowance:
     def __init__(self, allowed: int) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         self._allowed = allowed
+        # RLIMIT_AS would count the terabytes of addresses that CUDA reserves and never uses.
         self._used = self._in_use()
         self._limit = self._used + allowed
         self._all = (self._limit + RESERVE_BYTES,) * 2
@@ -23,7 +24,6 @@ class Allowance:
 
     @staticmethod
     def _in_use() -> int:
-        # RLIMIT_AS would count the terabytes of addresses that CUDA reserves and never uses.
         descriptor = os.open("/proc/self/statm", os.O_RDONLY)
         try:
             return int(os.read(descriptor, 200).split()[5]) * resource.getpagesize()

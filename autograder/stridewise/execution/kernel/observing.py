@@ -76,17 +76,24 @@ class Checks:
         return json.dumps(self._judge.verdict(exercise, observed).to_data()).encode()
 
 
-def _typical_answer(*arguments: Any) -> Any:
+_TYPICAL_ANSWER = """
+def answer(*arguments):
     x = torch.arange(24.0).view(2, 3, 4)
     x = x[:, 1:, ::2].permute(2, 0, 1).transpose(0, 1).unsqueeze(0).squeeze(0)[0].t()
     x = x.narrow(0, 0, 2).expand(2, 2, 2).unflatten(0, (1, 2)).reshape(2, 4).contiguous().clone()
-    x.diagonal().fill_(0)
+    x.diagonal().add_(1).fill_(x.shape[0] + x.stride(0) + x.ndim)
     x[0] = x.split(1)[1][0] + x.unbind()[0] * x.unfold(1, 2, 1).sum()
-    return next(iter(arguments), x)
+    return x.movedim(0, 1).chunk(2)
+"""
 
 
 def rehearse_observing(exercises: Iterable[Sequence[Case]]) -> None:
     """Pay, in the server, what torch and the checker charge on first use."""
+    names: dict[str, Any] = {"torch": torch}
+    exec(_TYPICAL_ANSWER, names)
     for cases in exercises:
         # A backward pass may start autograd's threads, which do not survive a fork.
-        observe_answer(_typical_answer, [case for case in cases if not case.gradients], "cpu")
+        cases = [case for case in cases if not case.gradients]
+        observe_answer(lambda first=None, *_: first, cases, "cpu")
+        observe_answer(names["answer"], cases[:1] + cases[-1:], "cpu")
+        is_alive("cpu")

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _HUGE_PAGE, _MADV_COLLAPSE = 2 << 20, 25
 # Collapsing takes as long as a few submissions do, so a small run goes without.
 _FORKS_BEFORE_HUGE_PAGES = 10
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 class _Sandbox:
@@ -200,6 +201,7 @@ def main() -> None:
         session.rehearse(shell, setup)
     # The collector would otherwise touch, and so copy, every page in every child.
     gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()
     send_object(control, None)
     if not launch.forks:

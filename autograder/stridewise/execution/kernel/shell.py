@@ -133,6 +133,15 @@ class Shell(InteractiveShell):
             return "\n" * blank + str(super().transform_cell(raw_cell))  # type: ignore[no-untyped-call]
         return raw_cell
 
+    def should_run_async(self, raw_cell: str, **details: Any) -> bool:
+        """IPython compiles each cell an extra time to find out."""
+        mentions = "await" in raw_cell or "async" in raw_cell
+        return mentions and super().should_run_async(raw_cell, **details)
+
+    def _format_exception_for_storage(self, exception: Any, *args: Any, **kwargs: Any) -> Any:
+        """IPython 9 formats one of its slow tracebacks for the history, which is off."""
+        return {"ename": type(exception).__name__, "evalue": "", "traceback": []}
+
     def showtraceback(self, exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
         error = (exc_tuple or sys.exc_info())[1]
         if error is not None:

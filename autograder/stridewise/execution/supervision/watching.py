@@ -81,6 +81,8 @@ class Kernel:
 
     def read_frame(self, most_bytes: int, charge: Callable[[float], None]) -> bytes:
         """The next frame, or a `Fault`. Meanwhile `charge` is told of the seconds used."""
+        if self.channel.gettimeout() is None:
+            self.channel.settimeout(WATCH_SECONDS / 2)
         (size,) = HEADER.unpack(self._read(HEADER.size, charge))
         if size > most_bytes:
             raise Fault("output", "produced more output than the checker accepts")
@@ -89,7 +91,6 @@ class Kernel:
     def _read(self, size: int, charge: Callable[[float], None]) -> bytes:
         data: bytes | None
         while len(self._buffer) < size:
-            self.channel.settimeout(WATCH_SECONDS / 2)
             try:
                 data = self.channel.recv(1 << 16)
             except TimeoutError:

@@ -12,12 +12,15 @@ from stridewise.notebooks import cells, code
 from stridewise.notebooks.nodes import new_cell
 
 _WORD = re.compile(r"[^\W\d]\w*")
+_DEFINITION = re.compile(r"^(?:def|class) +(\w+).*(?:\n(?:[ \t#].*)?$)*", re.MULTILINE)
 _BUILTINS = frozenset(dir(builtins))
 
 
 def bring_helpers_forward(notebook: list[NotebookNode]) -> list[str]:
     """Copy each such statement to a new cell above the answer. Returns a note for each cell."""
     runnable = [cell for cell in notebook if cell["cell_type"] == "code"]
+    if not _may_need_later_names(runnable):
+        return []
     bound = [code.bound_names(cell["source"]) for cell in runnable]
     notes = []
     known = set(_BUILTINS)
@@ -43,6 +46,17 @@ def bring_helpers_forward(notebook: list[NotebookNode]) -> list[str]:
                 "which needs it."
             )
     return notes
+
+
+def _may_need_later_names(runnable: list[NotebookNode]) -> bool:
+    """A quick look at the words, which spares most notebooks the parsing of every cell."""
+    later: set[str] = set()
+    for cell in reversed(runnable):
+        if cells.is_answer(cell) and not later.isdisjoint(_WORD.findall(cell["source"])):
+            return True
+        if not cells.is_locked(cell):
+            later.update(_WORD.findall(_DEFINITION.sub(r"\1", cell["source"])))
+    return False
 
 
 def _needed(answer: str, later: list[NotebookNode], known: set[str]) -> list[code.Statement]:

@@ -34,7 +34,9 @@ class Slot:
 
     def is_unchanged_in(self, cell: NotebookNode) -> bool:
         """Whether the cell holds nothing of the student's: it is this release's, or another's."""
-        return squeezed(cell["source"]) == squeezed(self.released) or cells.is_as_released(cell)
+        text = cell["source"]
+        is_same = text == self.released or squeezed(text) == squeezed(self.released)
+        return is_same or cells.is_as_released(cell)
 
 
 @dataclass(eq=False)

@@ -37,7 +37,7 @@ def _is_edited(slot: Slot) -> bool:
 
 
 def _is_from_another_release(slot: Slot) -> bool:
-    for copy in slot.copies:
+    for copy in (copy for copy in slot.copies if copy.source != slot.released):
         saved, given = (set(text.split()) for text in (copy.source, slot.released))
         if saved == given or not cells.is_as_released(copy.cell):
             continue
