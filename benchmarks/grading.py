@@ -16,6 +16,7 @@ import platform
 import random
 import resource
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -128,11 +129,18 @@ def grade(blank: Path, size: int, cores: int) -> float:
     return cost.wall / size
 
 
+def summarise(what: str, ratios: list[float]) -> None:
+    if ratios:
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"{what}: median {statistics.median(ratios):.2f} times ({spread})")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--submissions", type=int, default=200)
-    parser.add_argument("--stock", type=int, default=10, help="how many stock grades; 0 for none")
+    parser.add_argument("--stock", type=int, default=6, help="how many stock grades; 0 for none")
     parser.add_argument("--scaling", type=int, default=0, help="a large class, on two cores")
+    parser.add_argument("--rounds", type=int, default=3, help="the commands take turns")
     options = parser.parse_args()
     cores = len(os.sched_getaffinity(0))
     print(f"{platform.machine()}, {cores} cores, Python {platform.python_version()}")
@@ -142,13 +150,14 @@ def main() -> None:
         subprocess.run(init, check=True, stdout=subprocess.DEVNULL)
         with (blank / "nbgrader_config.py").open("a") as config:
             config.write("\nc.Stridewise.require_isolation = True\n")
-        stock = stock_marginal(blank, options.stock) if options.stock else None
-        alone = grade(blank, options.submissions, cores=1)
-        if stock:
-            print(f"  {stock / alone:.1f} times stock's speed (target: 25)")
-        if cores > 1:
-            paired = grade(blank, options.submissions, cores=2)
-            print(f"  {alone / paired:.2f} times one core's speed (target: 1.7)")
+        against_stock, against_one = [], []
+        for _ in range(options.rounds):
+            stock = stock_marginal(blank, options.stock) if options.stock else None
+            alone = grade(blank, options.submissions, cores=1)
+            against_stock += [stock / alone] if stock else []
+            against_one += [alone / grade(blank, options.submissions, 2)] if cores > 1 else []
+        summarise("one core against stock (target: 45)", against_stock)
+        summarise("two cores against one (target: 1.7)", against_one)
         if options.scaling:
             grade(blank, options.scaling, cores=min(cores, 2))
 

@@ -11,11 +11,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from stridewise import trace
 from stridewise.checking.judge.plan import plan_for
 from stridewise.checking.judge.verdicts import evaluate, judge
 from stridewise.checking.observe.observation import decode, encode
 from stridewise.checking.observe.running import observe
 from stridewise.explain.picture.picture import Picture
+from stridewise.recording.views import VIEW_METHODS, only_views
 from tests.checking import samples as s
 
 
@@ -337,3 +339,26 @@ def test_patching_pointers_does_not_turn_a_copy_into_a_view(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "data_ptr", lambda self: 0, raising=False)
     assert "copied" in evaluate(s.IDENTITY, torch.clone).message
     assert "the result is the right view" not in evaluate(s.IDENTITY, torch.clone).message
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("transpose(0, 2)", "permute(2, 0, 1)", "movedim(0, -1)", "swapaxes(0, 1)", "squeeze()"),
+        *("unsqueeze(0)", "unflatten(0, (2, 2))", "select(0, 1)", "narrow(0, 1, 2)", "diagonal()"),
+        *("expand(2, -1, -1, -1)", "unfold(0, 2, 1)", "unbind()", "split(3)", "chunk(2)"),
+        *("sum(0).t()", "__getitem__((None, ..., 0, slice(1)))"),
+    ],
+)
+def test_a_call_that_goes_unwatched_allocates_nothing(expression):
+    *before, call = expression.split(".", 1) if expression.startswith("sum") else [expression]
+    x = eval(".".join(["torch.ones(2, 3, 8).permute(2, 1, 0)[::2]", *before]))
+    with trace() as watched:
+        eval(f"x.{call}", {"x": x})
+    assert (watched.allocated, len(watched.steps)) == (0, 1)
+    assert call.partition("(")[0] in (*VIEW_METHODS, "__getitem__")
+
+
+@pytest.mark.parametrize("index", [True, [0], (0, [1]), torch.tensor(0), (slice(None), False)])
+def test_an_index_that_may_copy_is_watched(index):
+    assert not only_views(torch.Tensor.__getitem__, (torch.ones(2, 2), index))

@@ -21,7 +21,8 @@ for commands in (learner, grade, lms, reports, author):
 
 
 def main() -> None:
-    # jsonschema would spend two seconds compiling this optional grammar, which no notebook needs.
+    # jsonschema would compile this optional grammar, which no notebook needs, and that takes
+    # longer than importing torch. benchmarks/learner.py times it.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     try:
         app(prog_name="stridewise")

@@ -14,6 +14,7 @@ from stridewise.layout import Layout, Shape
 from stridewise.recording import internals
 from stridewise.recording.frames import users_frame
 from stridewise.recording.tensors import layout_of, storage_of, tensors_in
+from stridewise.recording.views import only_views
 
 # ATen operations whose result holds values that already existed elsewhere.
 COPYING = frozenset(
@@ -50,6 +51,9 @@ class Recorder:
     ignored: Container[str] = frozenset(
         ("shape", "ndim", "dtype", "size", "dim", "stride", "storage_offset", "numel", "__len__")
     )
+
+    # Without them, a call that can only make a view lists no operations, and is far quicker.
+    wants_view_operations = True
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
@@ -129,6 +133,10 @@ class _FunctionMode(TorchFunctionMode):
         if recorder.current is not None or name in recorder.ignored:
             return func(*args, **kwargs) if kwargs else func(*args)
         try:
+            if not recorder.wants_view_operations and only_views(func, args):
+                recorder.begin(name)
+                with internals.undispatched():
+                    return func(*args, **kwargs) if kwargs else func(*args)
             return recorder.run_call(recorder.begin(name), func, args, kwargs or {})
         finally:
             recorder.current = None

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 # The C base classes, whose methods neither a subclass nor a patch can change.
 TensorBase: Any = torch._C.TensorBase
 StorageBase: Any = torch._C.StorageBase
+undispatched: Any = torch._C._DisableTorchDispatch
 ignoring_subclasses = torch._C.DisableTorchFunctionSubclass
 
 _KEYS = torch._C.DispatchKey

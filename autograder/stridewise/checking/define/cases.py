@@ -73,6 +73,8 @@ class Case:
     baseline: bool = False
     pure: bool = False
     gradients: bool = False
+    # Whether it matters which operations run, even if they only make views.
+    operations: bool = False
 
     @functools.cached_property
     def inputs(self) -> list[Input]:

@@ -12,7 +12,15 @@ from stridewise.checking.define import arrangements
 from stridewise.checking.define.cases import Case
 from stridewise.checking.define.draw import VARIANTS, Draw, Variant
 from stridewise.checking.define.exercise import Exercise, Prediction, Task
-from stridewise.checking.define.rules import Gradients, InPlace, LoopsAllowed, Pure, Raises, View
+from stridewise.checking.define.rules import (
+    Gradients,
+    InPlace,
+    LoopsAllowed,
+    Only,
+    Pure,
+    Raises,
+    View,
+)
 from stridewise.checking.judge.expected import Expected
 from stridewise.checking.observe.observation import Observation
 
@@ -46,9 +54,10 @@ def plan_for(task: Task, seed: Seed = 0) -> Plan:
 def _draw_cases(exercise: Exercise, seed: Seed) -> list[Case]:
     cases: dict[tuple[str, ...], Case] = {}
     parameters = exercise.parameters
+    pure, operations = bool(exercise.rule(Pure)), bool(exercise.rule(Only))
     for number, variant in enumerate(VARIANTS):
         draw = Draw(variant, number, f"{seed}/{exercise.id}/{number}")
-        drawn = [Case(args, pure=bool(exercise.rule(Pure))) for args in exercise.cases(draw)]
+        drawn = [Case(args, pure=pure, operations=operations) for args in exercise.cases(draw)]
         if exercise.rule(InPlace):
             drawn = [case for case in drawn if not case.inputs[0].layout.overlaps_itself]
         if exercise.rule(Gradients) and number in _GRADIENT_VARIANTS:

@@ -28,6 +28,7 @@ from stridewise.recording.internals import TensorBase, ignoring_subclasses, is_a
 from stridewise.recording.tensors import layout_of, tensors_in
 
 _MOST_REPEATS = 200
+_prepared: dict[tuple[int, str], "_Run"] = {}
 _UNWATCHED = nullcontext()
 _device = functools.cache(torch.device)
 
@@ -41,7 +42,7 @@ def observe(answer: object, cases: Sequence[Case], device: str = "cpu") -> list[
         for case in cases:
             run = None
             try:
-                run = _Run(case, device)
+                run = _prepared.pop((id(case), device), None) or _Run(case, device)
                 observations.append(run.observe(answer, capture))
             except Exception as raised:
                 # After an error inside a CUDA kernel, every later call fails, ours too.
@@ -53,18 +54,23 @@ def observe(answer: object, cases: Sequence[Case], device: str = "cpu") -> list[
     return observations
 
 
+def prepare(cases: Sequence[Case]) -> None:
+    """Build the inputs for the next check on the CPU. A forked child inherits its own copies."""
+    _prepared.update(((id(case), "cpu"), _Run(case, "cpu")) for case in cases)
+
+
 @contextmanager
 def _usual_settings(device: str) -> Iterator[None]:
     """What a learner switched on or off further up must not cost a right answer its points."""
     theirs = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     # By default cuDNN convolves float32 in TF32, whose errors exceed the tolerance.
-    precision = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    flags = torch.backends.cudnn.flags
     try:
         with (
             torch.inference_mode(False),
             torch.enable_grad(),
-            precision if "cuda" in device else nullcontext(),
+            flags(enabled=True, allow_tf32=False) if "cuda" in device else nullcontext(),
         ):
             yield
     finally:
@@ -136,6 +142,7 @@ class _Run:
         self.has_device = bool(self.homes) or case.names_device
         simulate = self.has_device and self.is_on_cpu and not case.probe
         self.recorder = _StepRecorder(simulate=simulate, told_device=case.names_device)
+        self.recorder.wants_view_operations = case.operations
         self.watcher = None
         if case.probe or case.pure:
             self.watcher, self.recorder.ignored = LineWatcher(probe=case.probe), ()

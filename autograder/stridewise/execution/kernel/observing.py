@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import torch
 from stridewise.checking.define.cases import Case
 from stridewise.checking.devices import is_alive
 from stridewise.checking.observe.observation import encode
-from stridewise.checking.observe.running import observe
+from stridewise.checking.observe.running import observe, prepare
 from stridewise.execution.kernel.protocol import Hardware, Order, Setup
 
 # What the observer asks a tensor or a storage, and so what a patch could make it believe.
@@ -87,13 +87,15 @@ def answer(*arguments):
 """
 
 
-def rehearse_observing(exercises: Iterable[Sequence[Case]]) -> None:
+def rehearse_observing(exercises: Collection[Sequence[Case]]) -> None:
     """Pay, in the server, what torch and the checker charge on first use."""
     names: dict[str, Any] = {"torch": torch}
     exec(_TYPICAL_ANSWER, names)
     for cases in exercises:
         # A backward pass may start autograd's threads, which do not survive a fork.
-        cases = [case for case in cases if not case.gradients]
-        observe_answer(lambda first=None, *_: first, cases, "cpu")
-        observe_answer(names["answer"], cases[:1] + cases[-1:], "cpu")
+        plain = [case for case in cases if not case.gradients]
+        observe_answer(lambda first=None, *_: first, plain, "cpu")
+        observe_answer(names["answer"], plain[:1] + plain[-1:], "cpu")
         is_alive("cpu")
+    for cases in exercises:
+        prepare(cases)
