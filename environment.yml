@@ -8,6 +8,8 @@ dependencies:
   # For an NVIDIA GPU, write pytorch-gpu.
   - pytorch-cpu>=2.6,<3
   - anywidget>=0.9
+  - chardet>=7.4,<8
+  - dateparser>=1.2,<2
   - filelock>=3.13
   - ipykernel>=6.29
   - jinja2>=3.1
@@ -23,6 +25,7 @@ dependencies:
   - pillow>=10.1
   - psutil>=5.9
   - pygments>=2.17
+  - python-dateutil>=2.9
   - pyzmq>=25
   - rich>=13.7
   - typer>=0.15

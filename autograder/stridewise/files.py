@@ -1,12 +1,13 @@
 """Reading text as people save it, and writing files that are never left half done."""
 
-import codecs
 import fnmatch
+import io
 import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+import tokenize
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from stridewise.errors import StridewiseError
@@ -15,39 +16,64 @@ from stridewise.errors import StridewiseError
 Files = dict[str, bytes]
 MEGABYTE = 1 << 20
 MOST_FILES = 10_000
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_UNICODE = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("utf-32", "utf-32-le", "utf-32-be"),
 )
+_EAST_ASIAN = ("cp932", "gb18030", "cp949", "big5")
+# One Latin page in each: a few names cannot tell it from its neighbours. The first is the default.
+WINDOWS_PAGES = ("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", *_EAST_ASIAN)
+ZIP_PAGES = ("cp437", "cp866", *_EAST_ASIAN)
+_ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+_ENVIRONMENT_PARTS = {
+    *("bin", "etc", "include", "lib", "lib64", "man", "share", "ssl"),
+    *("DLLs", "Include", "Lib", "Library", "Scripts", *_ENVIRONMENT_MARKS),
+}
 
 
-def detect_encoding(data: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark; failing those, Windows-1252."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    head = data[:64]
-    if head.count(0) > len(head) // 4:
-        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+def detect_encoding(data: bytes, pages: Sequence[str] = WINDOWS_PAGES) -> str:
+    """Unicode is told reliably. Any of the code `pages` is a guess, which the user should see."""
+    import chardet
+
+    found = chardet.detect(
+        data,
+        max_bytes=len(data) + 1,
+        include_encodings=(*_UNICODE, *pages),
+        no_match_encoding=pages[0],
+        compat_names=False,
+    )
+    # None means that it is not text.
+    return found["encoding"] or "utf-8"
+
+
+def source_encoding(data: bytes) -> str:
+    """Of Python source: the one that it declares, or UTF-8."""
     try:
-        data.decode("utf-8")
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+        if "\0" not in data.decode(encoding):
+            return encoding
+    except (SyntaxError, UnicodeError, LookupError):
+        pass
+    # Python would refuse this file, but an answer counts however it was saved.
+    return detect_encoding(data)
 
 
-def decode_text(data: bytes) -> str:
-    return data.decode(detect_encoding(data), errors="replace")
+def decode_text(data: bytes, *, is_source: bool = False) -> str:
+    return data.decode((source_encoding if is_source else detect_encoding)(data), errors="replace")
 
 
 def read_text(path: Path) -> str:
     try:
-        return decode_text(path.read_bytes())
+        return decode_text(path.read_bytes(), is_source=path.suffix == ".py")
     except OSError as error:
         raise StridewiseError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def environment_parts(folder: str, entries: Collection[str]) -> set[str]:
+    """A folder's entries that belong to a virtual environment. Work may lie beside them."""
+    is_environment = folder == "venv" or not _ENVIRONMENT_MARKS.isdisjoint(entries)
+    parts = {".venv", "site-packages", *(_ENVIRONMENT_PARTS if is_environment else ())}
+    return parts.intersection(entries)
 
 
 def is_ignored(name: str, patterns: Sequence[str]) -> bool:
@@ -61,8 +87,9 @@ def files_under(folder: Path, ignored: Sequence[str]) -> Iterator[Path]:
         raise error
 
     for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not is_ignored(name, ignored)]
-        yield from (Path(parent, name) for name in names if not is_ignored(name, ignored))
+        skipped = [*ignored, *environment_parts(Path(parent).name, folders + names)]
+        folders[:] = [name for name in folders if not is_ignored(name, skipped)]
+        yield from (Path(parent, name) for name in names if not is_ignored(name, skipped))
 
 
 def read_submitted(folder: Path, ignored: Sequence[str], most_bytes: int) -> Files:

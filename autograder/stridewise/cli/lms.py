@@ -20,6 +20,9 @@ app = typer.Typer()
 
 _MOST_NAMES = 10
 OutputOption = Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")]
+EncodingOption = Annotated[
+    str | None, typer.Option(help="The encoding of what is not in Unicode, such as cp1251 or gbk.")
+]
 
 
 @app.command()
@@ -39,13 +42,16 @@ def collect(
             "--format", help="canvas, moodle, blackboard, exchange or folder. Default: recognised."
         ),
     ] = None,
+    encoding: EncodingOption = None,
     json: JsonOption = False,
 ) -> None:
     """Put a download of submissions into the course."""
     from stridewise.lms.collect import collect
 
     course = open_course()
-    result = collect(course, assignment, source, system=system, sheet=sheet, timezone=timezone)
+    result = collect(
+        course, assignment, source, system=system, sheet=sheet, timezone=timezone, encoding=encoding
+    )
     if json:
         print_json(asdict(result))
     else:
@@ -77,6 +83,7 @@ def export(
         typer.Option("--partial", help="Fill in scores whose written answers await grading, too."),
     ] = False,
     output: OutputOption = None,
+    encoding: EncodingOption = None,
     json: JsonOption = False,
 ) -> None:
     """Write the scores as CSV, or into an LMS's grade sheet."""
@@ -89,11 +96,20 @@ def export(
     if sheet:
         results = [
             export_sheet(
-                course, names[0], sheet, output, column=column, scale=scale, partial=partial
+                course,
+                names[0],
+                sheet,
+                output,
+                column=column,
+                scale=scale,
+                partial=partial,
+                encoding=encoding,
             )
         ]
-    elif column or scale is not None:
-        raise StridewiseError("--column and --scale are for an LMS's sheet. Give it with --sheet.")
+    elif column or encoding or scale is not None:
+        raise StridewiseError(
+            "--column, --encoding and --scale are for an LMS's sheet. Give it with --sheet."
+        )
     else:
         results = [export_csv(course, name, output) for name in names]
     if json:
@@ -134,6 +150,18 @@ def _tally(values: Iterable[str]) -> str:
     return ", ".join(f"{count} {value}" for value, count in Counter(values).most_common()) or "none"
 
 
+def _unplaced_lines(result: "Collection") -> list[str]:
+    files = defaultdict(list)
+    for each in result.unplaced:
+        files[each.reason].append(each.file)
+    lines = []
+    for reason, names in files.items():
+        if len(names) > _MOST_NAMES:
+            names = [f"{names[0]} and {len(names) - 1:,} more files, which --json lists"]
+        lines += [f"{name}: {reason}" for name in names]
+    return lines
+
+
 def _collection_lines(result: "Collection", assignment: str) -> list[str]:
     students = result.students
     lines = [f"Collected {assignment} ({result.system}): {_tally(s.outcome for s in students)}."]
@@ -145,7 +173,7 @@ def _collection_lines(result: "Collection", assignment: str) -> list[str]:
         *lines,
         *_section("Marked late", [student.student for student in students if student.late]),
         *_section("Notes", _by_message((s.student, note) for s in students for note in s.notes)),
-        *_section("NOT PLACED", [f"{each.file}: {each.reason}" for each in result.unplaced]),
+        *_section("NOT PLACED", _unplaced_lines(result)),
         *result.warnings,
         f"Next: stridewise grade {assignment}",
     ]

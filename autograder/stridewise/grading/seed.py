@@ -4,6 +4,7 @@ import hmac
 import json
 import os
 import secrets
+from contextlib import suppress
 
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course, require_known_format
@@ -27,14 +28,14 @@ def course_seed(course: Course) -> str:
             stream.flush()
             os.fsync(descriptor)
         draft.replace(path)
-    try:
+    with suppress(ValueError, KeyError, TypeError, RecursionError):
         stored = json.loads(path.read_bytes())
         require_known_format(stored["format"], _FORMAT, path)
-        return str(stored["seed"])
-    except (ValueError, KeyError, TypeError):
-        raise StridewiseError(
-            f"{path} is damaged. Restore it, or delete it to regrade everybody on new cases."
-        ) from None
+        if isinstance(seed := stored["seed"], str) and seed:
+            return seed
+    raise StridewiseError(
+        f"{path} is damaged. Restore it, or delete it to regrade everybody on new cases."
+    )
 
 
 def derive(seed: str, purpose: str) -> str:

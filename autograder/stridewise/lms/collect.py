@@ -1,22 +1,24 @@
 """From a download to nbgrader's `submitted/` folder and roster."""
 
 from collections import defaultdict
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from pathlib import Path
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course, find_assignment
+from stridewise.grading.submissions.timestamps import UnreadableTime, course_zone, zone_named
 from stridewise.lms.downloads.archive import Member, Refused, open_download
 from stridewise.lms.downloads.attempt import read_attempt
 from stridewise.lms.downloads.collected import Receipt, Receipts
 from stridewise.lms.downloads.placing import Change, Placement
-from stridewise.lms.downloads.uploads import CourseNames, Upload
+from stridewise.lms.downloads.uploads import CourseNames, Upload, unread_time
+from stridewise.lms.encodings import check_encoding
 from stridewise.lms.people import Person
-from stridewise.lms.roster import enrol, enrol_absent
-from stridewise.lms.sheets.tables import GradeSheet
-from stridewise.lms.systems import canvas, exchange
+from stridewise.lms.roster import enrol, enrol_absent, forget_misread
+from stridewise.lms.sheets.tables import GradeSheet, Seat
+from stridewise.lms.systems import canvas, exchange, moodle
 from stridewise.lms.systems.recognition import READERS, read_sheet, recognise
 
 
@@ -55,20 +57,29 @@ def collect(
     system: str | None = None,
     sheet: Path | None = None,
     timezone: str | None = None,
+    encoding: str | None = None,
 ) -> Collection:
     """Collect `source`, a zip or a folder. `sheet` is the LMS's grade sheet, for its logins."""
     expected = _expected(course, assignment)
     _refuse_own_folders(course, assignment, source)
-    with open_download(source) as members, course.lock():
-        collection, uploads = _read(source, members, expected, system)
-        grades = read_sheet(sheet) if sheet else None
-        if grades:
-            uploads = _with_details(uploads, grades, collection.system)
+    check_encoding(encoding)
+    with course.lock(), ExitStack() as stack:
         receipts = Receipts.open(course, assignment)
-        receipts.timezone = timezone or receipts.timezone
-        zone = _zone(
-            receipts.timezone or course.config.Exchange.get("timezone"), uploads, collection
-        )
+        earlier, encoding = receipts.encoding, encoding or receipts.encoding
+        receipts.timezone, receipts.encoding = timezone or receipts.timezone, encoding
+        members, taken = stack.enter_context(open_download(source, encoding))
+        collection, uploads = _read(source, members, expected, system)
+        names = (str(upload.member.path) for upload in uploads)
+        collection.warnings += taken.doubts(f"The list of files in {source.name}", names)
+        grades = read_sheet(sheet, encoding) if sheet else None
+        right = _people_in(uploads, grades)
+        if grades:
+            collection.warnings += grades.warnings
+            uploads = _with_details(uploads, grades, collection.system)
+        zone = _zone(course, receipts.timezone, uploads, collection)
+        if encoding != earlier:
+            guessed = _people_as_read(source, sheet, earlier, expected, collection.system)
+            collection.warnings += _undo_guess(course, assignment, receipts, guessed, right)
         _file_away(course, expected, receipts, uploads, zone, collection)
         if grades:
             with course.gradebook() as gradebook:
@@ -89,6 +100,7 @@ def _expected(course: Course, assignment: str) -> CourseNames:
             notebooks=tuple(notebook.name for notebook in notebooks),
             students=frozenset(student.id for student in gradebook.students),
             other_assignments=frozenset(a.name for a in gradebook.assignments) - {assignment},
+            zone=course_zone(course.config),
         )
 
 
@@ -150,12 +162,44 @@ def _with_details(uploads: list[Upload], sheet: GradeSheet, system: str) -> list
             f"Nobody in this {system} download is in that {sheet.system} sheet. "
             "Give the sheet of the same course and assignment, or leave out --sheet."
         )
-    return [
-        replace(upload, person=seat.person, time=upload.time or seat.submitted)
-        if (seat := seats.get(upload.key))
-        else upload
-        for upload in uploads
-    ]
+    return [_seated(each, seats[each.key]) if each.key in seats else each for each in uploads]
+
+
+def _seated(upload: Upload, seat: Seat) -> Upload:
+    upload = replace(upload, person=seat.person)
+    if seat.submitted in moodle.NO_TIME:
+        return upload
+    try:
+        return replace(upload, time=moodle.parse_time(seat.submitted))
+    except UnreadableTime as cause:
+        return replace(upload, time_note=unread_time(seat.submitted, cause))
+
+
+def _people_in(uploads: list[Upload], sheet: GradeSheet | None) -> set[Person]:
+    return {each.person for each in uploads} | {s.person for s in (sheet.seats if sheet else ())}
+
+
+def _people_as_read(
+    source: Path, sheet: Path | None, encoding: str | None, expected: CourseNames, system: str
+) -> set[Person]:
+    """Whom an earlier run with that encoding found. Nobody, if it was refused."""
+    with suppress(StridewiseError), open_download(source, encoding) as (members, _):
+        uploads = _read(source, members, expected, system)[1]
+        return _people_in(uploads, read_sheet(sheet, encoding) if sheet else None)
+    return set()
+
+
+def _undo_guess(
+    course: Course, assignment: str, receipts: Receipts, guessed: set[Person], right: set[Person]
+) -> list[str]:
+    with course.gradebook() as gradebook:
+        made = forget_misread(gradebook, guessed, right)
+        graded = {student.id for student in gradebook.students}.intersection(made)
+    for student in set(made) - graded:
+        Placement(course, assignment, student, receipts.students.pop(student, Receipt())).withdraw()
+    if not graded:
+        return []
+    return [f"Graded under a misread name, and left as they are: {', '.join(sorted(graded))}."]
 
 
 def _absent(sheet: GradeSheet, uploads: list[Upload]) -> dict[str, Person]:
@@ -168,18 +212,18 @@ def _absent(sheet: GradeSheet, uploads: list[Upload]) -> dict[str, Person]:
     }
 
 
-def _zone(name: str | None, uploads: list[Upload], collection: Collection) -> tzinfo:
-    if name is None and any(upload.time and not upload.time.tzinfo for upload in uploads):
+def _zone(
+    course: Course, name: str | None, uploads: list[Upload], collection: Collection
+) -> tzinfo:
+    if name:
+        return zone_named(name, "--timezone")
+    are_bare = any(upload.time and not upload.time.tzinfo for upload in uploads)
+    if are_bare and "timezone" not in course.config.Exchange:
         collection.warnings.append(
             "The times in this download name no zone, and were read as UTC. If lateness counts, "
             "collect again with the LMS's zone, as in --timezone America/New_York."
         )
-    try:
-        return ZoneInfo(name or "UTC")
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise StridewiseError(
-            f"Unknown time zone {name!r}. Give a name such as Europe/Berlin."
-        ) from None
+    return course_zone(course.config)
 
 
 def _file_away(
@@ -203,15 +247,19 @@ def _file_away(
     try:
         for key in sorted(grouped, key=ids.__getitem__):
             entry, attempts = receipts.students[ids[key]], []
+            placement = Placement(course, expected.assignment, ids[key], entry)
             for files in grouped[key].values():
                 try:
                     attempts.append(read_attempt(files, expected.notebooks, zone))
                 except Refused as cause:
-                    reason = f"this attempt of {ids[key]} is refused: {cause}"
+                    reason = (
+                        f"this attempt of {ids[key]} is refused: {cause}. Copy the work into "
+                        f"{placement.submitted} by hand"
+                    )
                     collection.unplaced += [Unplaced(str(f.member.path), reason) for f in files]
-            entry.refused = not attempts
-            if attempts:
-                placement = Placement(course, expected.assignment, ids[key], entry)
+            if not attempts:
+                placement.refuse()
+            else:
                 outcome, remarks = placement.receive(system, attempts)
                 remarks = notes[key] + remarks
                 collection.students.append(

@@ -68,9 +68,10 @@ def export_sheet(
     column: str | None = None,
     scale: bool | None = None,
     partial: bool = False,
+    encoding: str | None = None,
 ) -> Export:
     """Fill in a copy of `sheet`. With `partial`, ungraded written answers count as nothing."""
-    scores, grades = load_scores(course, assignment), read_sheet(sheet)
+    scores, grades = load_scores(course, assignment), read_sheet(sheet, encoding)
     filling = fill_sheet(grades, scores, column, scale, partial)
     suffix = ".xls" if grades.delimiter == "\t" else ".csv"
     path = output or course.root / OUTPUT_FOLDER / f"{assignment}-{grades.system}{suffix}"

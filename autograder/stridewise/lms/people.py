@@ -76,10 +76,23 @@ _BY_ID: tuple[_Clues, ...] = (
     lambda person: set(person.logins),
     lambda person: {loose_id(text) for text in (*person.logins, person.email)},
 )
-_BY_NAME: tuple[_Clues, ...] = (lambda person: {person.name.casefold()}, _spellings)
+_BY_NAME: tuple[_Clues, ...] = (
+    # A spreadsheet saves the letters that its code page lacks as "?".
+    lambda person: {person.name.casefold()} if "?" not in person.name else set(),
+    lambda person: _spellings(person) if "?" not in person.name else set(),
+)
+
+
+def _accented(person: Person) -> list[str]:
+    letters = unicodedata.normalize("NFC", person.name.lower())
+    return sorted(letter for letter in letters if unicodedata.normalize("NFD", letter) != letter)
 
 
 def _contradict(one: Person, other: Person) -> bool:
+    # A system may drop a name's accents, but it does not turn Hùng into Hưng.
+    accents, others = Counter(_accented(one)), Counter(_accented(other))
+    if accents - others and others - accents:
+        return True
     pairs = ((one.lms_id, other.lms_id), (one.email, other.email))
     return any(a and b and loose_id(a) != loose_id(b) for a, b in pairs)
 

@@ -66,6 +66,8 @@ def enrol_absent(gradebook: Gradebook, people: dict[str, Person]) -> None:
     matched = match_people(people, roster)
     taken = {name.casefold() for name in roster}
     for key, person in people.items():
+        if key in matched and not matched[key].by_name:
+            _fill_blanks(gradebook.find_student(matched[key].partner), person)
         if key in matched or any(may_be_one(person, other) for other in roster.values()):
             continue
         student = Student(id=_new_id(key, person, taken))
@@ -73,6 +75,25 @@ def enrol_absent(gradebook: Gradebook, people: dict[str, Person]) -> None:
         _fill_blanks(student, person)
         gradebook.db.add(student)
     gradebook.db.commit()
+
+
+def forget_misread(gradebook: Gradebook, guessed: set[Person], right: set[Person]) -> list[str]:
+    """Undo what a wrong guess at an encoding put into the roster. Returns the ids that it made.
+
+    A student who has been graded keeps the id, and is not removed.
+    """
+    names = {person.name for person in guessed} - {person.name for person in right}
+    wrong_ids, right_ids = ({_new_id("", p, set()) for p in each} for each in (guessed, right))
+    made = []
+    for student in gradebook.students:
+        if person_of(student).name in names:
+            student.first_name = student.last_name = None
+        if student.id in wrong_ids and student.id not in right_ids:
+            made.append(student.id)
+            if not student.submissions:
+                gradebook.db.delete(student)
+    gradebook.db.commit()
+    return made
 
 
 def _new_id(key: str, person: Person, taken: set[str]) -> str:

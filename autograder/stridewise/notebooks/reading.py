@@ -12,7 +12,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from stridewise.errors import StridewiseError
-from stridewise.files import detect_encoding
+from stridewise.files import detect_encoding, source_encoding
 from stridewise.notebooks.nodes import new_cell, new_notebook, to_node
 from stridewise.notebooks.scripts import script_cells
 
@@ -58,15 +58,12 @@ def read_saved(path: Path, *, is_script: bool = False) -> Saved:
 
 
 def parse_saved(data: bytes, name: str, *, is_script: bool = False) -> Saved:
-    encoding = detect_encoding(data)
-    notes = (
-        []
-        if encoding == "utf-8"
-        else [f"Read the file as {_ENCODINGS.get(encoding, encoding.upper())}."]
-    )
     try:
         if len(data) > MAX_BYTES:
             raise _Unreadable(f"is larger than {MAX_BYTES >> 20} MiB. Clear its outputs and save.")
+        encoding = (source_encoding if is_script else detect_encoding)(data)
+        shown = _ENCODINGS.get(encoding, encoding.upper())
+        notes = [] if encoding == "utf-8" else [f"Read the file as {shown}."]
         text = data.decode(encoding, errors="replace")
         document = {"cells": script_cells(text, name)} if is_script else _parse(text)
         if isinstance(document, dict) and "worksheets" in document and "cells" not in document:

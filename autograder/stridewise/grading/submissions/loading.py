@@ -1,7 +1,7 @@
 """A student's folder, read and turned into a job."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 
 from nbformat import NotebookNode
@@ -11,7 +11,12 @@ from stridewise.execution.program import Program, program_of, steps_of
 from stridewise.execution.supervision.supervisor import Job
 from stridewise.files import Files, decode_text, read_submitted
 from stridewise.grading.assignment import Assignment
-from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE, as_nbgrader_reads
+from stridewise.grading.submissions.timestamps import (
+    EXAMPLE_TIME,
+    TIMESTAMP_FILE,
+    UnreadableTime,
+    parse_timestamp,
+)
 from stridewise.grading.submissions.workdir import as_seen_from, renamed_modules, without_clashes
 from stridewise.notebooks.rebuild import rebuild
 from stridewise.notebooks.submission import NotThere, recover_from
@@ -41,17 +46,18 @@ def read_files(folder: Path, assignment: Assignment, most_bytes: int) -> Files:
     return without_clashes(read_submitted(folder, assignment.ignored, most_bytes), assignment.files)
 
 
-def _timestamp(files: Files) -> datetime | None:
+def _timestamp(files: Files, zone: tzinfo = UTC) -> datetime | None:
     """Without its zone, as the gradebook keeps it."""
     text = decode_text(files.get(TIMESTAMP_FILE, b"")).strip()
     if not text:
         return None
-    if (moment := as_nbgrader_reads(text)) is None:
+    try:
+        return parse_timestamp(text, zone).replace(tzinfo=None)
+    except UnreadableTime as cause:
         raise StridewiseError(
-            f"{TIMESTAMP_FILE} holds {text[:40]!r}, so lateness is unknown. "
-            "Write a time such as 2030-01-31 23:59:00 UTC there, or delete the file."
-        )
-    return moment.replace(tzinfo=None)
+            f"{TIMESTAMP_FILE} holds {text[:40]!r}, so lateness is unknown: {cause}. "
+            f"Write a time such as {EXAMPLE_TIME} there, or delete the file."
+        ) from None
 
 
 def _has_file_called(notebook: str, files: Files) -> bool:

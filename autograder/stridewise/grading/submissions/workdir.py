@@ -41,7 +41,9 @@ def renamed_modules(files: Files, code: list[str]) -> dict[str, str]:
             copies[found[1]].append(name)
     if not copies:
         return {}
-    modules = [decode_text(content) for name, content in files.items() if name.endswith(".py")]
+    modules = [
+        decode_text(data, is_source=True) for name, data in files.items() if name.endswith(".py")
+    ]
     text = "\n".join([*code, *modules])
     taken = {name.partition("/")[0].removesuffix(".py") for name in files}
     return {

@@ -6,17 +6,23 @@ import stat
 import unicodedata
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from stridewise.errors import StridewiseError
+from stridewise.files import ZIP_PAGES, environment_parts
+from stridewise.lms.encodings import EXAMPLES, Encoding
 
 MIB = 2**20
-_CLUTTER = {"__MACOSX", ".ipynb_checkpoints", "__pycache__", ".git", ".DS_Store", "Thumbs.db"}
+_CLUTTER = {"__macosx", ".ipynb_checkpoints", "__pycache__", ".git", ".ds_store", "thumbs.db"}
+# In Shift-JIS, GBK and Big5, the byte of a backslash may be the second half of a character.
+_DOUBTFUL_BACKSLASH = re.compile(r"[^\x00-\x7f]\\")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OSError)
 
@@ -35,59 +41,108 @@ class Refused(StridewiseError):
     """An archive or a file that will not be read. The message is the cause, as a clause."""
 
 
+class _NeedsEncoding(Refused):
+    pass
+
+
 @dataclass(frozen=True)
 class Member:
     path: PurePosixPath
     size: int
     read: Callable[[], bytes]
-
-    @property
-    def is_clutter(self) -> bool:
-        return self.path.name.startswith("._") or not _CLUTTER.isdisjoint(self.path.parts)
+    # Such as `__MACOSX` or a virtual environment. It is never read, and counts towards no limit.
+    is_clutter: bool = False
 
 
 @contextmanager
-def open_download(source: Path) -> Iterator[list[Member]]:
+def open_download(source: Path, given: str | None) -> Iterator[tuple[list[Member], Encoding]]:
+    """Its files, and the encoding of their names. `given` is the one that the user named."""
     if not source.exists():
         raise StridewiseError(f"{source} does not exist. Give the downloaded zip, or a folder.")
-    try:
-        archive = None if source.is_dir() else open_zip(source)
-        members = zip_members(archive) if archive else list(_folder_members(source))
-        check_limit(members, DOWNLOAD_LIMIT)
-    except Refused as cause:
-        raise StridewiseError(
-            f"{source} is refused: {cause}. Nothing was collected. "
-            "Download it again, or give a folder that holds only the submissions."
-        ) from None
-    try:
-        yield sorted(members, key=lambda member: member.path)
-    finally:
-        if archive:
-            archive.close()
+    with ExitStack() as stack:
+        try:
+            if source.is_dir():
+                members, encoding = _folder_members(source, given)
+            else:
+                archive, encoding = open_zip(source, given)
+                stack.enter_context(archive)
+                names = (info.orig_filename for info in _unmarked(archive))
+                if encoding.is_guess and any(map(_DOUBTFUL_BACKSLASH.search, names)):
+                    raise _NeedsEncoding("its names are not in Unicode, and could run together")
+                members = zip_members(archive)
+            check_limit(members, DOWNLOAD_LIMIT)
+        except Refused as cause:
+            remedy = (
+                f"Name their encoding with --encoding, such as {EXAMPLES}."
+                if isinstance(cause, _NeedsEncoding)
+                else "Download it again, or give a folder that holds only the submissions."
+            )
+            raise StridewiseError(
+                f"{source} is refused: {cause}. Nothing was collected. {remedy}"
+            ) from None
+        yield sorted(members, key=lambda member: member.path), encoding
 
 
 def check_limit(members: list[Member], limit: Limit) -> None:
-    if len(members) > limit.files:
+    sizes = [member.size for member in members if not member.is_clutter]
+    if len(sizes) > limit.files:
         raise Refused(f"it holds more than the limit of {limit.files:,} files")
-    if sum(member.size for member in members) > limit.size:
+    if sum(sizes) > limit.size:
         raise Refused(f"it unpacks to more than the limit of {limit.size // MIB:,} MiB")
 
 
-def open_zip(source: Path | IO[bytes]) -> zipfile.ZipFile:
+def open_zip(
+    source: Path | IO[bytes], given: str | None = None
+) -> tuple[zipfile.ZipFile, Encoding]:
+    encoding = Encoding()
     try:
-        return zipfile.ZipFile(source)
+        # Unless it is told otherwise, zipfile reads code page 437, which keeps every byte.
+        with zipfile.ZipFile(source) as archive:
+            names = [info.orig_filename.encode("cp437") for info in _unmarked(archive)]
+        encoding = _encoding_of(names, given)
+        return zipfile.ZipFile(source, metadata_encoding=encoding.name), encoding
+    except UnicodeDecodeError:
+        raise _NeedsEncoding(f"its names are not in {encoding.name}") from None
     except _DAMAGE:
         raise Refused("it is not a zip, or is cut short") from None
 
 
+def _unmarked(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    return [info for info in archive.infolist() if not info.flag_bits & _UTF8_NAME]
+
+
+def _encoding_of(names: list[bytes], given: str | None) -> Encoding:
+    parts = dict.fromkeys(part for name in names for part in name.split(b"/"))
+    return Encoding.of(b"\n".join(part for part in parts if not part.isascii()), ZIP_PAGES, given)
+
+
+def _clutter(paths: list[PurePosixPath]) -> set[PurePosixPath]:
+    entries = defaultdict(set)
+    for path in paths:
+        for depth, part in enumerate(path.parts):
+            entries[path.parts[:depth]].add(part)
+    skipped = {
+        folder: environment_parts(folder[-1] if folder else "", names)
+        | {name for name in names if name.lower() in _CLUTTER}
+        for folder, names in entries.items()
+    }
+    return {
+        path
+        for path in paths
+        if path.name.startswith("._")
+        or any(part in skipped[path.parts[:depth]] for depth, part in enumerate(path.parts))
+    }
+
+
 def zip_members(archive: zipfile.ZipFile) -> list[Member]:
     members = []
+    clutter = _clutter([PurePosixPath(_name_of(info)) for info in archive.infolist()])
     for info in archive.infolist():
         name = _name_of(info)
         path = PurePosixPath(name)
         if path.is_absolute() or ".." in path.parts or re.match(r"[A-Za-z]:/", name):
             raise Refused(f"the path {name!r} leads out of it")
-        if stat.S_ISLNK(info.external_attr >> 16):
+        if stat.S_ISLNK(info.external_attr >> 16) and path not in clutter:
             raise Refused(f"{name!r} is a link")
         if info.flag_bits & _ENCRYPTED:
             raise Refused("it needs a password")
@@ -95,17 +150,13 @@ def zip_members(archive: zipfile.ZipFile) -> list[Member]:
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise Refused(f"{name!r} is not compressed with the usual Deflate method")
         if path.parts and not name.endswith("/"):
-            members.append(Member(path, info.file_size, partial(_unzip, archive, info)))
+            read = partial(_unzip, archive, info)
+            members.append(Member(path, info.file_size, read, path in clutter))
     return members
 
 
 def _name_of(info: zipfile.ZipInfo) -> str:
-    name = info.filename
-    if not info.flag_bits & _UTF8_NAME:
-        # Many tools write UTF-8 without saying so, and zipfile then reads code page 437.
-        with suppress(UnicodeError):
-            name = name.encode("cp437").decode()
-    return unicodedata.normalize("NFC", name.replace("\\", "/"))
+    return unicodedata.normalize("NFC", info.filename.replace("\\", "/"))
 
 
 def _unzip(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
@@ -116,19 +167,37 @@ def _unzip(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
         raise Refused(f"{_name_of(info)!r} is damaged") from None
 
 
-def _folder_members(root: Path) -> Iterator[Member]:
+def _folder_members(root: Path, given: str | None) -> tuple[list[Member], Encoding]:
+    found = {path: path.relative_to(root).parts for path in _all_but_folders(root)}
+    # As `unzip` leaves the names of a zip that is not in Unicode.
+    raw = {part: os.fsencode(part) for parts in found.values() for part in parts}
+    raw = {part: name for part, name in sorted(raw.items()) if _UNDECODED.search(part)}
+    encoding = _encoding_of(list(raw.values()), given)
+    try:
+        decoded = {part: name.decode(encoding.name) for part, name in raw.items()}
+    except UnicodeDecodeError:
+        raise _NeedsEncoding(f"its names are not in {encoding.name}") from None
+    names = {
+        path: PurePosixPath(*(unicodedata.normalize("NFC", decoded.get(p, p)) for p in parts))
+        for path, parts in found.items()
+    }
+    members, clutter = [], _clutter(list(names.values()))
+    for path, name in names.items():
+        status = path.lstat()
+        if not stat.S_ISREG(status.st_mode) and name not in clutter:
+            raise Refused(f"{str(name)!r} is a link or a special file")
+        members.append(Member(name, status.st_size, partial(_read_file, path), name in clutter))
+    return members, encoding
+
+
+def _all_but_folders(root: Path) -> Iterator[Path]:
     folders = [root]
     while folders:
         for path in folders.pop().iterdir():
-            name = os.fsencode(path.relative_to(root).as_posix()).decode(errors="replace")
-            status = path.lstat()
-            if stat.S_ISDIR(status.st_mode):
+            if stat.S_ISDIR(path.lstat().st_mode):
                 folders.append(path)
-            elif stat.S_ISREG(status.st_mode):
-                relative = PurePosixPath(unicodedata.normalize("NFC", name))
-                yield Member(relative, status.st_size, partial(_read_file, path))
             else:
-                raise Refused(f"{name!r} is a link or a special file")
+                yield path
 
 
 def _read_file(path: Path) -> bytes:

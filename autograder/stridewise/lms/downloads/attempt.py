@@ -78,6 +78,7 @@ def read_attempt(uploads: list[Upload], notebooks: tuple[str, ...], zone: tzinfo
         order=max((upload.order for upload in uploads if upload.order is not None), default=None),
         time=time.replace(tzinfo=time.tzinfo or zone).astimezone(UTC) if time else None,
         late=any(upload.late for upload in uploads),
+        notes=list(dict.fromkeys(upload.time_note for upload in uploads if upload.time_note)),
     )
     members = [Member(u.path, u.member.size, u.member.read) for u in uploads if u.path]
     files = list(_Unzipper(attempt.notes).expand(members, depth=0))
@@ -112,7 +113,7 @@ class _Unzipper:
         try:
             if depth == MAX_ZIP_DEPTH:
                 raise Refused(f"it lies inside {MAX_ZIP_DEPTH} other zips")
-            with open_zip(io.BytesIO(data)) as archive:
+            with open_zip(io.BytesIO(data))[0] as archive:
                 members = zip_members(archive)
                 if all(member.is_clutter or not is_work(member.path) for member in members):
                     return []
@@ -152,7 +153,7 @@ def _restore_name(attempt: Attempt, notebook: str, notebooks: tuple[str, ...]) -
     """Undo the "-1" that Canvas adds to a second upload, so that stock nbgrader finds it."""
     proper = PurePosixPath(f"{notebook}.ipynb")
     stem = "[ _+]".join(map(re.escape, re.split("[ _+]", notebook)))
-    mangled = re.compile(rf"{stem}(?:{COPY_MARKS})*\.ipynb")
+    mangled = re.compile(rf"{stem}(?:{COPY_MARKS})*\.ipynb", re.IGNORECASE)
     found = [path for path in attempt.files if mangled.fullmatch(str(path))]
     is_free = all(path.parts[0].casefold() != proper.name.casefold() for path in attempt.files)
     if len(found) == 1 and found[0].stem not in notebooks and is_free:

@@ -1,15 +1,16 @@
 """What `collect` remembers of an assignment: whose key is whose, and which attempt is in place."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
 from stridewise.errors import StridewiseError
-from stridewise.files import read_text, write_atomically
+from stridewise.files import write_atomically
 from stridewise.grading.course import Course, require_known_format
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass
@@ -27,6 +28,17 @@ class Receipt:
     replaced: list[str] = field(default_factory=list)
     # Work was handed in, but the latest download of it could not be read.
     refused: bool = False
+    # The digest of what `submitted/` held then. Once it holds something else, it was mended.
+    refused_over: str = ""
+
+    def __post_init__(self) -> None:
+        texts = [self.system, self.digest, self.refused_over, self.timestamp or ""]
+        if not (
+            all(isinstance(text, str) for text in texts + self.replaced + [*self.keys.values()])
+            and all(isinstance(flag, bool) for flag in (self.late, self.has_notebook, self.refused))
+            and isinstance(self.order, int | float | None)
+        ):
+            raise TypeError(f"A field has the wrong type: {self}")
 
 
 @dataclass
@@ -34,25 +46,28 @@ class Receipts:
     path: Path
     students: dict[str, Receipt] = field(default_factory=dict)
     timezone: str | None = None
+    encoding: str | None = None
 
     @classmethod
     def open(cls, course: Course, assignment: str) -> Self:
         path = course.state / "collected" / f"{assignment}.json"
         if not path.exists():
             return cls(path)
-        try:
-            fields = json.loads(read_text(path))
+        with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            fields = json.loads(path.read_bytes())
             require_known_format(fields["format"], FORMAT, path)
             students = {student: Receipt(**entry) for student, entry in fields["students"].items()}
-            return cls(path, students, fields["timezone"])
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise StridewiseError(
-                f"{path} is damaged. Restore it, or delete it and collect the download again."
-            ) from None
+            options = fields["timezone"], fields.get("encoding")
+            if all(isinstance(option, str | None) for option in options):
+                return cls(path, students, *options)
+        raise StridewiseError(
+            f"{path} is damaged. Restore it, or delete it and collect the download again."
+        )
 
     def save(self) -> None:
         students = {student: asdict(entry) for student, entry in sorted(self.students.items())}
-        fields = {"format": FORMAT, "timezone": self.timezone, "students": students}
+        options = {"timezone": self.timezone, "encoding": self.encoding}
+        fields = {"format": FORMAT, **options, "students": students}
         write_atomically(self.path, json.dumps(fields, indent=1))
 
     def owners(self, system: str) -> dict[str, str]:

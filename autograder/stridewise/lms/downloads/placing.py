@@ -1,17 +1,27 @@
 """Putting a student's latest attempt into `submitted/`, and keeping every other one."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from stridewise.grading.course import Course
-from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE, read_timestamp
+from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE, course_zone, read_timestamp
 from stridewise.lms.downloads.attempt import Attempt, digest_of
 from stridewise.lms.downloads.collected import Receipt
+from stridewise.lms.systems import moodle
 
 Change = Literal["new", "updated", "unchanged"]
+
+
+def digest_on_disk(folder: Path) -> str:
+    """Of the attempt in a student's folder, without its time. Empty if it holds no files."""
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    files = {PurePosixPath(path.relative_to(folder).as_posix()): path for path in paths}
+    files.pop(PurePosixPath(TIMESTAMP_FILE), None)
+    return digest_of({name: path.read_bytes() for name, path in files.items()}) if files else ""
 
 
 @dataclass(frozen=True)
@@ -33,17 +43,24 @@ class Placement:
 
     def receive(self, system: str, attempts: list[Attempt]) -> tuple[Change, list[str]]:
         *others, best = sorted(attempts, key=lambda a: (a.has_notebook, a.order or 0))
+        self.entry.refused, self.entry.refused_over = False, ""
         notes = [note for attempt in attempts for note in attempt.notes]
         for other in others:
             place = self._keep(other)
             if (other.order or 0) > (best.order or 0):
                 notes.append(f"A later attempt holds no notebook. It is kept in {place}.")
+        if system == moodle.NAME and self._has_an_earlier_attempts_time(best):
+            best.time = None
+            notes.append(
+                "The sheet gives the time of an earlier attempt, so this one has none. "
+                "Download the sheet again, and collect with it."
+            )
         if not self.submitted.is_dir():
             outcome: Change = "new"
             self._install(best)
         elif reason := self._reason_to_pass_over(system, best):
             return "unchanged", [f"This attempt {reason}. It is kept in {self._keep(best)}."]
-        elif best.digest in (self.entry.digest, on_disk := self._digest_on_disk()):
+        elif best.digest in (self.entry.digest, on_disk := digest_on_disk(self.submitted)):
             # Whatever the instructor has mended by hand stays.
             is_retimed = best.timestamp not in (None, self.entry.timestamp)
             outcome = "updated" if is_retimed and self.entry.digest else "unchanged"
@@ -52,18 +69,42 @@ class Placement:
         else:
             outcome = "updated"
             self.entry.digest = self.entry.digest or on_disk
+            if not (best.time or notes) and (self.submitted / TIMESTAMP_FILE).exists():
+                remedy = "collect with --sheet" if system == moodle.NAME else "write a new one"
+                notes.append(
+                    f"This attempt has no time, and the earlier one's {TIMESTAMP_FILE} does not "
+                    f"count for it. If lateness counts, {remedy}."
+                )
             notes += self._replace(best, on_disk)
-            self.entry.timestamp = None
         self._remember(system, best)
         if not best.has_notebook:
             notes.append("No file here is a notebook.")
         return outcome, notes
 
+    def refuse(self) -> None:
+        self.entry.refused, self.entry.refused_over = True, digest_on_disk(self.submitted)
+
+    def withdraw(self) -> None:
+        """Take the attempt out of `submitted/`, and keep it."""
+        if self.submitted.is_dir():
+            _move(self.submitted, self._free_place(digest_on_disk(self.submitted)))
+            with suppress(OSError):  # The student has other assignments.
+                self.submitted.parent.rmdir()
+
+    def _has_an_earlier_attempts_time(self, attempt: Attempt) -> bool:
+        """Moodle's times come in a sheet of their own, which may be older than the download."""
+        entry = self.entry
+        if not attempt.timestamp or attempt.digest in entry.replaced:
+            return False
+        if attempt.timestamp == entry.timestamp:
+            return attempt.digest != entry.digest
+        return any(self.store.glob(_label(attempt.timestamp, "*")))
+
     def _reason_to_pass_over(self, system: str, attempt: Attempt) -> str:
         entry = self.entry
         if entry.has_notebook and not attempt.has_notebook:
             return "holds no notebook, unlike the one already collected"
-        time = read_timestamp(self.submitted)
+        time = read_timestamp(self.submitted, course_zone(self.course.config))
         if system == entry.system and attempt.order is not None and entry.order is not None:
             is_older = attempt.order < entry.order
         elif attempt.digest == entry.digest:
@@ -79,15 +120,10 @@ class Placement:
         entry = self.entry
         if entry.digest not in ("", attempt.digest):
             entry.replaced.append(entry.digest)
+            entry.timestamp = None
         entry.system, entry.digest, entry.order = system, attempt.digest, attempt.order
         entry.late, entry.has_notebook = attempt.late, attempt.has_notebook
         entry.timestamp = attempt.timestamp or entry.timestamp
-
-    def _digest_on_disk(self) -> str:
-        paths = (path for path in self.submitted.rglob("*") if path.is_file())
-        files = {PurePosixPath(p.relative_to(self.submitted).as_posix()): p for p in paths}
-        files.pop(PurePosixPath(TIMESTAMP_FILE), None)
-        return digest_of({name: path.read_bytes() for name, path in files.items()})
 
     def _draft(self, attempt: Attempt) -> Path:
         draft = self.course.state / "incoming"
@@ -104,11 +140,13 @@ class Placement:
             _move(self._draft(attempt), place)
         return place.relative_to(self.course.root)
 
-    def _replace(self, attempt: Attempt, on_disk: str) -> list[str]:
-        draft = self._draft(attempt)
-        label = _label(self.entry.timestamp, on_disk)
+    def _free_place(self, on_disk: str) -> Path:
+        label = _label(self.entry.timestamp, on_disk or "empty")
         names = (f"{label}-{number}" if number else label for number in count())
-        place = next(self.store / name for name in names if not (self.store / name).exists())
+        return next(self.store / name for name in names if not (self.store / name).exists())
+
+    def _replace(self, attempt: Attempt, on_disk: str) -> list[str]:
+        draft, place = self._draft(attempt), self._free_place(on_disk)
         notes = [f"The earlier attempt is kept in {place.relative_to(self.course.root)}."]
         # Stock nbgrader skips a submission that has this folder, and `export` would trust it.
         autograded = self.course.folder("autograded", self.assignment, self.student)

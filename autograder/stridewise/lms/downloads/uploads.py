@@ -1,10 +1,17 @@
 """What each system's reader makes of a download."""
 
 import posixpath
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, tzinfo
 from pathlib import PurePosixPath
+from typing import Self
 
+from stridewise.grading.submissions.timestamps import (
+    EXAMPLE_TIME,
+    TIMESTAMP_FILE,
+    UnreadableTime,
+    parse_timestamp,
+)
 from stridewise.lms.downloads.archive import Member
 from stridewise.lms.people import Person
 
@@ -19,6 +26,7 @@ class CourseNames:
     notebooks: tuple[str, ...]
     students: frozenset[str]
     other_assignments: frozenset[str]
+    zone: tzinfo = UTC
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,22 @@ class Upload:
     order: float | None = None
     time: datetime | None = None
     late: bool = False
+    # Why it has no time, though one was given.
+    time_note: str = ""
+
+    def timed(self, timestamp: str, zone: tzinfo) -> Self:
+        try:
+            time = parse_timestamp(timestamp, zone)
+        except UnreadableTime as cause:
+            return replace(self, time_note=unread_time(timestamp, cause))
+        return replace(self, order=time.timestamp(), time=time)
+
+
+def unread_time(text: str, cause: UnreadableTime) -> str:
+    return (
+        f"Its time, {text.strip()[:60]!r}, cannot be read: {cause}. If lateness counts, write one "
+        f"such as {EXAMPLE_TIME} into {TIMESTAMP_FILE} in its folder in submitted/."
+    )
 
 
 def is_work(path: PurePosixPath) -> bool:

@@ -40,6 +40,7 @@ def fill_sheet(
     column = _choose_column(sheet, scores.assignment, title)
     factor = _factor(column, scores.max_score, scale)
     filling = Filling(sheet.system, sheet.rows[0][column.index].strip())
+    filling.warnings += sheet.warnings
     handed_in = [standing for standing in scores.standings if standing.status != "missing"]
     owners = _owners(sheet, scores.standings, filling)
     seated = {standing.student for standing in owners.values()}

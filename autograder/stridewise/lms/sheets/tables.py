@@ -6,13 +6,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
 from stridewise.errors import StridewiseError
-from stridewise.files import decode_text
+from stridewise.files import WINDOWS_PAGES
 from stridewise.lms.downloads.archive import MIB
+from stridewise.lms.encodings import EXAMPLES, Encoding
 from stridewise.lms.people import Person, split_name, tokens, words
 
 MAX_SHEET_SIZE = 50 * MIB
@@ -46,7 +46,8 @@ class Seat:
     row: int
     key: str
     person: Person
-    submitted: datetime | None = None
+    # The time of submission, as the sheet spells it.
+    submitted: str = ""
     groups: tuple[str, ...] = ()
 
     @property
@@ -56,13 +57,14 @@ class Seat:
 
 @dataclass(frozen=True)
 class GradeSheet:
-    """`rows` begins with the header. The last four fields are the form that the LMS takes back."""
+    """`rows` begins with the header. From `delimiter` on is the form that the LMS takes back."""
 
     system: str
     rows: list[list[str]]
     key_column: int
     seats: list[Seat]
     columns: list[Column]
+    warnings: tuple[str, ...] = ()
     delimiter: str = ","
     encoding: str = "utf-8"
     decimal_mark: str = "."
@@ -81,8 +83,7 @@ class GradeSheet:
         return teams
 
 
-def read_tables(path: Path) -> Iterator[Table]:
-    """The file as each delimiter would split it. Only the right one shows a known header."""
+def read_sheet_text(path: Path, given: str | None) -> tuple[str, Encoding]:
     if not path.is_file():
         raise StridewiseError(f"{path} is not a file. Give the sheet that the LMS exported.")
     if path.stat().st_size > MAX_SHEET_SIZE:
@@ -90,7 +91,18 @@ def read_tables(path: Path) -> Iterator[Table]:
     data = path.read_bytes()
     if data.startswith(_WORKBOOK_MARKS):
         raise StridewiseError(f"{path} is a workbook or a zip. Save the sheet as CSV (UTF-8).")
-    text = decode_text(data).lstrip("\ufeff").rstrip("\x1a\0")
+    encoding = Encoding.of(data, WINDOWS_PAGES, given)
+    try:
+        return data.decode(encoding.name).lstrip("\ufeff").rstrip("\x1a\0"), encoding
+    except UnicodeError:
+        raise StridewiseError(
+            f"{path} is not text in {encoding.name}. Save the sheet as CSV (UTF-8), "
+            f"or name its encoding with --encoding, such as {EXAMPLES}."
+        ) from None
+
+
+def split_tables(text: str) -> Iterator[Table]:
+    """The text as each delimiter would split it. Only the right one shows a known header."""
     # Moodle puts whole essays into one cell.
     csv.field_size_limit(MAX_SHEET_SIZE)
     for delimiter in ",;\t|":

@@ -27,7 +27,9 @@ from stridewise.lms.sheets.tables import (
 NAME = "blackboard"
 RECEIPT_FILE = "blackboard_receipt.txt"
 
-_FILE = re.compile(r"(?P<owner>.+?_.+?)_attempt_(?P<time>\d{4}(?:-\d\d){5})(?:\.txt|_(?P<file>.+))")
+_FILE = re.compile(
+    r"(?P<owner>.+?_.+?)_attempt_(?P<time>\d{4}(?:-\d\d){5})(?:\.txt|_(?P<file>.+))", re.I
+)
 # Labels are translated, so a receipt is read by its punctuation.
 _RECEIPT_NAME = re.compile(r"[^:：]*[:：]\s*(?P<name>.*?)\s*\((?P<user>[^()]+)\)\s*")
 _COLUMN = re.compile(r"(?P<title>.*?)\s*(?:\[[^][:]*:(?P<points>[^][]*)\])?\s*\|\s*\d+")

@@ -24,12 +24,13 @@ ANONYMOUS = "anon_"
 TEST_STUDENT = "Test Student"
 
 _FILE = r"(?:(?P<attachment>[1-9]\d*)_(?P<file>.+)|(?P<page>(?:text|link)\.html))"
-_ANONYMOUS_FILE = re.compile(rf"(?P<late>LATE_)?(?P<key>{ANONYMOUS}[A-Za-z0-9]+)_{_FILE}")
+_ANONYMOUS_FILE = re.compile(rf"(?P<late>LATE_)?{ANONYMOUS}(?P<key>[a-z0-9]+)_{_FILE}", re.I)
 # The first ids from the left count, because the student chooses all that follows them. Only a
 # short number before two long ones is read as the end of the name.
 _NAMED_FILE = re.compile(
     r"(?P<name>[^\s.]*?(?:_\d{1,2}(?=_[1-9]\d{2,}_[1-9]\d{2,}_))?)"
-    rf"(?P<late>_LATE)?_(?P<key>[1-9]\d*)_{_FILE}"
+    rf"(?P<late>_LATE)?_(?P<key>[1-9]\d*)_{_FILE}",
+    re.I,
 )
 _ASSIGNMENT_TITLE = re.compile(r"(?P<title>.*?)\s*[(（]\d+[)）]", re.DOTALL)
 
@@ -41,16 +42,14 @@ def read_download(members: list[Member], expected: CourseNames) -> list[Upload]:
     for member in members:
         name, *below = member.path.relative_to(top).parts
         if found := _ANONYMOUS_FILE.fullmatch(name):
-            person = Person()
+            key, person = ANONYMOUS + found["key"], Person()
         elif found := _NAMED_FILE.fullmatch(name):
-            person = Person(last_name=found["name"], lms_id=found["key"])
+            key, person = found["key"], Person(last_name=found["name"], lms_id=found["key"])
         else:
             continue
         path = PurePosixPath(found["file"] or found["page"], *below)
         order = int(found["attachment"]) if found["attachment"] else None
-        uploads.append(
-            Upload(member, found["key"], person, path, order=order, late=bool(found["late"]))
-        )
+        uploads.append(Upload(member, key, person, path, order=order, late=bool(found["late"])))
     return uploads
 
 

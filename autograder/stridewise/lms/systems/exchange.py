@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from stridewise.errors import StridewiseError
-from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE, parse_timestamp
+from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE
 from stridewise.lms.downloads.archive import Member
 from stridewise.lms.downloads.uploads import CourseNames, Upload
 from stridewise.lms.people import Person
@@ -40,13 +40,12 @@ def read_download(members: list[Member], expected: CourseNames) -> list[Upload]:
         if not (located := _locate(member)) or located[1]["assignment"] != expected.assignment:
             continue
         depth, found = located
-        if time := parse_timestamp(found["time"]):
-            inboxes.add(member.path.parts[:depth])
-            path = PurePosixPath(*member.path.parts[depth + 1 :])
-            kept = None if str(path) == TIMESTAMP_FILE else path
-            student = found["student"]
-            person = Person(logins=(student,))
-            uploads.append(Upload(member, student, person, kept, found[0], time.timestamp(), time))
+        inboxes.add(member.path.parts[:depth])
+        path = PurePosixPath(*member.path.parts[depth + 1 :])
+        kept = None if str(path) == TIMESTAMP_FILE else path
+        student = found["student"]
+        upload = Upload(member, student, Person(logins=(student,)), kept, found[0])
+        uploads.append(upload.timed(found["time"], expected.zone))
     if len(inboxes) > 1:
         raise StridewiseError("This exchange holds several courses. Give one `inbound` folder.")
     return uploads

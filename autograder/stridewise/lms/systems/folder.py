@@ -2,10 +2,11 @@
 
 import re
 from contextlib import suppress
+from datetime import tzinfo
 from pathlib import PurePosixPath
 
 from stridewise.files import decode_text
-from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE, parse_timestamp
+from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE
 from stridewise.lms.downloads.archive import Member, Refused
 from stridewise.lms.downloads.uploads import CourseNames, Upload, is_work, shared_folder
 from stridewise.lms.people import Person, split_name
@@ -29,17 +30,16 @@ def read_download(members: list[Member], expected: CourseNames) -> list[Upload]:
         else:
             student = first
         if student:
-            uploads.append(_upload(member, student, PurePosixPath(*below)))
+            uploads.append(_upload(member, student, PurePosixPath(*below), expected.zone))
     return uploads
 
 
-def _upload(member: Member, student: str, path: PurePosixPath) -> Upload:
+def _upload(member: Member, student: str, path: PurePosixPath, zone: tzinfo) -> Upload:
     names = split_name(student) if " " in student else ("", "")
     person = Person(*names, logins=(student,))
-    if str(path) == TIMESTAMP_FILE and member.size < 100:
+    if str(path).lower() == TIMESTAMP_FILE and member.size < 200:
         with suppress(Refused):
-            if time := parse_timestamp(decode_text(member.read())):
-                return Upload(member, student, person, None, order=time.timestamp(), time=time)
+            return Upload(member, student, person, None).timed(decode_text(member.read()), zone)
     return Upload(member, student, person, path)
 
 

@@ -3,13 +3,15 @@
 A participant id belongs to one assignment, so it is a key and never a lasting `lms_id`.
 """
 
+import functools
 import re
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
 from pathlib import PurePosixPath
+from typing import Any
 
+from stridewise.grading.submissions.timestamps import UnreadableTime
 from stridewise.lms.downloads.archive import Member
 from stridewise.lms.downloads.uploads import CourseNames, Upload
 from stridewise.lms.people import Person, split_name
@@ -26,17 +28,19 @@ from stridewise.lms.sheets.tables import (
 
 NAME = "moodle"
 
-_PREFIX = re.compile(r"(?P<name>.*?)_(?P<key>\d+)_assignsubmission_[a-z]+(?:_(?P<file>.*))?")
+_PREFIX = re.compile(r"(?P<name>.*?)_(?P<key>\d+)_assignsubmission_[a-z]+(?:_(?P<file>.*))?", re.I)
 _PARTICIPANT = re.compile(r"\D+(\d+)")
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+")
-_ENGLISH_TIMES = ("%A, %d %B %Y, %I:%M %p", "%A, %d %B %Y, %H:%M", "%A, %B %d, %Y, %I:%M %p")
+NO_TIME = ("", "-")
 
 
 def read_download(members: list[Member], expected: CourseNames) -> list[Upload]:
     uploads = [upload for member in members if (upload := _upload(member))]
     names = {upload.person.name for upload in uploads}
     # With anonymous grading everyone is "Participant", in the instructor's language.
-    if names == {"Participant"} or (len(names) == 1 and len({u.key for u in uploads}) > 2):
+    if {name.lower() for name in names} == {"participant"} or (
+        len(names) == 1 and len({u.key for u in uploads}) > 2
+    ):
         return [replace(upload, person=Person()) for upload in uploads]
     return uploads
 
@@ -69,6 +73,7 @@ def read_sheet(table: Table) -> GradeSheet | None:
     if find_column(rows[0], "Identifier") is None:
         # Under a translated header, any column between the name and the grade may be the group.
         groups = list(range(2, column.index))
+        time = _time_column(rows, column.index)
     seats = []
     for number, row in enumerate(rows[1:], start=1):
         if participant := _PARTICIPANT.fullmatch(row[key].strip()):
@@ -76,7 +81,7 @@ def read_sheet(table: Table) -> GradeSheet | None:
             email = next(filter(_EMAIL.fullmatch, cells), "")
             person = Person(*split_name(text_at(row, name)), email=email)
             teams = tuple(text_at(row, index) for index in groups)
-            seats.append(Seat(number, participant[1], person, _time(text_at(row, time)), teams))
+            seats.append(Seat(number, participant[1], person, text_at(row, time), teams))
     return GradeSheet(NAME, rows, key, seats, [column])
 
 
@@ -122,8 +127,29 @@ def _is_number(text: str) -> bool:
     return parse_number(text) is not None
 
 
-def _time(text: str) -> datetime | None:
-    for form in _ENGLISH_TIMES:
-        with suppress(ValueError):
-            return datetime.strptime(" ".join(text.split()), form)
+def _time_column(rows: list[list[str]], grade: int) -> int | None:
+    """The grade is followed by its maximum, one or two columns of words, and the time."""
+    body = [row for row in rows[1:] if _PARTICIPANT.fullmatch(row[0].strip())]
+    for index in range(grade + 3, min(grade + 5, len(rows[0]))):
+        if any(re.search(r"\d|^-$", row[index].strip()) for row in body):
+            return index
     return None
+
+
+def parse_time(text: str) -> datetime:
+    """A time of the worksheet, which is in the language of whoever downloaded it."""
+    first, second = (_time_reader(order).get_date_data(text) for order in ("DMY", "MDY"))
+    time: datetime | None = first.date_obj
+    if time is None or first.period != "time":
+        raise UnreadableTime("it is not a date with a time of day")
+    if second.date_obj not in (None, time):
+        raise UnreadableTime("its day and month could be either way round")
+    return time
+
+
+@functools.cache
+def _time_reader(order: str) -> Any:
+    from dateparser.date import DateDataParser
+
+    settings = {"STRICT_PARSING": True, "RETURN_TIME_AS_PERIOD": True, "PARSERS": ["absolute-time"]}
+    return DateDataParser(settings=settings | {"DATE_ORDER": order})

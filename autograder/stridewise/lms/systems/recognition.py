@@ -1,12 +1,14 @@
 """Telling which system a download or a grade sheet came from."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from stridewise.errors import StridewiseError
 from stridewise.lms.downloads.archive import Member
 from stridewise.lms.downloads.uploads import CourseNames, Upload, is_work
-from stridewise.lms.sheets.tables import GradeSheet, read_tables
+from stridewise.lms.encodings import check_encoding
+from stridewise.lms.sheets.tables import GradeSheet, read_sheet_text, split_tables
 from stridewise.lms.systems import blackboard, canvas, exchange, folder, moodle
 
 # The most distinctive names come first.
@@ -29,14 +31,18 @@ def recognise(members: list[Member], expected: CourseNames) -> str:
     return folder.NAME
 
 
-def read_sheet(path: Path) -> GradeSheet:
-    tables = list(read_tables(path))
+def read_sheet(path: Path, encoding: str | None = None) -> GradeSheet:
+    check_encoding(encoding)
+    text, taken = read_sheet_text(path, encoding)
+    tables = list(split_tables(text))
     for read in (canvas.read_sheet, blackboard.read_sheet, moodle.read_sheet):
         for table in tables:
             if sheet := read(table):
                 if not sheet.seats:
                     raise StridewiseError(f"{path} lists no students. Download it again.")
-                return sheet
+                names = [seat.person.name for seat in sheet.seats]
+                texts = names + [cell for row in sheet.rows for cell in row]
+                return replace(sheet, warnings=tuple(taken.doubts(path.name, texts)))
     raise StridewiseError(
         f"{path} is not a Canvas gradebook CSV, a Moodle grading worksheet (graded in points) or "
         "a Blackboard grade file. Download it again, and keep its header row and its columns."
