@@ -21,9 +21,9 @@ _UNICODE = (
     *("utf-32", "utf-32-le", "utf-32-be"),
 )
 _EAST_ASIAN = ("cp932", "gb18030", "cp949", "big5")
-# One Latin page in each: a few names cannot tell it from its neighbours. The first is the default.
-WINDOWS_PAGES = ("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", *_EAST_ASIAN)
-ZIP_PAGES = ("cp437", "cp866", *_EAST_ASIAN)
+# With more pages to choose from, a few Western names are misread. The first is the default.
+WINDOWS_PAGES = ("cp1252", "cp1251", *_EAST_ASIAN)
+ZIP_PAGES = ("cp437", *_EAST_ASIAN)
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 _ENVIRONMENT_PARTS = {
     *("bin", "etc", "include", "lib", "lib64", "man", "share", "ssl"),
@@ -38,12 +38,13 @@ def detect_encoding(data: bytes, pages: Sequence[str] = WINDOWS_PAGES) -> str:
     found = chardet.detect(
         data,
         max_bytes=len(data) + 1,
-        include_encodings=(*_UNICODE, *pages),
+        include_encodings=("ascii", *_UNICODE, *pages),
         no_match_encoding=pages[0],
         compat_names=False,
     )
     # None means that it is not text.
-    return found["encoding"] or "utf-8"
+    encoding = found["encoding"] or "utf-8"
+    return "utf-8" if encoding == "ascii" else encoding
 
 
 def source_encoding(data: bytes) -> str:

@@ -115,6 +115,27 @@ def test_reset_in_the_python_file(run, workspace):
     assert script.read_text() == f"# mine\n{STUB}\n\n\n{RIGHT['token_scores']}\n"
 
 
+@pytest.mark.parametrize(
+    ("encoding", "head", "line_end"),
+    [
+        ("gbk", "# -*- coding: gbk -*-\n# 我的笔记", "\n"),
+        ("cp932", "# coding: cp932\n# 能登の表", "\r\n"),
+        ("iso-8859-2", "# coding: iso-8859-2\n# żółć", "\n"),
+        ("cp1251", "# Мои заметки", "\r\n"),
+        ("utf-8-sig", "# café", "\r\n"),
+        ("utf-16", "# café", "\r\n"),
+    ],
+)
+def test_reset_keeps_every_other_byte_of_a_python_file(run, workspace, encoding, head, line_end):
+    def saved(answer):
+        return f"{head}\n{answer}\n".replace("\n", line_end).encode(encoding)
+
+    script = (workspace / VIEWS).with_suffix(".py")
+    script.write_bytes(saved(RIGHT["column"]))
+    assert run("reset", "column").status == 0
+    assert script.read_bytes() == saved(STUB)
+
+
 def test_reset_outside_a_workspace(run):
     assert STUB in run("reset", "column").err
     notebook = Path(shutil.copy(material_root() / VIEWS, "homework.ipynb"))

@@ -7,6 +7,9 @@ import pytest
 
 from stridewise.errors import StridewiseError
 from stridewise.lms.collect import collect
+from stridewise.lms.downloads import archive
+from stridewise.lms.downloads.collected import Receipts
+from stridewise.lms.downloads.placing import digest_on_disk
 from stridewise.lms.scores import load_scores
 from tests.lms.samples import collect_zip, save, submitted, zipped
 
@@ -14,8 +17,8 @@ from tests.lms.samples import collect_zip, save, submitted, zipped
 def with_link():
     stream, link = io.BytesIO(), zipfile.ZipInfo("ana/hw_1.ipynb")
     link.external_attr = (stat.S_IFLNK | 0o777) << 16
-    with zipfile.ZipFile(stream, "w") as archive:
-        archive.writestr(link, "elsewhere")
+    with zipfile.ZipFile(stream, "w") as zip_file:
+        zip_file.writestr(link, "elsewhere")
     return stream.getvalue()
 
 
@@ -98,3 +101,38 @@ def test_a_student_cannot_set_the_time_of_submission(course):
 def test_two_copies_keep_their_names_for_grade_to_choose(course):
     collect_zip(course, ["a_11_21_hw_1-1.ipynb", "a_11_22_hw_1-2.ipynb"])
     assert sorted(submitted(course)) == ["a_11/hw_1/hw_1-1.ipynb", "a_11/hw_1/hw_1-2.ipynb"]
+
+
+@pytest.mark.parametrize("route", ["zip", "folder", "own zip"])
+def test_a_virtual_environment_is_ignored_with_its_links_and_its_size(course, monkeypatch, route):
+    monkeypatch.setattr(archive, "DOWNLOAD_LIMIT", archive.Limit(size=10_000, files=3))
+    names = [
+        "ana/hw_1.ipynb",
+        "ana/env/pyvenv.cfg",
+        "ana/env/lib/a.ipynb",
+        "ana/.venv/a",
+        "ana/.venv/b",
+    ]
+    if route == "folder":
+        paths = [save(course, f"class/{name}", "") for name in names]
+        top = paths[0].parent
+        (top / ".venv/python").symlink_to("a")
+        collect(course, "hw_1", top.parent)
+    else:
+        collect_zip(course, names if route == "zip" else {"ana.zip": zipped(names)})
+    assert list(submitted(course)) == ["ana/hw_1/hw_1.ipynb"]
+
+
+def test_a_refusal_records_what_it_was_refused_over(course):
+    def receipt():
+        entry = Receipts.open(course, "hw_1").students["ana"]
+        return entry.refused, entry.refused_over
+
+    damaged = save(course, "bad.zip", patched(16, "<I", 0))
+    collect(course, "hw_1", damaged)
+    assert receipt() == (True, "")
+    collect_zip(course, ["ana/hw_1.ipynb"])
+    assert receipt() == (False, "")
+    collect(course, "hw_1", damaged)
+    assert receipt() == (True, digest_on_disk(course.folder("submitted", "hw_1", "ana")))
+    assert receipt()[1]

@@ -22,6 +22,13 @@ def test_collect_lists_what_it_could_not_place_and_exits_1(course):
     assert "NOT PLACED:\n  [red] [2Jstray.txt" in result.stdout
 
 
+def test_a_refused_folder_takes_one_line(course):
+    names = ["bo/hw_1.ipynb", *(f"ana/data/{number}.txt" for number in range(2001))]
+    result = run("collect", "hw_1", save(course, "all.zip", zipped(names)))
+    assert (result.exit_code, len(result.stdout.splitlines())) == (1, 4)
+    assert "ana/data/0.txt and 2,000 more files" in result.stdout
+
+
 def test_collect_as_json(course):
     download = save(course, "all.zip", zipped(DOWNLOADS["canvas"]))
     result = run("collect", "hw_1", download, "--json")

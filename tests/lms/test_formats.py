@@ -58,6 +58,21 @@ def test_each_file_reaches_its_student(course, system, wrapper, unpacked):
     assert (result.system, result.unplaced, set(result.ignored)) == (system, [], set(clutter))
 
 
+@pytest.mark.parametrize(
+    ("name", "student", "late"),
+    [
+        ("a_late_11_21_HW_1-1.IPYNB", "a_11", True),
+        ("Late_ANON_aB3_21_hw_1.ipynb", "anon_aB3", True),
+        ("A S_11_AssignSubmission_File/hw_1.ipynb", "a_s", False),
+        (f"HW_a_{WHEN.upper()}_hw_1.ipynb", "a", False),
+    ],
+)
+def test_the_marks_in_a_name_count_in_any_letter_case(course, name, student, late):
+    (found,) = collect_zip(course, [name]).students
+    assert (found.student, found.late) == (student, late)
+    assert f"{student}/hw_1/hw_1.ipynb" in submitted(course)
+
+
 def test_canvas_keeps_lateness_and_invents_no_time(course):
     result = collect_zip(course, [name for name, _, _ in NAMES["canvas"]])
     assert [each.student for each in result.students if each.late] == [

@@ -4,6 +4,7 @@ import pytest
 from filelock import FileLock
 
 from stridewise.errors import StridewiseError
+from stridewise.grading.seed import course_seed
 from stridewise.lms.collect import collect
 from stridewise.lms.downloads import placing
 from stridewise.lms.scores import load_scores
@@ -102,13 +103,32 @@ def test_an_interrupted_replacement_is_finished_by_a_rerun(
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [(json.dumps({"format": 99}), "newer Stridewise"), ("{", "damaged")]
+    ("content", "message"),
+    [
+        (json.dumps({"format": 99}), "newer Stridewise"),
+        ("{", "damaged"),
+        (json.dumps({"format": 1, "timezone": 3, "students": {}}), "damaged"),
+        (json.dumps({"format": 1, "timezone": None, "students": {"a": {"keys": 3}}}), "damaged"),
+        (json.dumps({"format": 1, "timezone": None, "students": {"a": {"order": ""}}}), "damaged"),
+    ],
 )
 def test_an_unreadable_ledger_is_an_error(course, content, message):
     collect_zip(course, ["a/hw_1.ipynb"])
     (course.state / "collected" / "hw_1.json").write_text(content)
     with pytest.raises(StridewiseError, match=message):
         collect_zip(course, ["a/hw_1.ipynb"])
+    (course.state / "collected" / "hw_1.json").unlink()
+    assert collect_zip(course, ["a/hw_1.ipynb"]).students[0].outcome == "unchanged"
+
+
+@pytest.mark.parametrize("seed", [None, "", []])
+def test_a_damaged_seed_is_an_error_until_it_is_deleted(course, seed):
+    first, path = course_seed(course), course.state / "seed.json"
+    path.write_text(json.dumps({"format": 1, "seed": seed}))
+    with pytest.raises(StridewiseError, match="damaged"):
+        course_seed(course)
+    path.unlink()
+    assert course_seed(course) != first
 
 
 def test_the_course_is_not_collected_into_itself(course):

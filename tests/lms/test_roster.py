@@ -62,6 +62,14 @@ def test_moodle_students_keep_their_ids_when_participant_ids_change(course):
     assert submitted(course)["li_wei/hw_10/hw_1.ipynb"] == "l"
 
 
+def test_names_with_different_accents_are_different_people(course):
+    collect_zip(course, [moodle("Hùng Sample", 11)])
+    assert (
+        collect_zip(course, [moodle("Hưng Sample", 22)], "hw_10").students[0].student
+        == "hung_sample_22"
+    )
+
+
 def test_anonymous_moodle_participants_are_never_taken_for_each_other(course):
     collect_zip(course, [moodle("Participant", 11)])
     result = collect_zip(course, [moodle("Participant", 22)], "hw_10")

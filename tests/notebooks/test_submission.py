@@ -58,7 +58,10 @@ def test_a_well_formed_submission_has_no_notes(tmp_path):
         ({"my work/hw.ipynb": solved}, "my work/hw.ipynb"),
         ({"x.ipynb": lambda: homework.stripped(solved())}, "x.ipynb"),
         ({"hw.ipynb": blank, "hw-Copy1.ipynb": solved}, "hw-Copy1.ipynb"),
-        ({"hw.ipynb": lambda: solved(double=WRONG, area=None), "b.ipynb": solved}, "b.ipynb"),
+        ({"hw-1.ipynb": lambda: solved(double=WRONG, area=None), "hw-2.ipynb": solved}, "hw-2"),
+        ({"a.ipynb": lambda: solved(area=None), "b.ipynb": solved}, "b.ipynb"),
+        ({"my solution.ipynb": solved}, "my solution.ipynb"),
+        ({"HW.PY": SCRIPT}, "HW.PY"),
         ({"hw.ipynb": solved, "old.ipynb": lambda: solved(double=WRONG)}, "hw.ipynb"),
         ({"a.ipynb": solved, "b.ipynb": solved}, "a.ipynb"),
         ({"hw.ipynb": "{", "b.ipynb": solved}, "b.ipynb"),
@@ -84,12 +87,58 @@ def test_the_file_with_the_work_is_graded(tmp_path, files, graded):
         ({"hw.ipynb": chapter}, "exercises are not in"),
         ({"part2.ipynb": other_notebook}, "exercises are not in"),
         ({"a.ipynb": solved, "b.ipynb": lambda: solved(double=WRONG)}, "different answers"),
-        ({"hw.ipynb": lambda: solved(area=None), "b.ipynb": lambda: solved(why=None)}, "different"),
+        ({"a.ipynb": lambda: solved(area=None), "b.ipynb": lambda: solved(why=None)}, "different"),
     ],
 )
 def test_what_is_unreadable_or_ambiguous_fails_with_its_cause(tmp_path, files, cause):
     with pytest.raises(StridewiseError, match=cause):
         submit(tmp_path, files)
+
+
+def half():
+    return solved(double=WRONG, area=None, why=None)
+
+
+def half_afresh():
+    return nbformat.v4.new_notebook(cells=[code(WRONG), code(homework.TOTAL)])
+
+
+MODELS = [("b.ipynb", homework.source), ("hw_solutions.ipynb", solved), ("b.ipynb", solved)]
+
+
+@pytest.mark.parametrize(("model", "content"), MODELS)
+@pytest.mark.parametrize("own", ["hw.ipynb", "work/hw.ipynb", "HW (1).ipynb", "Copy of hw.ipynb"])
+def test_work_under_the_assignments_name_is_graded_and_no_fuller_file(
+    tmp_path, own, model, content
+):
+    recovered = submit(tmp_path, {own: half, model: content})
+    assert [test for test, passed in run(recovered.notebook).items() if passed] == ["total-check"]
+    assert f"Some exercises are attempted only in {model}." in recovered.notes
+
+
+@pytest.mark.parametrize(
+    "files", [{"hw.ipynb": half_afresh, "b.ipynb": solved}, {"hw.py": WRONG, "key.ipynb": solved}]
+)
+def test_work_without_the_assignments_cells_is_still_the_submission(tmp_path, files):
+    assert not run(submit(tmp_path, files).notebook)["double-check"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"hw.ipynb": blank, "b.ipynb": homework.source},
+        {"hw.ipynb": blank, "model_answers.ipynb": solved},
+        {"hw.ipynb": "{", "hw-solutions.ipynb": solved},
+        {"mine.ipynb": half, "solutions/hw.ipynb": solved},
+        {"mine.ipynb": half, "b.ipynb": solved},
+        {"exercises/hw.ipynb": lambda: solved(area=None), "solutions/hw.ipynb": solved},
+    ],
+)
+def test_a_file_that_may_be_the_courses_solutions_fails_until_it_is_removed(tmp_path, files):
+    with pytest.raises(StridewiseError, match=r"unclear which to grade\. Keep one of them"):
+        submit(tmp_path, files)
+    (tmp_path / next(iter(files))).unlink()
+    assert submit(tmp_path, {}).notes[0].startswith(f"Graded {list(files)[1]}")
 
 
 def test_another_notebook_of_the_assignment_is_never_taken(tmp_path):
@@ -123,6 +172,12 @@ def test_a_link_is_not_followed(tmp_path):
         "pip install einops",
         "from google.colab import drive\ndrive.mount('/content/drive')",
         "import google.colab.files as files",
+        "import os\nos.chdir('/content/drive/MyDrive')\nos.chdir('week 2')",
+        "from os import chdir, path\nroot = 'drive/My Drive'\nchdir(path.join(root, 'hw'))",
+        "import os, pathlib\nroot = pathlib.Path('/content') / 'a'\nprint(os.listdir(root))",
+        "with open('/content/drive/MyDrive/name.txt') as f:\n    name = f.read()\nprint(name)",
+        "import os\nos.chdir(r'C:\\Users\\sample')",
+        "import os\nos.chdir('/Users/sample/hw')",
     ],
 )
 def test_what_only_runs_at_home_does_not_take_its_cell_with_it(tmp_path, local):
@@ -139,6 +194,9 @@ def test_what_only_runs_at_home_does_not_take_its_cell_with_it(tmp_path, local):
     [
         "input = [1, 2]\nprint(input)",
         "try:\n    import google.colab\nexcept ImportError:\n    pass",
+        "import os\nos.chdir('.')",
+        "import sys\nroot = '/content/drive'\nsys.path.append(root)",
+        "import os\nif os.path.isdir('/content'):\n    os.chdir('/content')\nelse:\n    x = 1",
         "def ask():\n    return input()",
         "advice = '''\npip install einops\n'''",
     ],

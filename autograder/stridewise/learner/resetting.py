@@ -9,7 +9,7 @@ import nbformat
 from stridewise.course import chapters
 from stridewise.course.outline import CHECK_SUFFIX
 from stridewise.errors import StridewiseError
-from stridewise.files import read_text, write_atomically
+from stridewise.files import read_text, source_encoding, write_atomically
 from stridewise.learner.progress.loading import own_tasks
 from stridewise.learner.workspace.folder import Workspace, back_up
 from stridewise.learner.workspace.journal import Journal
@@ -100,12 +100,20 @@ def _without_definition(source: str, name: str) -> str:
     return "\n".join(kept)
 
 
-def _script_without(path: Path, exercise_id: str, stub: str) -> str | None:
-    source = plain_lines(read_text(path))
+def _script_without(path: Path, exercise_id: str, stub: str) -> bytes | None:
+    """In the file's own encoding and line ends, so that the rest of it stays as it is."""
+    saved = path.read_bytes()
+    encoding = source_encoding(saved)
+    text = saved.decode(encoding, errors="surrogateescape")
+    source = plain_lines(text)
     lines = source.split("\n")
-    for line, statement in reversed(list(script_statements(source))):
+    stub = stub.encode(encoding, errors="replace").decode(encoding)
+    readable = source.encode(errors="replace").decode()
+    for line, statement in reversed(list(script_statements(readable))):
         if exercise_id in statement.binds:
             length = statement.text.rstrip().count("\n") + 1
             lines[line - 1 : line - 1 + length] = stub.split("\n")
-    restored = "\n".join(lines)
-    return restored if restored != source else None
+    if "\n".join(lines) == source:
+        return None
+    line_end = re.search(r"\r\n?|\n", text)
+    return (line_end[0] if line_end else "\n").join(lines).encode(encoding, "surrogateescape")

@@ -49,12 +49,15 @@ def points(cell: Cell) -> float:
         return 0.0
 
 
+def has_checksum(cell: Cell) -> bool:
+    return "checksum" in _label(cell)
+
+
 def is_as_released(cell: Cell) -> bool:
     """Whether the cell still has the checksum that `nbgrader generate_assignment` gave it."""
-    label = _label(cell)
-    if "checksum" not in label:
+    if not has_checksum(cell):
         return False
     parts = [cell["source"], cell["cell_type"], is_graded(cell), is_answer(cell), is_locked(cell)]
     parts += [grade_id(cell), points(cell) if is_graded(cell) else ""]
     digest = hashlib.md5("".join(map(str, parts)).encode(), usedforsecurity=False)
-    return bool(digest.hexdigest() == label["checksum"])
+    return bool(digest.hexdigest() == _label(cell)["checksum"])

@@ -1,7 +1,7 @@
 """From a folder of submitted files to the one notebook that is graded."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from nbformat import NotebookNode
@@ -9,14 +9,13 @@ from nbformat import NotebookNode
 from stridewise.errors import StridewiseError
 from stridewise.files import Files, decode_text, read_submitted
 from stridewise.notebooks import cells, code
+from stridewise.notebooks.choosing import Candidate, Naming, choose
 from stridewise.notebooks.markers import released_text
 from stridewise.notebooks.reading import MAX_BYTES, parse_saved
-from stridewise.notebooks.rebuild import Recovered, answers_in, rebuild
+from stridewise.notebooks.rebuild import Recovered, rebuild
 from stridewise.notebooks.repair.portable import skip_local_statements
 
 MAX_NOTEBOOKS = 50
-# What Canvas or a browser adds to the name of a second upload: "-1", a UUID or " (1)".
-COPY_MARKS = r"-\d+|-[0-9a-f-]{36}| ?\(\d+\)"
 # nbgrader's own records of a submission.
 _RECORDS = ("timestamp.txt", "submission_secret.txt")
 _SCRIPT_NOTE = (
@@ -30,17 +29,6 @@ class NotThere(StridewiseError):
     def __init__(self, message: str, others: str = "") -> None:
         super().__init__(message)
         self.others = others
-
-
-@dataclass(frozen=True, eq=False)
-class _File:
-    name: str
-    notebook: NotebookNode
-    notes: list[str]
-    is_script: bool
-
-    def is_called(self, expected: str) -> bool:
-        return self.name.rpartition("/")[2] == expected
 
 
 def recover(
@@ -70,28 +58,32 @@ def recover_from(
     taken = {_file_name(other) for other in others} - {expected}
     paths = [path for path in _candidates(files) if path.name not in taken]
     notebooks = [path for path in paths if _looks_like_notebook(path, files[str(path)])]
-    readable, problems = _read_all(files, notebooks, are_scripts=False)
-    fitting = [file for file in readable if _is_a_version(file, template, expected)]
+    readable, problems = _read_all(files, notebooks, template, expected, are_scripts=False)
+    fitting = [file for file in readable if _is_a_version(file, template)]
     stem = expected.removesuffix(".ipynb").lower()
-    scripts = [p for p in paths if p.suffix == ".py" and stem in p.name.lower()]
+    scripts = [p for p in paths if p.suffix.lower() == ".py" and stem in p.name.lower()]
     scripts = [path for path in scripts if path not in notebooks]
     strangers = [file for file in readable if file not in fitting]
     # Only as a last resort, since a chapter or another assignment may define the same functions.
-    if (scripts or strangers) and not any(answers_in(template, f.notebook) for f in fitting):
-        strangers += _read_all(files, scripts, are_scripts=True)[0]
-        fitting += [file for file in strangers if _answers_afresh(file, template, expected)]
+    if (scripts or strangers) and all(f.may_be_model_answers or not f.answers for f in fitting):
+        strangers += _read_all(files, scripts, template, expected, are_scripts=True)[0]
+    else:
+        strangers = [file for file in strangers if file.naming == Naming.EXACT]
+    fitting += [file for file in strangers if _answers_afresh(file, template)]
     if not fitting:
         if problems:
             raise StridewiseError(" ".join(problems.values()))
         raise _nothing_fits(files, readable, template, expected)
-    chosen = _choose(fitting, template, expected)
-    if problems and not answers_in(template, chosen.notebook):
+    chosen = choose(fitting, list(problems))
+    if problems and not chosen.answers:
         # The work is probably in the file that cannot be read: a 0 would be wrong.
         raise StridewiseError(f"{chosen.name} has no answers, and {' '.join(problems.values())}")
     rebuilt = ready_to_run(template, chosen.notebook, is_script=chosen.is_script)
     notes = [problems[expected]] if expected in problems else []
     if passed_over := [file.name for file in fitting if file is not chosen]:
         notes.append(f"Graded {chosen.name}, and not {', '.join(passed_over)}.")
+        if fuller := [f.name for f in fitting if f.answers.keys() - chosen.answers.keys()]:
+            notes.append(f"Some exercises are attempted only in {', '.join(fuller)}.")
     elif chosen.name != expected:
         notes.append(f"Graded {chosen.name} as {expected}.")
     notes += chosen.notes + rebuilt.notes
@@ -121,8 +113,13 @@ def _looks_like_notebook(path: PurePosixPath, data: bytes) -> bool:
 
 
 def _read_all(
-    files: Files, paths: list[PurePosixPath], *, are_scripts: bool
-) -> tuple[list[_File], dict[str, str]]:
+    files: Files,
+    paths: list[PurePosixPath],
+    template: NotebookNode,
+    expected: str,
+    *,
+    are_scripts: bool,
+) -> tuple[list[Candidate], dict[str, str]]:
     """The files that can be read, and what is wrong with each of the others."""
     if len(paths) > MAX_NOTEBOOKS:
         raise StridewiseError(
@@ -133,17 +130,21 @@ def _read_all(
         name = str(path).encode(errors="replace").decode()
         try:
             saved = parse_saved(files[str(path)], name.rpartition("/")[2], is_script=are_scripts)
-            readable.append(_File(name, saved.notebook, saved.notes, are_scripts))
+            readable.append(
+                Candidate(name, saved.notebook, saved.notes, are_scripts, template, expected)
+            )
         except StridewiseError as error:
             problems[name] = str(error)
     return readable, problems
 
 
-def _is_a_version(file: _File, template: NotebookNode, expected: str) -> bool:
+def _is_a_version(file: Candidate, template: NotebookNode) -> bool:
     """Whether the file began as this notebook, and not as another assignment or a chapter."""
     asked = [cell for cell in template.cells if cells.is_answer(cell) or cells.is_test(cell)]
     labels = set(map(cells.grade_id, file.notebook.cells))
-    if file.is_called(expected) and (not asked or labels & set(map(cells.grade_id, asked))):
+    if file.naming <= Naming.IN_A_FOLDER and (
+        not asked or labels & set(map(cells.grade_id, asked))
+    ):
         return True
     # Notebooks of one assignment may share their labels, so under another name only text counts.
     given = [released_text(cell) for cell in template.cells if not cells.is_answer(cell)]
@@ -151,14 +152,14 @@ def _is_a_version(file: _File, template: NotebookNode, expected: str) -> bool:
     return 2 * sum(code.squeezed(text) in texts for text in given) > len(given)
 
 
-def _answers_afresh(file: _File, template: NotebookNode, expected: str) -> bool:
+def _answers_afresh(file: Candidate, template: NotebookNode) -> bool:
     """Whether the file has this notebook's answers, though few of its cells."""
     labels = set(map(cells.grade_id, filter(cells.is_answer, file.notebook.cells)))
     if labels and labels.isdisjoint(map(cells.grade_id, template.cells)):
         return False
-    answers = answers_in(template, file.notebook)
+    answers = file.answers
     coded = [c for c in template.cells if c["cell_type"] == "code" and cells.grade_id(c) in answers]
-    if file.is_called(expected) or file.is_script:
+    if file.naming <= Naming.IN_A_FOLDER or file.is_script:
         return bool(coded)
     # Under another name, a variable or a place beside a familiar cell proves too little.
     return any(
@@ -168,26 +169,8 @@ def _answers_afresh(file: _File, template: NotebookNode, expected: str) -> bool:
     )
 
 
-def _choose(files: list[_File], template: NotebookNode, expected: str) -> _File:
-    """The file that answers all that the others do; among equals, the one with the right name."""
-    if len(files) == 1:
-        return files[0]
-    answers = {file.name: answers_in(template, file.notebook) for file in files}
-    attempted = set().union(*answers.values())
-    fullest = [file for file in files if answers[file.name].keys() == attempted]
-    named = [file for file in fullest if file.name == expected]
-    fullest = named or [file for file in fullest if file.is_called(expected)] or fullest
-    if fullest and all(answers[file.name] == answers[fullest[0].name] for file in fullest):
-        return fullest[0]
-    names = " and ".join(name for name, found in answers.items() if found)
-    raise StridewiseError(
-        f"{names} hold different answers, so it is unclear which to grade. "
-        "Keep one of them in the submission and grade again."
-    )
-
-
 def _nothing_fits(
-    files: Files, readable: list[_File], template: NotebookNode, expected: str
+    files: Files, readable: list[Candidate], template: NotebookNode, expected: str
 ) -> StridewiseError:
     if not readable:
         names = ", ".join(ascii(path.name)[1:-1] for path in _candidates(files)[:5]) or "no files"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import PurePosixPath
 
 from stridewise.files import Files, decode_text
-from stridewise.notebooks.submission import COPY_MARKS
+from stridewise.notebooks.choosing import COPY_MARKS
 
 _MARKED_MODULE = re.compile(rf"(\w+)(?:{COPY_MARKS})+\.py")
 

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import hashlib
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -123,10 +124,11 @@ def _begin_file(
         return list
     state = hashlib.sha256(saved + released + context_of(path, runner).encode()).hexdigest()
     cache = workspace.state / "checked" / f"{path.name}.json"
-    record, known = read_record(cache), {}
+    record, known = read_record(cache, {}), {}
     with contextlib.suppress(TypeError, KeyError):  # Another release wrote them.
-        known = {key: Verdict.from_data(row) for key, row in record["verdicts"].items()}
-    if known and record.get("file") == {"state": state}:
+        if record["file"]["checksum"] == _checksum(record["verdicts"]):
+            known = {key: Verdict.from_data(row) for key, row in record["verdicts"].items()}
+    if known and record["file"].get("state") == state:
         return lambda: list(known.values())
     runner.start()
     # nbformat is slow to import, and an unchanged workspace does without it.
@@ -139,7 +141,13 @@ def _begin_file(
         rows = {key: verdict.to_data() for key, verdict in verdicts.items()}
         # A workspace that cannot be written is still worth a report.
         with contextlib.suppress(OSError):
-            write_record(cache, {"file": {"state": state}, "verdicts": rows})
+            file = {"state": state, "checksum": _checksum(rows)}
+            write_record(cache, {"file": file, "verdicts": rows})
         return list(verdicts.values())
 
     return wait
+
+
+def _checksum(rows: object) -> str:
+    """Damaged verdicts are worked out again, and never shown."""
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

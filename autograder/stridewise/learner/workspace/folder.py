@@ -1,9 +1,11 @@
 """Where a learner's files are, and the small records that Stridewise keeps beside them."""
 
+import functools
 import json
 import os
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -11,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from stridewise.errors import StridewiseError
-from stridewise.files import decode_text, write_atomically
+from stridewise.files import write_atomically
 
 FORMAT = 1
 DEFAULT_FOLDER = "workspace"
@@ -36,7 +38,7 @@ class Workspace:
         """The workspace that `folder` is in, or the one that `stridewise start` made in it."""
         found = cls.around(folder / DEFAULT_FOLDER)
         if found:
-            read_record(found.manifest)
+            found.read_manifest()
         return found
 
     @classmethod
@@ -58,6 +60,10 @@ class Workspace:
     def manifest(self) -> Path:
         return self.state / "workspace.json"
 
+    def read_manifest(self) -> dict[str, Any]:
+        remedy = "`stridewise start` writes it again."
+        return read_record(self.manifest, {"files": lambda each: isinstance(each, dict)}, remedy)
+
     @property
     def backups(self) -> Path:
         return self.root / "backups"
@@ -72,20 +78,39 @@ class Workspace:
         return self.notebook(assignment).with_suffix(".py")
 
 
-def read_record(path: Path) -> dict[str, Any]:
-    """A missing or damaged record reads as empty: none of them holds the learner's work."""
+def read_record(
+    path: Path, parts: Mapping[str, Callable[[Any], bool]], remedy: str = ""
+) -> dict[str, Any]:
+    """The entries of `parts` that pass its test. With a `remedy`, the user hears of the others.
+
+    Damage is no error: no record holds the learner's work.
+    """
     try:
-        record = json.loads(decode_text(path.read_bytes()))
-    except (FileNotFoundError, ValueError):
+        record = json.loads(path.read_bytes())
+    except FileNotFoundError:
         return {}
+    except (ValueError, RecursionError):
+        record = None
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        _report_damage(path, remedy)
         return {}
     if record["format"] > FORMAT:
         raise StridewiseError(
             f"{path} has format {record['format']}, and this Stridewise reads up to {FORMAT}. "
             "Upgrade Stridewise. Nothing was changed."
         )
-    return {key: value for key, value in record.items() if isinstance(value, dict)}
+    sound = {key: value for key, value in record.items() if isinstance(value, dict)}
+    for part in sound.keys() & parts:
+        sound[part] = {key: entry for key, entry in sound[part].items() if parts[part](entry)}
+    if any(sound.get(part) != record.get(part) for part in parts):
+        _report_damage(path, remedy)
+    return sound
+
+
+@functools.cache
+def _report_damage(path: Path, remedy: str) -> None:
+    if remedy:
+        print(f"{path} is damaged. It holds none of your answers. {remedy}", file=sys.stderr)
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 from stridewise.course import chapters
 from stridewise.errors import StridewiseError
-from stridewise.files import decode_text, write_atomically
+from stridewise.files import write_atomically
 from stridewise.learner.workspace.folder import (
     WELCOME,
     Workspace,
     back_up,
     locked,
-    read_record,
     write_record,
 )
 from stridewise.learner.workspace.welcome import welcome_notebook
@@ -35,7 +34,7 @@ def install(root: Path) -> tuple[Workspace, list[str]]:
     workspace = Workspace(root.resolve())
     _refuse_unfit(workspace)
     with locked(workspace.manifest):
-        record = read_record(workspace.manifest)
+        record = workspace.read_manifest()
         installed, notes = record.setdefault("files", {}), []
         for file in _material(workspace):
             name = file.path.relative_to(workspace.root).as_posix()
@@ -117,7 +116,7 @@ def _digest(content: bytes) -> str:
 def _text_digest(content: bytes) -> str:
     """Of a notebook's cells without outputs and the empty ones; of any other file, of it all."""
     try:
-        cells = json.loads(decode_text(content))["cells"]
+        cells = json.loads(content)["cells"]
         texts = [(cell["cell_type"], "".join(cell["source"])) for cell in cells]
     except (ValueError, LookupError, TypeError, RecursionError):
         return _digest(content)

@@ -1,6 +1,6 @@
 """What a learner has done that no notebook shows: hints taken, passes, and mended mistakes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,12 @@ from stridewise.verdict import KINDS, Verdict
 # Older mistakes are forgotten, so that what recurs is what recurs lately.
 _MISTAKES_KEPT = 30
 _THIS_PROCESS: dict[str, Any] = {}
+_PARTS: dict[str, Callable[[Any], bool]] = {
+    "hints": lambda taken: isinstance(taken, int) and taken >= 0,
+    "passed": lambda passed: passed is True,
+    "slips": lambda row: isinstance(row, list) and list(map(type, row)) == [str, str, str],
+}
+_REMEDY = "The next `hint` or `check` writes it again, without the damaged part."
 
 
 class Slip(NamedTuple):
@@ -69,7 +75,7 @@ class Journal:
         return [Slip(*row) for row in self._read().get("slips", {}).values()]
 
     def _read(self) -> dict[str, Any]:
-        return read_record(self._path) if self._path else _THIS_PROCESS
+        return read_record(self._path, _PARTS, _REMEDY) if self._path else _THIS_PROCESS
 
     @contextmanager
     def _editing(self, part: str) -> Iterator[dict[str, Any]]:

@@ -19,7 +19,7 @@ from stridewise.lms.downloads.archive import (
     zip_members,
 )
 from stridewise.lms.downloads.uploads import Upload, is_work, shared_folder
-from stridewise.notebooks.submission import COPY_MARKS
+from stridewise.notebooks.choosing import COPY_MARKS
 
 MAX_ZIP_DEPTH = 2
 MAX_FOLDER_DEPTH = 8

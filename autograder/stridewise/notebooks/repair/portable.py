@@ -1,20 +1,42 @@
 """Skipping the statements that work only where the student ran them.
 
-A prompt, an installation or a Colab import fails in a grader, and would take the rest of its cell
-with it: often the imports and helpers that the answers need.
+A prompt, an installation, a Colab import or a path into Google Drive fails in a grader, and would
+take the rest of its cell with it: often the answer, or the imports and helpers that it needs.
 """
 
 import ast
 import re
+from dataclasses import dataclass, field
 
 from nbformat import NotebookNode
 
 from stridewise.notebooks import code
 
-_HINT = re.compile(r"input|colab|install")
+_HINT = re.compile(r"input|colab|install|chdir|/content|[Dd]rive")
 _INSTALL = re.compile(r"\s*[%!].*\b(pip3?|conda|mamba|apt|apt-get)\b.*\binstall\b")
 # IPython reads this as %pip. It is no Python, so it keeps the cell from being parsed.
 _BARE_INSTALL = re.compile(r"^(?=pip install )", re.MULTILINE)
+_COLAB_PATH = re.compile(r"/(content|gdrive)(/|$)|(\S*/)?(My ?Drive|Shared ?drives)(/|$)")
+_HOME_PATH = re.compile(r"~|/(Users|home|mnt|kaggle)/|[A-Za-z]:[\\/]")
+_MAGIC_MOVE = re.compile(r"\s*%cd\W+(content|g?drive)\b")
+# Calls that work whether or not a path exists.
+_HARMLESS = {
+    *("Path", "join", "joinpath", "abspath", "expanduser", "resolve", "str", "format", "print"),
+    *("append", "insert", "extend", "exists", "isdir", "isfile", "is_dir", "is_file"),
+}
+
+
+@dataclass
+class _Elsewhere:
+    """What the statements so far had only where the student ran them."""
+
+    has_prompts: bool
+    # The names that skipped statements would have set.
+    lost: set[str] = field(default_factory=set)
+    # The paths that each name was built from.
+    paths: dict[str, set[str]] = field(default_factory=dict)
+    # From then on, a relative path leads nowhere either.
+    has_moved: bool = False
 
 
 def skip_local_statements(notebook: NotebookNode, template: NotebookNode) -> list[str]:
@@ -27,9 +49,9 @@ def skip_local_statements(notebook: NotebookNode, template: NotebookNode) -> lis
     everything = [cell["source"] for cell in notebook.cells if cell["cell_type"] == "code"]
     prompts = not any("input" in code.bound_names(text) or ".input" in text for text in everything)
     skipped: list[str] = []
-    lost: set[str] = set()
+    elsewhere = _Elsewhere(prompts)
     for cell in own:
-        kept, dropped = _without_local(cell["source"], lost, prompts)
+        kept, dropped = _without_local(cell["source"], elsewhere)
         if dropped:
             cell["source"] = kept
             skipped += dropped
@@ -40,30 +62,66 @@ def skip_local_statements(notebook: NotebookNode, template: NotebookNode) -> lis
     return [f"Skipped what cannot run in a grader: `{first}`{more}."]
 
 
-def _without_local(source: str, lost: set[str], prompts: bool) -> tuple[str, list[str]]:
-    """`lost` gathers the names that skipped statements would have set."""
+def _without_local(source: str, elsewhere: _Elsewhere) -> tuple[str, list[str]]:
     if not any(statement.nodes for statement in code.statements(source)):
         source = _BARE_INSTALL.sub("%", source)
     lines, dropped = [], []
     for statement in code.statements(source):
-        if _is_local(statement, lost, prompts):
+        paths = _paths_in(statement, elsewhere)
+        elsewhere.paths |= dict.fromkeys(statement.binds, paths)
+        if _is_local(statement, paths, elsewhere):
             dropped.append(statement.text)
-            lost |= statement.binds
+            elsewhere.lost |= statement.binds
             lines += [f"# Skipped in grading: {line}" for line in statement.text.split("\n")]
         else:
-            lost -= statement.binds
+            elsewhere.lost -= statement.binds
             lines.append(statement.text)
+        elsewhere.has_moved |= bool(_MAGIC_MOVE.match(statement.text)) or (
+            bool(paths) and "chdir" in _called(statement)
+        )
     return "\n".join(lines), dropped
 
 
-def _is_local(statement: code.Statement, lost: set[str], prompts: bool) -> bool:
+def _is_local(statement: code.Statement, paths: set[str], elsewhere: _Elsewhere) -> bool:
     if not statement.nodes or isinstance(statement.nodes[0], ast.Try):
         return False
     if statement.only_defines:
         return any(map(_imports_colab, statement.nodes))
-    if _INSTALL.match(statement.text[:200]) or (prompts and any(map(_prompts, statement.nodes))):
+    prompts = elsewhere.has_prompts and any(map(_prompts, statement.nodes))
+    if prompts or _INSTALL.match(statement.text[:200]) or _needs(statement, paths, elsewhere):
         return True
+    lost = elsewhere.lost
     return bool(lost and lost & code.used_names(statement.text) - statement.binds)
+
+
+def _paths_in(statement: code.Statement, elsewhere: _Elsewhere) -> set[str]:
+    """The paths on the student's machine that it spells out, or reaches through a name."""
+    found: set[str] = set()
+    for part in () if statement.only_defines else _parts(statement):
+        if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Load):
+            found |= elsewhere.paths.get(part.id, set())
+        elif isinstance(part, ast.Constant) and isinstance(text := part.value, str):
+            found |= {text} if _COLAB_PATH.match(text) or _HOME_PATH.match(text) else set()
+    return found
+
+
+def _needs(statement: code.Statement, paths: set[str], elsewhere: _Elsewhere) -> bool:
+    """Whether it fails without those paths. One in a home folder may be the course's own data."""
+    first = statement.nodes[0]
+    if isinstance(first, ast.If) and (first.orelse or statement.binds):
+        return False  # It chooses for itself.
+    if "chdir" in _called(statement):
+        return bool(paths) or elsewhere.has_moved
+    return any(map(_COLAB_PATH.match, paths)) and not _called(statement) <= _HARMLESS
+
+
+def _parts(statement: code.Statement) -> list[ast.AST]:
+    return [part for node in statement.nodes for part in ast.walk(node)]
+
+
+def _called(statement: code.Statement) -> set[str]:
+    functions = (part.func for part in _parts(statement) if isinstance(part, ast.Call))
+    return {getattr(function, "attr", "") or getattr(function, "id", "") for function in functions}
 
 
 def _prompts(node: ast.stmt) -> bool:

@@ -1,0 +1,75 @@
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+from traitlets.config import Config
+
+from stridewise.errors import StridewiseError
+from stridewise.grading.submissions.loading import _timestamp
+from stridewise.grading.submissions.timestamps import (
+    EXAMPLE_TIME,
+    TIMESTAMP_FILE,
+    course_zone,
+    read_timestamp,
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "zone", "utc"),
+    [
+        ("2030-07-01 23:59:00.000000 UTC", "UTC", "07-01 23:59"),
+        ("2030-07-01 23:59:00 utc\r\n", "UTC", "07-01 23:59"),
+        ("2030-07-01T23:59:00Z", "UTC", "07-01 23:59"),
+        ("2030-07-01 23:59", "Asia/Tokyo", "07-01 23:59"),
+        ("2030-07-01", "UTC", "07-01 00:00"),
+        ("2030-07-01 11:59 PM", "UTC", "07-01 23:59"),
+        ("2030-07-01 11:59 pm EDT", "UTC", "07-02 03:59"),
+        ("2030-07-01 23:59:00 CEST", "UTC", "07-01 21:59"),
+        ("2030-01-01 23:59:00 PST", "America/Los_Angeles", "01-02 07:59"),
+        ("2030-01-01 23:59:00 CST", "Asia/Shanghai", "01-01 15:59"),
+        ("2030-07-01 23:59:00 +0100", "UTC", "07-01 22:59"),
+        ("2030-07-01 23:59:00 +03", "UTC", "07-01 20:59"),
+        ("2030-07-01 23:59:00 UTC+1", "UTC", "07-01 22:59"),
+        ("2030-07-01 11:59 PM America/New_York", "UTC", "07-02 03:59"),
+        ("Mon Jul  1 23:59:00 EDT 2030", "UTC", "07-02 03:59"),
+        ("31/07/2030 23:59", "UTC", "07-31 23:59"),
+    ],
+)
+def test_a_time_is_read_as_it_was_meant(tmp_path, text, zone, utc):
+    (tmp_path / TIMESTAMP_FILE).write_bytes(text.encode("utf-8-sig"))
+    right = datetime.fromisoformat(f"2030-{utc}")
+    assert read_timestamp(tmp_path, ZoneInfo(zone)) == right.replace(tzinfo=UTC)
+    assert _timestamp({TIMESTAMP_FILE: text.encode()}, ZoneInfo(zone)) == right
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("2030-07-01 23:59:00 UCTT", "UCTT is no time zone"),
+        ("2030-07-01 23:59:00 Europe/Berlim", "known zone"),
+        ("2030-01-01 23:59:00 CST", "several zones"),
+        ("01/07/2030 23:59", "unclear"),
+        ("23:59", "unclear"),
+        ("soon", "not a date"),
+    ],
+)
+def test_a_time_that_could_be_misread_is_refused(tmp_path, text, cause):
+    (tmp_path / TIMESTAMP_FILE).write_text(text)
+    assert read_timestamp(tmp_path) is None
+    with pytest.raises(StridewiseError, match=f"{cause}.*{EXAMPLE_TIME}"):
+        _timestamp({TIMESTAMP_FILE: text.encode()})
+
+
+def test_the_remedies_for_a_refused_time_work():
+    assert _timestamp({TIMESTAMP_FILE: EXAMPLE_TIME.encode()}) == datetime(2030, 1, 31, 23, 59)
+    assert _timestamp({}) is None
+
+
+def test_the_courses_zone():
+    def zone(**settings):
+        return course_zone(Config({"Exchange": settings}))
+
+    summer = datetime(2030, 7, 1)
+    assert (zone().tzname(summer), zone(timezone="Europe/Berlin").tzname(summer)) == ("UTC", "CEST")
+    with pytest.raises(StridewiseError, match=r"'Eastern' in c\.Exchange\.timezone"):
+        zone(timezone="Eastern")
