@@ -9,7 +9,7 @@ dependencies:
   - pytorch-cpu>=2.6,<3
   - anywidget>=0.9
   - chardet>=7.4,<8
-  - dateparser>=1.2,<2
+  - dateparser>=1.4,<2
   - filelock>=3.13
   - ipykernel>=6.29
   - jinja2>=3.1

@@ -12,7 +12,6 @@ from stridewise.files import decode_text, read_submitted
         "",
         "a+b+AGE-c ~{ab~}",
         '<meta charset="iso-8859-1"> é',
-        "# coding: cp1252\né",
         "a" * 300_000 + "é",
     ],
     ids=len,

@@ -156,6 +156,12 @@ def test_another_maximum_needs_a_decision(course):
     assert grades(fill(course, text, scale=False), "Grade")[0] == "7.5"
 
 
+@pytest.mark.parametrize(("spelling", "count"), [("", 1), ("#REF!", 1), ("１０．００", 3)])
+def test_an_odd_cell_does_not_hide_moodles_maximum(course, spelling, count):
+    sheet = read_sheet(save(course, "sheet.csv", MOODLE_SHEET.replace("10.00", spelling, count)))
+    assert sheet.columns[0].maximum == 10
+
+
 def test_extra_credit_is_capped_where_moodle_would_drop_the_grade(course):
     ana, _ = graded_class(course, "moodle")
     give(course, ana, extra_credit=2)
@@ -201,6 +207,7 @@ def test_a_column_is_chosen_by_part_of_its_title_or_by_its_id(course, column):
         ("canvas", b"PK\x03\x04", {}, "Save the sheet as CSV"),
         ("moodle", MOODLE_SHEET.replace(" 110", " 220"), {}, "this very assignment"),
         ("moodle", MOODLE_SHEET.replace("Maximum Grade", "Scale"), {}, "on a scale"),
+        ("moodle", MOODLE_SHEET.replace("10.00", "####"), {}, "no number"),
         ("blackboard", BLACKBOARD_SHEET, {"column": "500"}, "calculated"),
         ("blackboard", BLACKBOARD_SHEET.replace("10 Score", "10 Letter"), {}, "as Letter"),
     ],

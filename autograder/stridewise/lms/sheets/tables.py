@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -145,7 +146,7 @@ def id_at(row: list[str], index: int | None) -> str:
 
 
 def parse_number(text: str) -> float | None:
-    text = text.strip()
+    text = unicodedata.normalize("NFKC", text).strip()
     if _NUMBER.fullmatch(text):
         return float(text.replace(",", "."))
     if grouped := _GROUPED.fullmatch(text):

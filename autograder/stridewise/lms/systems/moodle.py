@@ -69,6 +69,7 @@ def read_sheet(table: Table) -> GradeSheet | None:
     if name is None and column.index > 2:
         name = 1
     time = find_column(rows[0], "Last modified (submission)")
+    address = find_column(rows[0], "Email address")
     groups = [find_column(rows[0], "Group")]
     if find_column(rows[0], "Identifier") is None:
         # Under a translated header, any column between the name and the grade may be the group.
@@ -77,7 +78,7 @@ def read_sheet(table: Table) -> GradeSheet | None:
     seats = []
     for number, row in enumerate(rows[1:], start=1):
         if participant := _PARTICIPANT.fullmatch(row[key].strip()):
-            cells = (text_at(row, index) for index in range(column.index))
+            cells = (text_at(row, index) for index in (address, *range(column.index)))
             email = next(filter(_EMAIL.fullmatch, cells), "")
             person = Person(*split_name(text_at(row, name)), email=email)
             teams = tuple(text_at(row, index) for index in groups)
@@ -109,7 +110,12 @@ def _grade_column(rows: list[list[str]]) -> Column | None:
         if maximum is None:
             return None
         grade = maximum - 1
-    return Column(grade, header[grade], parse_number(body[0][maximum]) if body else None)
+    texts = [row[maximum] for row in body if row[maximum].strip()]
+    points = next((number for text in texts if (number := parse_number(text)) is not None), None)
+    obstacle = (
+        f"has the maximum {texts[0]!r}, which is no number" if texts and points is None else ""
+    )
+    return Column(grade, header[grade], points, obstacle)
 
 
 def _holds_maximum(body: list[list[str]], index: int) -> bool:
@@ -138,11 +144,12 @@ def _time_column(rows: list[list[str]], grade: int) -> int | None:
 
 def parse_time(text: str) -> datetime:
     """A time of the worksheet, which is in the language of whoever downloaded it."""
-    first, second = (_time_reader(order).get_date_data(text) for order in ("DMY", "MDY"))
+    orders = ["YMD"] if text[:4].isdecimal() else ["DMY", "MDY"]
+    first, *others = (_time_reader(order).get_date_data(text) for order in orders)
     time: datetime | None = first.date_obj
     if time is None or first.period != "time":
         raise UnreadableTime("it is not a date with a time of day")
-    if second.date_obj not in (None, time):
+    if any(other.date_obj not in (None, time) for other in others):
         raise UnreadableTime("its day and month could be either way round")
     return time
 
