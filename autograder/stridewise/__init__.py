@@ -6,6 +6,8 @@ Names load on first use, so that the command line starts without importing torch
 import importlib
 from typing import Any
 
+__version__ = "0.2.0"
+
 _HOMES = {
     "StridewiseError": "errors",
     "show": "explain.show",

@@ -114,13 +114,13 @@ def test_a_build_keeps_an_instructors_edits_to_the_notebook(tmp_path):
 
 def test_a_change_that_nbgrader_refuses_leaves_the_course_as_it_was(tmp_path):
     init_course(tmp_path, ["02_views"])
-    project = Project.open(tmp_path)
-    with project.course.gradebook() as gradebook:
-        gradebook.add_student("sample")
-        gradebook.add_submission("02_views", "sample")
     before = {path: path.read_bytes() for path in tmp_path.glob("*/*/*.ipynb")}
     replace_in(tmp_path / "solutions/02_views.py", "explain_view_against_permute", "renamed")
-    with pytest.raises(StridewiseError, match=r"(?s)submissions.*new name"):
+    with (tmp_path / "nbgrader_config.py").open("a") as config:
+        config.write("c.GenerateAssignment.create_assignment = False\n")
+        config.write("c.CourseDirectory.db_url = 'sqlite://'\n")
+    project = Project.open(tmp_path)
+    with pytest.raises(StridewiseError, match=r"(?s)nbgrader cannot generate.*Mend"):
         list(build(project))
     assert {path: path.read_bytes() for path in tmp_path.glob("*/*/*.ipynb")} == before
     nbformat.validate(nbformat.read(project.exercises / "02_views/02_views.ipynb", 4))

@@ -13,6 +13,8 @@ from contextlib import closing
 import nbformat
 from nbgrader.converters import GenerateAssignment
 
+from stridewise.authoring.build import build
+from stridewise.authoring.project import Project
 from stridewise.grading.batch import grade_assignment
 from stridewise.grading.course import Course
 from stridewise.grading.grader import Resources
@@ -100,6 +102,26 @@ class Classroom:
         course = self.course
         course.directory.assignment_id = NAME
         GenerateAssignment(coursedir=course.directory, config=course.config, force=True).start()
+
+    def rewrite(self, cells, notebook="main"):
+        """Change the source, and leave the release and the gradebook as they are."""
+        source = nbformat.read(self.source / f"{notebook}.ipynb", 4)
+        source.cells = cells
+        nbformat.write(source, self.source / f"{notebook}.ipynb")
+
+    def build(self):
+        notes = []
+        list(build(Project.open(self.root), tell=notes.append))
+        return notes
+
+    def mark(self, student, cell, score, comment=None):
+        """As Formgrader does."""
+        with self.course.gradebook() as gradebook:
+            grade = gradebook.find_grade(cell, "main", NAME, student)
+            grade.manual_score, grade.needs_manual_grade = score, False
+            if comment:
+                gradebook.find_comment(cell, "main", NAME, student).manual_comment = comment
+            gradebook.db.commit()
 
     def copy_to(self, root):
         twin = copy.copy(self)

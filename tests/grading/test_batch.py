@@ -150,7 +150,7 @@ def test_an_unreadable_resubmission_keeps_the_earlier_grades(classroom):
     (classroom.folder("ada") / "main.ipynb").write_text("oops")
     record = classroom.grade()["ada"]
     assert record.status == "failed"
-    assert "earlier run" in record.notes[-1]
+    assert "earlier run" in classroom.report.rows[0].warnings[-1]
     assert classroom.gradebook_rows() == before
 
 
@@ -215,9 +215,6 @@ def test_other_unusable_requests(classroom):
         classroom.grade(student="nobody")
     with pytest.raises(StridewiseError, match="Unknown device 'tpu'"):
         classroom.grade(Resources(device="tpu"))
-    edit_source(classroom, '"points": 4', '"points": 5')
-    with pytest.raises(StridewiseError, match="generate_assignment homework --force"):
-        classroom.grade()
 
 
 def test_a_second_grader_is_refused(classroom):

@@ -149,10 +149,10 @@ def test_the_portable_path_gives_the_same_scores(both, tmp_path):
     assert finished.returncode == 0, finished.stderr
     assert portable.gradebook_rows() == ours.gradebook_rows()
     assert "student code can read or change your files" in finished.stderr
-    assert json.loads(finished.stdout)["submissions"][-1] == {
+    assert json.loads(finished.stdout)["submissions"][-1].items() >= {
         "student": "right", "status": "graded", "score": 18.5, "max_score": 18.5, "notes": [],
         "timeouts": [],
-    }  # fmt: skip
+    }.items()  # fmt: skip
 
 
 def test_figures_are_drawn_inline(tmp_path):

@@ -4,7 +4,8 @@ import pytest
 from traitlets import TraitError
 
 from stridewise.grading.course import Course
-from stridewise.grading.records import TABLE, SubmissionRecord
+from stridewise.grading.gradebook.tables import RECORDS
+from stridewise.grading.records import SubmissionRecord
 from stridewise.lms.export import export_csv
 from stridewise.lms.late import LatePolicy
 from tests.lms.samples import DOWNLOADS, add_student, collect_zip, give, graded_class, rows_of
@@ -19,9 +20,9 @@ def exported(course):
 def record(course, student, status, note):
     text = SubmissionRecord(student, status, None, None, [note]).to_json()
     with course.gradebook() as gradebook, gradebook.engine.begin() as connection:
-        TABLE.create(connection, checkfirst=True)
+        RECORDS.create(connection, checkfirst=True)
         row = {"assignment": "hw_1", "student": student, "fingerprint": "", "record": text}
-        connection.execute(TABLE.insert(), row)
+        connection.execute(RECORDS.insert(), row)
 
 
 def test_only_a_true_zero_is_exported_as_zero(course):
@@ -78,7 +79,7 @@ def test_canvas_lateness_is_shown_and_costs_nothing_here(course):
     assert "no penalty" in rows[bo]["notes"]
 
 
-def test_a_penalty_is_subtracted_and_an_outdated_one_is_pointed_out(course):
+def test_the_penalty_is_what_the_policy_gives_now(course):
     with (course.root / "nbgrader_config.py").open("a") as config:
         config.write('c.AssignLatePenalties.plugin_class = "stridewise.lms.late.LatePolicy"\n')
     collect_zip(course, DOWNLOADS["blackboard"])
@@ -89,8 +90,7 @@ def test_a_penalty_is_subtracted_and_an_outdated_one_is_pointed_out(course):
         gradebook.find_submission_notebook("hw_1", "hw_1", "001101").late_submission_penalty = 0.8
         gradebook.db.commit()
     late, punctual = exported(Course.open(course.root)).values()
-    assert (late["late"], late["raw_score"], late["score"]) == ("yes", "10", "9.2")
-    assert "is 0.8, but the policy now gives 1." in late["notes"]
+    assert (late["late"], late["raw_score"], late["score"]) == ("yes", "10", "9")
     assert (punctual["late"], punctual["score"], punctual["notes"]) == ("no", "10", "")
 
 

@@ -1,6 +1,6 @@
 """Makes every notebook from its text source, or finds those that are out of date."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from stridewise.authoring import chapters
@@ -23,7 +23,13 @@ def stale(project: Project, wanted: Sequence[str] = ()) -> Iterator[Path]:
         yield from (path for path, content in files.items() if _differs(path, content))
 
 
-def build(project: Project, wanted: Sequence[str] = (), *, retime: bool = False) -> Iterator[Path]:
+def build(
+    project: Project,
+    wanted: Sequence[str] = (),
+    *,
+    retime: bool = False,
+    tell: Callable[[str], None] = print,
+) -> Iterator[Path]:
     """Write the files that differ from what their sources give, and yield each."""
     for name in project.names(wanted):
         source = project.chapters / f"{name}.py"
@@ -33,7 +39,8 @@ def build(project: Project, wanted: Sequence[str] = (), *, retime: bool = False)
         files = _assignment_files(project, name)
         changed = [path for path, content in files.items() if _differs(path, content)]
         if changed and project.course:
-            _regenerate(project, name, files)
+            for note in _regenerate(project, name, files):
+                tell(note)
         _write(files)
         yield from changed
 
@@ -52,7 +59,7 @@ def _assignment_files(project: Project, name: str) -> dict[Path, bytes | None]:
     return files | {release / path: content for path, content in released.items()}
 
 
-def _regenerate(project: Project, name: str, files: dict[Path, bytes | None]) -> None:
+def _regenerate(project: Project, name: str, files: dict[Path, bytes | None]) -> list[str]:
     """In a course the gradebook has to agree, and an instructor's edits have to survive."""
     assert project.course
     target = project.solutions / name / f"{name}.ipynb"
@@ -70,7 +77,7 @@ def _regenerate(project: Project, name: str, files: dict[Path, bytes | None]) ->
         )
     _write({target: content} if content else {})
     try:
-        generate_in(project.course, name)
+        return generate_in(project.course, name)
     except StridewiseError:
         _write({target: previous})
         raise

@@ -11,7 +11,9 @@ from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
 from stridewise.errors import StridewiseError
+from stridewise.grading.assignment import load_templates
 from stridewise.grading.course import Course
+from stridewise.grading.gradebook.changing import cell_changes, follow_source
 
 _MEND = "Mend its source and try again."
 
@@ -27,7 +29,7 @@ class _Errors(logging.Handler):
         self.causes += record.getMessage().strip().splitlines()[-1:]
 
 
-def _generate(config: Config, name: str, remedy: str = _MEND) -> None:
+def _generate(config: Config, name: str) -> None:
     log, errors = logging.Logger("nbgrader"), _Errors()
     log.addHandler(errors)
     directory = CourseDirectory(config=config, assignment_id=name, log=log)
@@ -35,7 +37,7 @@ def _generate(config: Config, name: str, remedy: str = _MEND) -> None:
         GenerateAssignment(coursedir=directory, config=config, force=True, log=log).start()
     except NbGraderException as error:
         cause = " ".join(errors.causes[1:2] or errors.causes) or str(error)
-        raise StridewiseError(f"nbgrader cannot generate {name}: {cause}\n{remedy}") from None
+        raise StridewiseError(f"nbgrader cannot generate {name}: {cause}\n{_MEND}") from None
 
 
 def released_files(folder: Path, notebook: str | None, course: Course | None) -> dict[Path, bytes]:
@@ -67,19 +69,27 @@ def released_files(folder: Path, notebook: str | None, course: Course | None) ->
         return {path.relative_to(release): path.read_bytes() for path in files}
 
 
-def generate_in(course: Course, name: str) -> None:
-    """`nbgrader generate_assignment --force`, except that a refusal leaves the old release."""
-    release, remedy = course.folder("release", name), _MEND
+def generate_in(course: Course, name: str) -> list[str]:
+    """`nbgrader generate_assignment --force`, which here may change the cells of graded work.
+
+    A refusal leaves the old release. Returns what to tell the instructor.
+    """
+    release, notes = course.folder("release", name), []
     with course.gradebook() as gradebook:
-        if any(each.name == name and each.num_submissions for each in gradebook.assignments):
-            remedy += " Graded work has fixed its cells, so give a changed list a new name."
+        if found := [a for a in gradebook.assignments if a.name == name and a.num_submissions]:
+            templates = load_templates(course.folder("source", name), course.config, None)
+            if changes := cell_changes(found[0], templates):
+                notes = [f"The gradebook follows {name}: {'; '.join(changes)}."]
+                notes += [course.back_up_gradebook(), f"Next: stridewise grade {name}"]
+                follow_source(gradebook, name, templates)
     with tempfile.TemporaryDirectory() as backup:
         had_release = release.is_dir()
         if had_release:
             shutil.copytree(release, backup, dirs_exist_ok=True)
         try:
-            _generate(course.config, name, remedy)
+            _generate(course.config, name)
         except StridewiseError:
             if had_release:
                 shutil.copytree(backup, release, dirs_exist_ok=True)
             raise
+    return notes

@@ -1,4 +1,4 @@
-"""The `grade` command."""
+"""The `grade` and `waive` commands."""
 
 import atexit
 import gc
@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,11 +17,12 @@ from stridewise.cli.output import EXIT_FAILED, DeviceOption, JsonOption, console
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from stridewise.grading.batch import Summary
+    from stridewise.grading.summary import Row, Summary
 
 app = typer.Typer()
 _EXIT_INTERRUPTED = 130
 _JSON_KEYS = ("student", "status", "score", "max_score", "notes", "timeouts")
+_EXERCISE_KEYS = ("score", "max_score", "kind", "message")
 
 
 @app.command()
@@ -35,6 +37,9 @@ def grade(
     ] = None,
     student: Annotated[str | None, typer.Option(metavar="ID", help="Only this student.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Regrade unchanged work too.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would change, and write nothing.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Grade new and changed submissions into nbgrader's gradebook."""
@@ -52,6 +57,7 @@ def grade(
                 Resources(jobs, device, scheduler),
                 student=student,
                 force=force,
+                dry_run=dry_run,
                 warn=lambda text: messages.print(f"Warning: {text}", style="yellow"),
                 progress=progress,
             )
@@ -59,12 +65,28 @@ def grade(
         messages.print("Stopped. Grades so far are saved; run the command again to go on.")
         raise typer.Exit(_EXIT_INTERRUPTED) from None
     if as_json:
-        rows = [{key: getattr(record, key) for key in _JSON_KEYS} for record in report.records]
-        print_json({"submissions": rows})
+        if report.deadline:
+            messages.print(_deadline(report.deadline))
+        print_json({"submissions": list(map(_document, report.rows))})
     else:
         _print_report(report)
+        _print_changes(report)
+        if dry_run:
+            say("This was a dry run: nothing was written.")
     if any(record.status == "failed" for record in report.records):
         raise typer.Exit(EXIT_FAILED)
+
+
+@app.command()
+def waive(
+    assignment: AssignmentArgument,
+    exercise: Annotated[str, typer.Argument(help="Its name, as in the exported columns.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Let the exercise count again.")] = False,
+) -> None:
+    """Give everybody an exercise's points."""
+    from stridewise.grading.gradebook import waiving
+
+    say(*waiving.waive(open_course(), assignment, exercise, undo=undo))
 
 
 def _start_and_end_quickly() -> None:
@@ -93,20 +115,65 @@ def _progress_bar(terminal: "Console") -> Iterator[Callable[[int, int], None]]:
 
 def _print_report(report: "Summary") -> None:
     width = max(len(record.student) for record in report.records)
-    for record in report.records:
+    for row in report.rows:
+        record = row.record
         failed = record.score is None
         score = "" if failed else f"{record.score:g}/{record.max_score:g}"
         line = f"{record.student:{width}}  {record.status:8}  {score:>7}"
         say(line.rstrip(), style="red" if failed else None)
         for note in record.notes:
             say(f"    {note}", style="dim")
+        for warning in row.warnings:
+            say(f"    {warning}", style="yellow")
     counts = Counter(record.status for record in report.records)
     summary = ", ".join(f"{counts[status]} {status}" for status in ("graded", "repaired", "failed"))
     skipped = (
         f" {report.unchanged} had not changed, and did not run again." if report.unchanged else ""
     )
     say("", f"{summary}.{skipped}")
+    if report.deadline:
+        say(_deadline(report.deadline))
     if slow := [record for record in report.records if record.timeouts]:
         lines = (f"  {record.student}: {', '.join(record.timeouts)}" for record in slow)
         advice = "To allow more, raise c.Execute.timeout and grade again."
         say("Ran out of time:", *lines, advice, style="yellow")
+
+
+def _print_changes(report: "Summary") -> None:
+    if moved := [row for row in report.rows if row.has_moved]:
+        say("Scores that moved:")
+    for row in moved:
+        totals = f"{_points(row.previous_score)} to {_points(row.record.score)}"
+        say(f"  {row.record.student}: {totals}, as {' and '.join(row.reasons)}")
+        for title, old, new in row.moved:
+            say(f"      {title}: {_points(old)} to {_points(new)}", style="dim")
+    if report.outdated:
+        say(
+            f"Graded by an earlier version of Stridewise or torch, and kept: {report.outdated}. "
+            "--force regrades them, and with --dry-run shows what that would change.",
+            style="yellow",
+        )
+
+
+def _points(score: float | None) -> str:
+    return "no score" if score is None else f"{score:g}"
+
+
+def _deadline(due: datetime) -> str:
+    utc = due.astimezone(UTC)
+    also = f", which is {due:%Y-%m-%d %H:%M:%S %Z} in the course's zone" if due.utcoffset() else ""
+    return f"Deadline: {utc:%Y-%m-%d %H:%M:%S} UTC{also}."
+
+
+def _document(row: "Row") -> dict[str, object]:
+    exercises = [
+        {"exercise": cell.exercise or cell.grade_id, "notebook": cell.notebook}
+        | {key: getattr(cell, key) for key in _EXERCISE_KEYS}
+        for cell in row.record.cells
+    ]
+    return {key: getattr(row.record, key) for key in _JSON_KEYS} | {
+        "previous_score": row.previous_score,
+        "reasons": row.reasons,
+        "warnings": row.warnings,
+        "exercises": exercises,
+    }

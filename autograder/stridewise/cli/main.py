@@ -1,9 +1,11 @@
 """The `stridewise` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from stridewise import __version__
 from stridewise.cli import author, grade, learner, lms, reports
 from stridewise.cli.output import EXIT_UNUSABLE
 from stridewise.errors import StridewiseError
@@ -18,6 +20,24 @@ app = typer.Typer(
 )
 for commands in (learner, grade, lms, reports, author):
     app.add_typer(commands.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"stridewise {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

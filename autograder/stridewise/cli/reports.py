@@ -25,9 +25,12 @@ def feedback(
         written = list(write_feedback(course, assignment, student))
     students = counted(len(written), "student")
     say(f"Wrote feedback for {students}, such as {shown(written[0].pages[0])}")
-    if failed := [each.result.student for each in written if each.result.failed]:
+    if failed := [each.result.student for each in written if each.result.status == "failed"]:
         say(f"Not graded, and told why: {', '.join(failed)}", style="yellow")
-    if pending := sum(each.result.is_graded and each.result.pending > 0 for each in written):
+    if stale := [each.result.student for each in written if each.result.stale]:
+        again = f"Run `stridewise grade {assignment}`, then this again."
+        say(f"No score, as it would be out of date: {', '.join(stale)}. {again}", style="yellow")
+    if pending := sum(each.result.status == "partial" for each in written):
         say(
             f"Answers await marking for {counted(pending, 'student')}. "
             "Mark them in Formgrader, then run this again.",

@@ -1,9 +1,11 @@
 """An assignment as the grader needs it: its templates, their outlines and its supporting files."""
 
+import functools
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import tzinfo
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +20,8 @@ from stridewise.course.outline import Outline
 from stridewise.digests import digest_files
 from stridewise.errors import StridewiseError
 from stridewise.files import Files, files_under, is_ignored, read_text
+from stridewise.grading.submissions.timestamps import course_zone
+from stridewise.notebooks import cells
 from stridewise.notebooks.cells import grade_id, is_test
 
 # What generate_assignment does to a source notebook before it stores its cells.
@@ -49,14 +53,13 @@ class Assignment:
     # They replace a student's files of the same name.
     files: Files
     ignored: list[str]
+    # The course's, which settles what CST or IST means in a timestamp.
+    zone: tzinfo
 
     @classmethod
     def load(cls, folder: Path, config: Config, stored: StoredCells | None = None) -> Self:
         ignored = CourseDirectory(config=config).ignore
-        paths = [p for p in sorted(folder.glob("*.ipynb")) if not is_ignored(p.name, ignored)]
-        if not paths:
-            raise StridewiseError(f"{folder} holds no notebook. Check the assignment's name.")
-        templates = {path.stem: _template(path, config, stored or {}) for path in paths}
+        templates = load_templates(folder, config, stored or {})
         has_check = imports_check(
             c for each in templates.values() for c in Outline(each.cells).code
         )
@@ -66,7 +69,7 @@ class Assignment:
         )
         editable = config.Autograde.get("exclude_overwriting", {}).get(folder.name, [])
         files = _supporting_files(folder, ignored, editable)
-        return cls(folder, templates, outlines, exercises, files, ignored)
+        return cls(folder, templates, outlines, exercises, files, ignored, course_zone(config))
 
     @property
     def code(self) -> list[str]:
@@ -86,22 +89,41 @@ class Assignment:
                 ]
         return tuple(dict.fromkeys(modules))
 
+    @functools.cached_property
     def digest(self) -> str:
-        cells = {
-            name: [(cell.cell_type, cell.source, cell.metadata) for cell in template.cells]
-            for name, template in self.templates.items()
-        }
-        return digest_files({**self.files, "": json.dumps(cells, sort_keys=True).encode()})
+        """Of what decides a score, which prose does not. Every release must give the same."""
+        scored = {name: list(_scoring_parts(each)) for name, each in self.templates.items()}
+        return digest_files({**self.files, "": json.dumps(scored, sort_keys=True).encode()})
 
 
-def _template(path: Path, config: Config, stored: StoredCells) -> NotebookNode:
+def _scoring_parts(template: NotebookNode) -> Iterator[tuple[str, float, str]]:
+    for cell in template.cells:
+        code = cell.source if cell.cell_type == "code" else ""
+        if cells.is_graded(cell) or cells.is_task(cell):
+            yield code, float(cells.points(cell)), grade_id(cell)
+        elif code:
+            yield code, 0.0, ""
+
+
+def load_templates(
+    folder: Path, config: Config, stored: StoredCells | None
+) -> dict[str, NotebookNode]:
+    """With `stored` as None, AUTOTEST lines are left as they are."""
+    ignored = CourseDirectory(config=config).ignore
+    paths = [p for p in sorted(folder.glob("*.ipynb")) if not is_ignored(p.name, ignored)]
+    if not paths:
+        raise StridewiseError(f"{folder} holds no notebook. Check the assignment's name.")
+    return {path.stem: _template(path, config, stored) for path in paths}
+
+
+def _template(path: Path, config: Config, stored: StoredCells | None) -> NotebookNode:
     try:
         notebook: NotebookNode = nbformat.reads(read_text(path), as_version=4)
         language = notebook.metadata.get("kernelspec", {}).get("language", "python")
         if language.lower() != "python":
             raise ValueError(f"its language is {language}, which only `nbgrader autograde` runs")
         for cell in notebook.cells:
-            if is_test(cell) and _AUTOTEST.search(cell.source):
+            if stored is not None and is_test(cell) and _AUTOTEST.search(cell.source):
                 cell.source = _generated_test(stored, path.stem, grade_id(cell))
         for preprocessor in _PREPARATION:
             notebook, _ = preprocessor(config=config).preprocess(notebook, {})
@@ -112,7 +134,7 @@ def _template(path: Path, config: Config, stored: StoredCells) -> NotebookNode:
 
 def _generated_test(stored: StoredCells, notebook: str, name: str) -> str:
     if (notebook, name) not in stored:
-        raise ValueError(f"the AUTOTEST lines of {name} need `nbgrader generate_assignment`")
+        raise ValueError(f"the AUTOTEST lines of {name} need `stridewise build`")
     return stored[notebook, name]
 
 

@@ -1,48 +1,47 @@
 """`stridewise grade`: every new or changed submission to an assignment, into the gradebook."""
 
 import contextlib
-import dataclasses
-import hashlib
-import inspect
 import itertools
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 
+from nbgrader.api import Gradebook
 from nbgrader.converters import Autograde
 from sqlalchemy.engine import make_url
-from sqlalchemy.exc import DBAPIError
 
+from stridewise import __version__
 from stridewise.digests import checker_digest, digest_files
 from stridewise.errors import StridewiseError
 from stridewise.files import Files
 from stridewise.grading.assignment import Assignment
-from stridewise.grading.course import Course
-from stridewise.grading.gradebook.writing import GradeWriter, Stored
-from stridewise.grading.grader import Graded, Grader, Resources, Warn, failure, limits_for
+from stridewise.grading.course import Course, find_assignment
+from stridewise.grading.gradebook.changing import cell_changes, follow_source
+from stridewise.grading.gradebook.marks import Answers, answers_of
+from stridewise.grading.gradebook.provenance import (
+    FIRST_VERSION,
+    Provenance,
+    autograded_digest,
+    read_autograded,
+)
+from stridewise.grading.gradebook.scored_cells import stored_cells
+from stridewise.grading.gradebook.standing import Reason, Standing
+from stridewise.grading.gradebook.standings import REFUSED, Standings
+from stridewise.grading.gradebook.writing import GradeWriter
+from stridewise.grading.grader import Graded, Grader, Resources, Warn, failure
 from stridewise.grading.records import SubmissionRecord
 from stridewise.grading.seed import course_seed, derive
 from stridewise.grading.settings import Settings
-from stridewise.grading.submissions.autograded import write_autograded
-from stridewise.grading.submissions.loading import read_files
+from stridewise.grading.submissions.autograded import autograded_files, write_autograded
+from stridewise.grading.summary import Row, Summary
 
 _STEPS = ("source", "release", "submitted", "autograded", "feedback")
 _SUSPICIOUS_CLASS = 5
-_EARLIER_GRADES = "The gradebook still holds the scores of an earlier run."
 
 
 def _ignore(*_: object) -> None:
     pass
-
-
-@dataclass(frozen=True)
-class Summary:
-    # By student, without their cells.
-    records: list[SubmissionRecord] = field(default_factory=list)
-    # How many of them were up to date, and so were not run.
-    unchanged: int = 0
 
 
 def grade_assignment(
@@ -52,34 +51,26 @@ def grade_assignment(
     *,
     student: str | None = None,
     force: bool = False,
+    dry_run: bool = False,
     warn: Warn = _ignore,
     progress: Callable[[int, int], None] = _ignore,
 ) -> Summary:
     """`progress` is told how many submissions are done, and of how many."""
-    try:
-        with course.lock(), _importable(course.root), course.gradebook() as gradebook:
-            batch = _Batch(course, GradeWriter(gradebook, name, course.config), resources, warn)
-            return batch.run(student, force, progress)
-    except DBAPIError as error:
-        raise StridewiseError(
-            f"The gradebook cannot be used: {error.orig}. Grades so far are saved. Check the free "
-            "disk space and that nothing else is writing to it, then run the command again."
-        ) from None
+    with contextlib.ExitStack() as stack:
+        if dry_run:
+            course = stack.enter_context(course.on_a_copy())
+        else:
+            stack.enter_context(course.lock())
+        stack.enter_context(course.importable())
+        gradebook = stack.enter_context(course.gradebook())
+        return _Batch(course, gradebook, name, resources, warn, dry_run).run(
+            student, force, progress
+        )
 
 
-@contextlib.contextmanager
-def _importable(folder: Path) -> Iterator[None]:
-    """As for nbgrader, a plugin or a hook may be a module in the course folder."""
-    sys.path.append(str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-
-
-def _submitted(course: Course, assignment: str, only: str | None) -> dict[str, Path]:
+def _submitted(course: Course, assignment: str, only: str | None) -> list[str]:
     found = course.submitters(assignment)
-    chosen = {s: course.folder("submitted", assignment, s) for s in found if only in (None, s)}
+    chosen = [student for student in found if only in (None, student)]
     if not chosen:
         raise StridewiseError(
             f"There is no submission in {course.folder('submitted', assignment, only or '*')}. "
@@ -97,80 +88,61 @@ def _private_paths(course: Course) -> list[Path]:
 
 class _Batch:
     def __init__(
-        self, course: Course, writer: GradeWriter, resources: Resources, warn: Warn
+        self,
+        course: Course,
+        gradebook: Gradebook,
+        name: str,
+        resources: Resources,
+        warn: Warn,
+        dry_run: bool,
     ) -> None:
-        self._course, self._writer, self._resources, self._warn = course, writer, resources, warn
+        self._course, self._gradebook, self._name = course, gradebook, name
+        self._resources, self._warn, self._dry_run = resources, warn, dry_run
         self._settings = Settings.read(course.config)
         self._stock = Autograde(coursedir=course.directory, config=course.config)
-        source = course.folder("source", writer.name)
-        self._assignment = Assignment.load(source, course.config, writer.stored_cells)
-        writer.require_same_cells(self._assignment)
-        self._limits = limits_for(self._assignment, self._settings)
-        self._seed = derive(course_seed(course), writer.name)
-        self._stored = writer.stored()
-        self._conditions = self._describe_conditions()
-        for name in ("sanitize_preprocessors", "autograde_preprocessors"):
-            if name in course.config.Autograde:
-                warn(f"c.Autograde.{name} applies to `nbgrader autograde` only.")
+        found = find_assignment(gradebook, name)
+        source = course.folder("source", name)
+        self._assignment = Assignment.load(source, course.config, stored_cells(found))
+        self._is_backed_up = dry_run
+        if changes := cell_changes(found, self._assignment.templates):
+            warn(
+                f"The gradebook follows the source's cells: {'; '.join(changes)}. "
+                f"`stridewise build {name}` renews what is handed out."
+            )
+            self._back_up()
+            follow_source(gradebook, name, self._assignment.templates)
+        self._seed = derive(course_seed(course, keep=not dry_run), name)
+        deciding = self._settings.deciding, resources.device_name, derive(self._seed, "id")
+        self._settings_digest = digest_files({"": repr(deciding).encode()})
+        self._book = self._read_book()
+        self._writer = GradeWriter(gradebook, name, enrol=self._stock.create_student)
+        # Of the submissions that are being graded: how they stood, and why they run.
+        self._running: dict[str, tuple[Standing, list[Reason], Files]] = {}
+        self._rows: dict[str, Row] = {}
+        self._unchanged = self._outdated = 0
+        for option in ("sanitize_preprocessors", "autograde_preprocessors"):
+            if option in course.config.Autograde:
+                warn(f"c.Autograde.{option} applies to `nbgrader autograde` only.")
 
-    def _describe_conditions(self) -> str:
-        """All that a grade depends on, apart from the submission itself."""
-        plugin, settings = self._writer.late_plugin, self._settings
-        try:
-            policy = inspect.getsource(type(plugin))
-        except (OSError, TypeError):
-            policy = type(plugin).__qualname__
-        config = self._course.config
-        tests = self._assignment.digest(), checker_digest(), derive(self._seed, "id")
-        kernel = self._limits, self._resources.device_name, settings.readable, settings.environment
-        lateness = self._writer.due, policy, sorted(plugin.trait_values(config=True).items())
-        return repr([tests, kernel, lateness, config.IgnorePattern, config.LimitOutput])
+    def _read_book(self) -> Standings:
+        book = Standings(self._course, self._gradebook, self._name, assignment=self._assignment)
+        self._gradebook.db.remove()
+        return book
 
-    def _stored_for(self, student: str) -> Stored:
-        return self._stored.get(student, Stored())
-
-    def _fingerprint(self, student: str, files: Files) -> str:
-        parts = (self._conditions, digest_files(files), self._stored_for(student).extension)
-        return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-    def _destination(self, student: str) -> Path:
-        return self._course.folder("autograded", self._writer.name, student)
-
-    def _is_up_to_date(self, student: str, files: Files) -> bool:
-        stored, destination = self._stored_for(student), self._destination(student)
-        notebooks = (destination / f"{name}.ipynb" for name in self._assignment.templates)
-        is_whole = stored.has_grades and all(map(Path.is_file, notebooks))
-        return is_whole and stored.fingerprint == self._fingerprint(student, files)
+    def _back_up(self) -> None:
+        if not self._is_backed_up:
+            self._warn(self._course.back_up_gradebook())
+        self._is_backed_up = True
 
     def run(self, only: str | None, force: bool, progress: Callable[[int, int], None]) -> Summary:
-        folders = _submitted(self._course, self._writer.name, only)
-        records: dict[str, SubmissionRecord] = {}
-        unchanged: list[str] = []
-
-        def note(record: SubmissionRecord) -> None:
-            records[record.student] = dataclasses.replace(record, cells=[])
-            progress(len(records), len(folders))
+        students = _submitted(self._course, self._name, only)
 
         def to_grade() -> Iterator[tuple[str, Files]]:
-            """Each folder is read once, when its turn comes."""
-            for student, folder in folders.items():
-                try:
-                    self._admit(student)
-                    files = read_files(folder, self._assignment, self._limits.disk_bytes)
-                    is_changed = force or not self._is_up_to_date(student, files)
-                    # A hook may change the folder.
-                    if is_changed and self._run_hook("pre_convert_hook", student):
-                        files = read_files(folder, self._assignment, self._limits.disk_bytes)
-                except StridewiseError as error:
-                    note(self._save(failure(student.encode(errors="replace").decode(), error)))
-                    continue
-                if is_changed:
+            for student in students:
+                progress(len(self._rows), len(students))
+                if (files := self._files_if_due(student, force)) is not None:
                     yield student, files
-                else:
-                    unchanged.append(student)
-                    note(self._writer.record_of(student))
 
-        progress(0, len(folders))
         submitted = to_grade()
         # With nothing to grade, no server starts.
         if first := next(submitted, None):
@@ -178,8 +150,112 @@ class _Batch:
             with Grader(*arguments, _private_paths(self._course), self._warn) as grader:
                 outcomes = grader.grade(itertools.chain([first], submitted))
                 for outcome in self._watching_for_broken_tests(outcomes):
-                    note(self._save(outcome))
-        return Summary([records[student] for student in sorted(records)], len(unchanged))
+                    self._save(outcome)
+                    progress(len(self._rows), len(students))
+        return self._summarise(only)
+
+    def _summarise(self, only: str | None) -> Summary:
+        book = self._read_book()
+        rows = [row for _, row in sorted(self._rows.items())]
+        by_student = {row.record.student: row for row in rows if row.record.score is not None}
+        scored = list(map(book.of, by_student))
+        self._writer.save_penalties(each for each in scored if each.has_score)
+        for standing in scored:
+            by_student[standing.student].warnings.extend(standing.warnings)
+        if only is None and (refused := [s for s in book.refused if s not in self._rows]):
+            self._warn(f"Not graded: {', '.join(refused)}. {REFUSED}")
+        return Summary(
+            rows, self._unchanged, self._outdated, book.due and book.due.astimezone(book.zone)
+        )
+
+    def _files_if_due(self, student: str, force: bool) -> Files | None:
+        """The submission, read once, if it has to run. Otherwise it gets its row here."""
+        files: Files = {}
+        before = None
+        try:
+            files = self._book.read_files(student)
+            before = self._book.of(student, files)
+            self._admit(before)
+            reasons = self._reasons(before, files, force)
+            if before.has_score and before.record and not reasons:
+                self._keep(before, before.record, files)
+                return None
+            # A hook may change the folder.
+            if self._run_hook("pre_convert_hook", student):
+                files = self._book.read_files(student)
+        except StridewiseError as error:
+            name = student.encode(errors="replace").decode()
+            before = before or self._book.of(student, files)
+            self._running[name] = before, before.stale, files
+            self._save(failure(name, error))
+            return None
+        self._running[student] = before, reasons, files
+        return files
+
+    def _reasons(self, before: Standing, files: Files, force: bool) -> list[Reason]:
+        """Another version alone is no reason: an upgrade changes no score by itself."""
+        reasons, given_for = list(before.stale), before.provenance
+        if not before.record or before.record.status == "failed":
+            return reasons or [
+                Reason.OVERWRITTEN if before.has_score and not before.record else Reason.INCOMPLETE
+            ]
+        if given_for and given_for.settings != self._settings_digest:
+            reasons.append(Reason.SETTINGS)
+        if not reasons and not self._has_own_notebooks(before):
+            reasons.append(
+                Reason.OVERWRITTEN
+                if self._destination(before.student).is_dir()
+                else Reason.INCOMPLETE
+            )
+        if (reasons or force) and self._is_outdated(before):
+            reasons.append(Reason.VERSION)
+        return reasons or [Reason.FORCED] * force
+
+    def _has_own_notebooks(self, before: Standing) -> bool:
+        """Whether `autograded/` is as `grade` left it, and so can be marked in Formgrader."""
+        folder, names = self._destination(before.student), self._assignment.templates
+        if before.provenance:
+            return before.provenance.autograded == autograded_digest(folder, names)
+        shown = answers_of(read_autograded(folder, names))
+        return all(cell in shown.get(notebook, ()) for notebook, cell in self._book.cells)
+
+    def _is_outdated(self, before: Standing) -> bool:
+        return not before.provenance or before.provenance.code != checker_digest()
+
+    def _keep(self, before: Standing, record: SubmissionRecord, files: Files) -> None:
+        if before.provenance is None:
+            self._back_up()
+            folder = self._destination(before.student)
+            adopted = self._provenance(files, autograded_digest(folder, self._assignment.templates))
+            adopted = replace(adopted, version=FIRST_VERSION, code="", doubtful=before.doubtful)
+            self._writer.adopt(before.student, adopted, self._shown(before) or {})
+        self._rows[before.student] = Row.of(record, before, [], self._book)
+        self._unchanged += 1
+        self._outdated += self._is_outdated(before)
+
+    def _provenance(self, files: Files, autograded: str) -> Provenance:
+        return Provenance(
+            digest_files(files),
+            self._assignment.digest,
+            self._settings_digest,
+            __version__,
+            checker_digest(),
+            autograded,
+            self._book.lateness.has_policy,
+        )
+
+    def _destination(self, student: str) -> Path:
+        return self._course.folder("autograded", self._name, student)
+
+    def _shown(self, before: Standing) -> Answers | None:
+        """What Formgrader showed for marking, unless the provenance says so already."""
+        if not before.marks or (before.provenance and self._has_own_notebooks(before)):
+            return None
+        folder = self._destination(before.student)
+        if not folder.is_dir() and not before.provenance:
+            kept = self._course.state / "attempts" / self._name / before.student
+            folder = max(kept.glob("*-autograded"), key=lambda p: p.stat().st_mtime, default=folder)
+        return answers_of(read_autograded(folder, self._assignment.templates))
 
     def _watching_for_broken_tests(self, outcomes: Iterator[Graded]) -> Iterator[Graded]:
         """A test that needs what the sandbox withholds would otherwise be a silent 0 for all."""
@@ -197,43 +273,54 @@ class _Batch:
                 "look in autograded/: a test may need a file, a package or the network."
             )
 
-    def _admit(self, student: str) -> None:
+    def _admit(self, standing: Standing) -> None:
+        student = standing.student
         if student.encode(errors="replace").decode() != student:
             raise StridewiseError("The name of the student's folder is not valid UTF-8. Rename it.")
-        if student not in self._stored and not self._stock.create_student:
+        if not (standing.is_enrolled or self._stock.create_student):
             raise StridewiseError(
                 f"The student is not in the gradebook. Run `nbgrader db student add {student}`."
             )
+        if standing.receipt.is_still_refused(self._course.folder("submitted", self._name, student)):
+            raise StridewiseError(REFUSED)
 
     def _run_hook(self, name: str, student: str) -> bool:
         """Whether there is one."""
-        if hook := getattr(self._stock, name):
-            folder = self._course.folder("submitted", self._writer.name, student)
+        if hook := not self._dry_run and getattr(self._stock, name):
+            folder = self._course.folder("submitted", self._name, student)
             notebooks = sorted(map(str, folder.glob("*.ipynb")))
             try:
-                hook(assignment=self._writer.name, student=student, notebooks=notebooks)
+                hook(assignment=self._name, student=student, notebooks=notebooks)
             except Exception as error:
                 self._warn(f"c.Autograde.{name} failed for {student}: {error!r}")
         return bool(hook)
 
-    def _save(self, outcome: Graded) -> SubmissionRecord:
-        """The files go first: until the transaction commits, a rerun starts the student afresh."""
+    def _save(self, outcome: Graded) -> None:
         record, submission = outcome.record, outcome.submission
-        student, enrol = record.student, self._stock.create_student
+        student = record.student
+        before, reasons, files = self._running.pop(student)
+        row = self._rows[student] = Row.of(record, before, reasons, self._book)
         if submission is None:
-            if self._stored_for(student).has_grades:
-                record = dataclasses.replace(record, notes=[*record.notes, _EARLIER_GRADES])
-            self._writer.save(record, "", None, enrol=enrol)
-            return record
-        write_autograded(
-            self._destination(student),
-            submission,
-            self._assignment.files,
-            int(str(self._stock.permissions), 8),
-            group_shared=self._course.directory.groupshared,
-        )
-        self._writer.save(
-            record, self._fingerprint(student, submission.files), submission, enrol=enrol
-        )
+            # Marks given by hand for this very failure go on counting.
+            is_same = before.is_overruled and not before.stale
+            earlier = (
+                before.record.marks_before if is_same and before.record else before.marks_by_hand
+            )
+            self._writer.save_failure(replace(record, marks_before=earlier), digest_files(files))
+            if before.marks and not is_same:
+                row.warnings.append("The gradebook still holds the scores of an earlier run.")
+            return
+        if before.marks and not before.provenance:
+            self._back_up()
+        written = autograded_files(submission, self._assignment.files)
+        notebooks = {name: data for name, data in written.items() if name.endswith(".ipynb")}
+        provenance = self._provenance(files, digest_files(notebooks))
+        # The gradebook goes first: until it is written, the old files say what its marks are for.
+        if dropped := self._writer.save(
+            record, submission, provenance, before, self._shown(before)
+        ):
+            row.warnings.append(f"Marks set aside, as the answer has changed: {len(dropped)}.")
+        if not self._dry_run:
+            mode, shared = int(str(self._stock.permissions), 8), self._course.directory.groupshared
+            write_autograded(self._destination(student), written, mode, group_shared=shared)
         self._run_hook("post_convert_hook", student)
-        return record

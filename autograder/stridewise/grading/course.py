@@ -3,9 +3,13 @@
 import difflib
 import glob
 import os
+import sys
 import sysconfig
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +19,7 @@ from nbgrader.coursedir import CourseDirectory
 from traitlets.config.loader import Config, PyFileConfigLoader
 
 from stridewise.errors import StridewiseError
+from stridewise.grading.gradebook.database import GuardedGradebook, copy_database, sqlite_file
 
 CONFIG_FILE = "nbgrader_config.py"
 # Stridewise's own records in a course. nbgrader never looks here.
@@ -59,7 +64,36 @@ class Course:
 
     def gradebook(self) -> Gradebook:
         """Open nbgrader's gradebook. Use it in a `with` block."""
-        return Gradebook(self.directory.db_url, self.directory.course_id or "default_course")
+        return GuardedGradebook(self.directory.db_url, self.directory.course_id or "default_course")
+
+    def back_up_gradebook(self) -> str:
+        """A sentence that says where the copy is."""
+        if (path := sqlite_file(self.directory.db_url)) is None:
+            return "The gradebook is not an SQLite file, so it was not backed up."
+        name = f"{path.stem}.{datetime.now(UTC):%Y-%m-%d-%H%M%S-%f}{path.suffix}"
+        copy_database(path, self.state / "backups" / name)
+        return f"The gradebook as it was is in {Path(STATE_FOLDER, 'backups', name)}."
+
+    @contextmanager
+    def on_a_copy(self) -> Iterator[Self]:
+        """This course with a copy of its gradebook, which is then thrown away."""
+        if (path := sqlite_file(self.directory.db_url)) is None:
+            raise StridewiseError("--dry-run works on a copy of the gradebook, so it needs SQLite.")
+        with tempfile.TemporaryDirectory() as folder:
+            copy_database(path, Path(folder, path.name))
+            directory = CourseDirectory(
+                config=self.config, db_url=f"sqlite:///{folder}/{path.name}"
+            )
+            yield replace(self, directory=directory)
+
+    @contextmanager
+    def importable(self) -> Iterator[None]:
+        """As for nbgrader, a plugin or a hook may be a module in the course folder."""
+        sys.path.append(str(self.root))
+        try:
+            yield
+        finally:
+            sys.path.remove(str(self.root))
 
     @property
     def excluded(self) -> list[str]:

@@ -7,30 +7,24 @@ To grade one folder with no course and no gradebook, call `grading.single.grade_
 """
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from sqlalchemy import Column, Connection, MetaData, String, Table, Text, inspect, select
-
 from stridewise.course import sections
+from stridewise.errors import StridewiseError
 from stridewise.explain.picture.panel import Panel
 from stridewise.grading.course import Course, require_known_format
+from stridewise.grading.gradebook.tables import RECORDS, rows_of
 from stridewise.verdict import Diagnosis, Verdict
 
-# Format 2 added `timeouts`, `diagnosis` and `section_id`. Records of format 1 are read as they are.
+# Format 2 added the fields that have defaults from `timeouts` and `diagnosis` on.
 FORMAT = 2
 Status = Literal["graded", "repaired", "failed"]
+_NOT_IN_BRIEF: dict[str, object] = {"panels": [], "diagnosis": None, "section_id": ""}
 
-TABLE = Table(
-    "stridewise_record",
-    MetaData(),
-    Column("assignment", String(128), primary_key=True),
-    Column("student", String(128), primary_key=True),
-    # A digest of all that the grade depends on. A rerun skips a submission that still has it.
-    Column("fingerprint", String(64), nullable=False),
-    Column("record", Text, nullable=False),
-)
+
+class DamagedRecord(StridewiseError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -77,6 +71,8 @@ class SubmissionRecord:
     cells: list[CellRecord] = field(default_factory=list)
     # The exercises and other cells that ran out of time.
     timeouts: list[str] = field(default_factory=list)
+    # For a failure: the marks that the gradebook held already, and that are an earlier attempt's.
+    marks_before: str = ""
 
     @classmethod
     def failure(cls, student: str, cause: str) -> Self:
@@ -86,14 +82,23 @@ class SubmissionRecord:
         return json.dumps({"format": FORMAT, **vars(self)}, default=_plain, separators=(",", ":"))
 
     @classmethod
-    def from_json(cls, text: str) -> Self:
-        fields = json.loads(text)
-        require_known_format(fields.pop("format"), FORMAT, "the gradebook's records")
-        cells = [_cell_from(cell) for cell in fields.pop("cells")]
-        fields.setdefault(
-            "timeouts", [c.exercise or c.grade_id for c in cells if c.kind == "timeout"]
-        )
-        return cls(**fields, cells=cells)
+    def from_json(cls, text: str, *, brief: bool = False) -> Self:
+        """A brief one is far quicker to make, since it has no pictures and no diagnoses."""
+        try:
+            fields = json.loads(text)
+            require_known_format(fields.pop("format"), FORMAT, "the gradebook's records")
+            left_out = _NOT_IN_BRIEF if brief else {}
+            cells = [_cell_from(cell | left_out) for cell in fields.pop("cells")]
+            slow = [cell.exercise or cell.grade_id for cell in cells if cell.kind == "timeout"]
+            return cls(**{"timeouts": slow} | fields, cells=cells)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise DamagedRecord(
+                "A record in the gradebook is damaged. Run `stridewise grade` to make it again."
+            ) from None
+
+    @property
+    def brief(self) -> Self:
+        return replace(self, cells=[replace(c, panels=[], diagnosis=None) for c in self.cells])
 
 
 def _plain(value: CellRecord | Diagnosis | Panel) -> dict[str, Any]:
@@ -109,16 +114,8 @@ def _cell_from(data: dict[str, Any]) -> CellRecord:
     return CellRecord(**data)
 
 
-def read_records(connection: Connection, assignment: str) -> Iterator[SubmissionRecord]:
-    if inspect(connection).has_table(TABLE.name):
-        rows = select(TABLE.c.record).where(TABLE.c.assignment == assignment)
-        yield from map(
-            SubmissionRecord.from_json, connection.scalars(rows.order_by(TABLE.c.student))
-        )
-
-
 def load_records(course: Course, assignment: str) -> dict[str, SubmissionRecord]:
     """The latest record of every student whom `grade` has seen, by student id."""
     with course.gradebook() as gradebook:
-        records = read_records(gradebook.db.connection(), assignment)
-        return {record.student: record for record in records}
+        rows = rows_of(gradebook.db.connection(), RECORDS, assignment, "student", "record")
+        return {student: SubmissionRecord.from_json(text) for student, text in rows}

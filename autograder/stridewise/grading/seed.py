@@ -16,10 +16,12 @@ def new_seed() -> str:
     return secrets.token_hex(32)
 
 
-def course_seed(course: Course) -> str:
+def course_seed(course: Course, *, keep: bool = True) -> str:
     """Made on first use, readable by its owner alone."""
     path = course.state / "seed.json"
     if not path.exists():
+        if not keep:
+            return new_seed()
         course.state.mkdir(exist_ok=True)
         draft = path.with_suffix(".tmp")
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)

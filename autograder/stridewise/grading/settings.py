@@ -1,6 +1,7 @@
 """What an instructor can set under `c.Stridewise` in `nbgrader_config.py`."""
 
 import difflib
+import json
 from typing import Self
 
 from traitlets import Bool, Dict, Enum, Float, Integer, List, TraitError, Unicode
@@ -13,6 +14,7 @@ from stridewise.execution.supervision.launcher import Recipe
 from stridewise.files import MEGABYTE
 
 _SECTION = "Stridewise"
+_HARMLESS = ("jobs_per_gpu", "isolation", "require_isolation", "start_method")
 _NBGRADER_SECONDS = 30
 
 
@@ -46,6 +48,17 @@ class Settings(Configurable):
         except TraitError as error:
             raise StridewiseError(f"c.{_SECTION} in nbgrader_config.py: {error}") from None
 
+    @property
+    def disk_bytes(self) -> int:
+        return self.disk_mb * MEGABYTE
+
+    @property
+    def deciding(self) -> str:
+        """Those that the course sets and that a score can depend on. Defaults are a release's."""
+        own = {k: v for k, v in self.config.get(_SECTION, {}).items() if k not in _HARMLESS}
+        filters = [self.config.get(name, {}) for name in ("IgnorePattern", "LimitOutput")]
+        return json.dumps([own, self._cell_seconds(None), filters], sort_keys=True, default=repr)
+
     def limits(self, *, has_checks: bool, cells: int) -> Limits:
         seconds = self._cell_seconds(Limits.cell_seconds if has_checks else _NBGRADER_SECONDS)
         # Long enough for every cell of the assignment to run out of time, twice.
@@ -55,7 +68,7 @@ class Settings(Configurable):
             submission_seconds=in_all,
             memory_bytes=self.memory_mb * MEGABYTE,
             output_bytes=self.output_kb * 1024,
-            disk_bytes=self.disk_mb * MEGABYTE,
+            disk_bytes=self.disk_bytes,
             processes=self.processes,
         )
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course, find_assignment
+from stridewise.grading.submissions.receipts import Receipt, Receipts
 from stridewise.grading.submissions.timestamps import UnreadableTime, course_zone, zone_named
 from stridewise.lms.downloads.archive import Member, Refused, open_download
 from stridewise.lms.downloads.attempt import read_attempt
-from stridewise.lms.downloads.collected import Receipt, Receipts
 from stridewise.lms.downloads.placing import Change, Placement
 from stridewise.lms.downloads.uploads import CourseNames, Upload, unread_time
 from stridewise.lms.encodings import check_encoding

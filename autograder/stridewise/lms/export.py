@@ -6,7 +6,7 @@ from pathlib import Path
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.grading.course import Course
-from stridewise.lms.scores import Scores, Standing, load_scores
+from stridewise.lms.scores import ScoreRow, Scores, load_scores
 from stridewise.lms.sheets.filling import Filling, fill_sheet, render_sheet
 from stridewise.lms.sheets.tables import as_text, format_number, render
 from stridewise.lms.systems.recognition import read_sheet
@@ -45,7 +45,7 @@ def export_csv(course: Course, assignment: str, output: Path | None = None) -> E
     return Export(path, scores)
 
 
-def _row(standing: Standing, scores: Scores) -> list[str]:
+def _row(standing: ScoreRow, scores: Scores) -> list[str]:
     person = standing.person
     totals = (standing.score, scores.max_score, standing.raw_score, standing.late_penalty)
     return [

@@ -6,13 +6,9 @@ c.LatePolicy.percent_per_day = 10
 """
 
 import math
-from typing import Self
 
 from nbgrader.plugins import BasePlugin
-from traitlets import Float, TraitError
-from traitlets.config import Config
-
-from stridewise.errors import StridewiseError
+from traitlets import Float
 
 _DAY = 24 * 60 * 60
 
@@ -27,17 +23,6 @@ class LatePolicy(BasePlugin):  # type: ignore[misc]
     max_percent = Float(100, min=0, max=100, help="The most that lateness can cost.").tag(
         config=True
     )
-
-    @classmethod
-    def chosen_in(cls, config: Config) -> Self | None:
-        """This policy with the course's settings, unless the course uses another or none."""
-        chosen = config.AssignLatePenalties.get("plugin_class")
-        if chosen not in (cls, f"{cls.__module__}.{cls.__name__}"):
-            return None
-        try:
-            return cls(config=config)
-        except TraitError as error:
-            raise StridewiseError(f"c.LatePolicy in nbgrader_config.py: {error}") from None
 
     def late_submission_penalty(
         self, student_id: str, score: float, total_seconds_late: float

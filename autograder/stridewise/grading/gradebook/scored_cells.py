@@ -37,3 +37,19 @@ def scored_cells(assignment: api.Assignment) -> dict[CellKey, ScoredCell]:
         )
         for notebook, cell, title in found
     }
+
+
+def commented_cells(assignment: api.Assignment) -> dict[CellKey, str]:
+    """The row id of each cell that can take a comment."""
+    return {
+        (notebook.name, cell.name): cell.id
+        for notebook in assignment.notebooks
+        for cell in (*notebook.solution_cells, *notebook.task_cells)
+    }
+
+
+def stored_cells(assignment: api.Assignment) -> dict[CellKey, str]:
+    """The text that generate_assignment stored for each cell."""
+    return {
+        (n.name, cell.name): cell.source for n in assignment.notebooks for cell in n.source_cells
+    }

@@ -5,161 +5,189 @@ the same rows in the same tables, with plain statements, which are also far quic
 """
 
 import functools
-from collections.abc import Callable
-from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
 
 from nbgrader import api
-from nbgrader.preprocessors import AssignLatePenalties
-from sqlalchemy import Connection, Table, bindparam, delete, func, insert, select, update
-from traitlets.config import Config
+from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
 
-from stridewise.errors import StridewiseError
-from stridewise.grading.assignment import Assignment, StoredCells
 from stridewise.grading.course import find_assignment
-from stridewise.grading.gradebook.scored_cells import scored_cells
-from stridewise.grading.records import TABLE, SubmissionRecord
+from stridewise.grading.gradebook import marks, tables
+from stridewise.grading.gradebook.marks import Answers
+from stridewise.grading.gradebook.provenance import Provenance
+from stridewise.grading.gradebook.reading import read_waivers
+from stridewise.grading.gradebook.scored_cells import CellKey, commented_cells, scored_cells
+from stridewise.grading.gradebook.standing import EarlierMark, Reason, Standing
+from stridewise.grading.records import SubmissionRecord
 from stridewise.grading.submissions.loading import Submission
 from stridewise.notebooks import cells
 
-_STUDENTS: Table = api.Student.__table__
-_SUBMISSIONS: Table = api.SubmittedAssignment.__table__
-_NOTEBOOKS: Table = api.SubmittedNotebook.__table__
-_GRADES: Table = api.Grade.__table__
-_COMMENTS: Table = api.Comment.__table__
 Row = dict[str, Any]
 
 
-class Stored(NamedTuple):
-    """What the gradebook holds for a student."""
-
-    fingerprint: str | None = None
-    has_grades: bool = False
-    extension: timedelta | None = None
-
-
 class GradeWriter:
-    def __init__(self, gradebook: api.Gradebook, name: str, config: Config) -> None:
+    def __init__(self, gradebook: api.Gradebook, name: str, *, enrol: bool = False) -> None:
         assignment = find_assignment(gradebook, name)
-        self.name, self._id = name, assignment.id
-        self.due: datetime | None = assignment.duedate
+        self.name, self._id, self._enrol = name, assignment.id, enrol
         self._notebook_ids = {each.name: each.id for each in assignment.notebooks}
-        self._scored = scored_cells(assignment)
-        self._commented = {
-            (notebook.name, cell.name): cell.id
-            for notebook in assignment.notebooks
-            for cell in (*notebook.solution_cells, *notebook.task_cells)
-        }
-        self.stored_cells: StoredCells = {
-            (notebook.name, cell.name): cell.source
-            for notebook in assignment.notebooks
-            for cell in notebook.source_cells
-        }
+        self._scored, self._commented = scored_cells(assignment), commented_cells(assignment)
+        self._waived = read_waivers(gradebook.db.connection(), name)
         gradebook.db.remove()
         self._engine = gradebook.engine
-        TABLE.create(self._engine, checkfirst=True)
-        try:
-            penalties = AssignLatePenalties(config=config)
-            penalties.init_plugin()
-        except Exception as error:
-            raise StridewiseError(f"The late-penalty plugin cannot be loaded: {error}") from None
-        self.late_plugin = penalties.plugin_inst
+        tables.METADATA.create_all(self._engine)
 
-    def require_same_cells(self, assignment: Assignment) -> None:
-        in_source = {
-            (name, cells.grade_id(cell)): cells.points(cell)
-            for name, template in assignment.templates.items()
-            for cell in template.cells
-            if cells.is_graded(cell) or cells.is_task(cell)
-        }
-        stored = {key: cell.points for key, cell in self._scored.items()}
-        if in_source != stored or assignment.templates.keys() != self._notebook_ids.keys():
-            raise StridewiseError(
-                f"The notebooks, graded cells or points in {assignment.folder} differ from the "
-                "gradebook's. Undo the edit, or run "
-                f"`nbgrader generate_assignment {self.name} --force`."
-            )
+    def save_failure(self, record: SubmissionRecord, digest: str) -> None:
+        with self._engine.begin() as db:
+            self._save_record(db, record, digest)
 
-    def stored(self) -> dict[str, Stored]:
-        """For every student in the gradebook."""
-        with self._engine.connect() as db:
-            graded = select(TABLE.c.student, TABLE.c.fingerprint).filter_by(assignment=self.name)
-            fingerprints = dict(db.execute(graded).all())
-            rows = select(_SUBMISSIONS.c.student_id, _SUBMISSIONS.c.extension)
-            extensions = dict(db.execute(rows.filter_by(assignment_id=self._id)).all())
-            return {
-                name: Stored(fingerprints.get(name), name in extensions, extensions.get(name))
-                for name in db.scalars(select(_STUDENTS.c.id))
-            }
-
-    def record_of(self, student: str) -> SubmissionRecord:
-        with self._engine.connect() as db:
-            stored = select(TABLE.c.record).filter_by(assignment=self.name, student=student)
-            return SubmissionRecord.from_json(db.execute(stored).scalar_one())
+    def adopt(self, student: str, provenance: Provenance, answers: Answers) -> None:
+        """Say what scores that are in the gradebook already were given for."""
+        with self._engine.begin() as db:
+            self._save_provenance(db, student, provenance, answers)
 
     def save(
         self,
         record: SubmissionRecord,
-        fingerprint: str,
-        submission: Submission | None,
-        *,
-        enrol: bool,
-    ) -> None:
-        key = {"assignment": self.name, "student": record.student}
-        with self._engine.begin() as db:
-            # A write comes first, so that SQLite holds its lock for all that follows.
-            db.execute(_where(TABLE, delete, *key), _keys(key))
-            db.execute(
-                _insert(TABLE), {**key, "fingerprint": fingerprint, "record": record.to_json()}
-            )
-            if enrol and not _find(db, _STUDENTS, id=record.student):
-                db.execute(_insert(_STUDENTS), {"id": record.student})
-            if submission:
-                self._save_grades(db, submission, record)
+        submission: Submission,
+        provenance: Provenance,
+        before: Standing,
+        shown: Answers | None,
+    ) -> list[EarlierMark]:
+        """Returns the marks that were set aside.
 
-    def _save_grades(
-        self, db: Connection, submission: Submission, record: SubmissionRecord
-    ) -> None:
-        stamp = {"timestamp": submission.timestamp} if submission.timestamp else {}
-        row = _upsert(
-            db, _SUBMISSIONS, stamp, assignment_id=self._id, student_id=submission.student
-        )
-        late = 0.0
-        if self.due and row.get("timestamp"):
-            due = self.due + (row.get("extension") or timedelta())
-            late = (row["timestamp"] - due).total_seconds()
+        `shown` are the answers that Formgrader has been showing, if `grade` did not put them there.
+        """
+        student, answers = record.student, marks.answers_of(submission.notebooks)
         scores = {(cell.notebook, cell.grade_id): cell.score for cell in record.cells}
-        for name, notebook in submission.notebooks.items():
-            cleared = {"late_submission_penalty": None}
-            key = {"assignment_id": row["id"], "notebook_id": self._notebook_ids[name]}
-            owner = _upsert(db, _NOTEBOOKS, cleared, **key)["id"]
-            grades, comments = {}, {}
-            for cell in notebook.cells:
-                at = name, cells.grade_id(cell)
-                is_blank = cells.is_answer(cell) and cells.is_as_released(cell)
-                if at in self._scored:
-                    score = scores.get(at, 0 if is_blank else None)
-                    grade = {"auto_score": score, "needs_manual_grade": score is None}
-                    grades[self._scored[at].row_id] = grade
-                if at in self._commented:
-                    comment = {"auto_comment": "No response." if is_blank else None}
-                    comments[self._commented[at]] = comment
-            _save_cells(db, _GRADES, owner, grades)
-            _save_cells(db, _COMMENTS, owner, comments)
-            if late > 0:
-                self._penalise(db, owner, submission.student, late)
+        with self._engine.begin() as db:
+            self._save_record(db, record, "")
+            # An attempt with no time does not inherit that of the one before.
+            is_timed = submission.timestamp or Reason.SUBMISSION in before.stale
+            stamp = {"timestamp": submission.timestamp} if is_timed else {}
+            row = _upsert(db, tables.SUBMISSIONS, stamp, assignment_id=self._id, student_id=student)
+            changes, dropped = self._move_marks(db, row["id"], before, shown, answers)
+            for name, notebook in submission.notebooks.items():
+                key = {"assignment_id": row["id"], "notebook_id": self._notebook_ids[name]}
+                owner = _upsert(db, tables.NOTEBOOKS, {}, **key)["id"]
+                grades, comments = {}, {}
+                for cell in notebook.cells:
+                    at = name, cells.grade_id(cell)
+                    is_blank = cells.is_answer(cell) and cells.is_as_released(cell)
+                    change = changes.get(at, {})
+                    if scored := self._scored.get(at):
+                        score = scores.get(at, 0 if is_blank else None)
+                        grade = {"auto_score": scored.points if at in self._waived else score}
+                        grades[scored.row_id] = grade | change.get("grade", {})
+                    if at in self._commented:
+                        comment = {"auto_comment": "No response." if is_blank else None}
+                        comments[self._commented[at]] = comment | change.get("comment", {})
+                doubtful = {self._scored[at].row_id for at in before.doubtful if at not in changes}
+                _save_cells(db, tables.GRADES, owner, grades, doubtful)
+                _save_cells(db, tables.COMMENTS, owner, comments, ())
+            still_doubtful = [key for key in before.doubtful if key not in changes]
+            self._save_provenance(
+                db, student, replace(provenance, doubtful=still_doubtful), answers
+            )
+        return dropped
 
-    def _penalise(self, db: Connection, notebook: str, student: str, seconds_late: float) -> None:
-        total = select(func.sum(api.Grade.score)).where(api.Grade.notebook_id == notebook)
-        score = db.scalar(total) or 0.0
-        try:
-            penalty = self.late_plugin.late_submission_penalty(student, score, seconds_late)
-            penalty = None if penalty is None else min(max(float(penalty), 0.0), score)
-        except Exception as error:
-            raise StridewiseError(
-                f"The late-penalty plugin failed for {student}: {error!r}. Mend it and grade again."
-            ) from None
-        db.execute(_NOTEBOOKS.update().filter_by(id=notebook), {"late_submission_penalty": penalty})
+    def _move_marks(
+        self, db: Connection, submission: str, before: Standing, shown: Answers | None, now: Answers
+    ) -> tuple[dict[CellKey, dict[str, Row]], list[EarlierMark]]:
+        """The manual columns to change, by cell, and the marks that were set aside."""
+        if not (before.marks or before.earlier):
+            return {}, []
+        student = before.student
+        ours = marks.stored_answers(db, self.name, student) or shown or {}
+        given, dropped = self._hand_marks(db, submission), {}
+        for key, mark in given.items():
+            # nbgrader's autograder flags the marks that it finds, and Formgrader unflags new ones.
+            is_new = mark.manual_score is not None and not (
+                key in before.marks and before.marks[key].is_flagged
+            )
+            notebook, cell = key
+            answer = (
+                ((is_new and shown) or {})
+                .get(notebook, {})
+                .get(cell, ours.get(notebook, {}).get(cell))
+            )
+            if before.is_overruled:
+                answer = None
+            elif answer is None or answer == now.get(notebook, {}).get(cell):
+                continue
+            marks.set_aside(db, self.name, student, mark, answer)
+            dropped[key] = mark
+        free = {
+            (notebook, cell): text
+            for notebook, texts in now.items()
+            for cell, text in texts.items()
+            if (notebook, cell) in dropped or (notebook, cell) not in given
+        }
+        placed = {key: EarlierMark(*key, None, None, None) for key in dropped}
+        placed |= marks.take_back(db, self.name, student, free)
+        changes: dict[CellKey, dict[str, Row]] = {
+            key: {
+                "grade": {"manual_score": mark.manual_score, "extra_credit": mark.extra_credit},
+                "comment": {"manual_comment": mark.manual_comment},
+            }
+            for key, mark in placed.items()
+        }
+        return changes, list(dropped.values())
+
+    def _hand_marks(self, db: Connection, submission: str) -> dict[CellKey, EarlierMark]:
+        """Read afresh, since somebody may have been marking while the class was graded."""
+        grades, comments = {}, {}
+        for notebook in _find(db, tables.NOTEBOOKS, assignment_id=submission):
+            for row in _find(db, tables.GRADES, notebook_id=notebook["id"]):
+                grades[row["cell_id"]] = row["manual_score"], row["extra_credit"] or None
+            for row in _find(db, tables.COMMENTS, notebook_id=notebook["id"]):
+                comments[row["cell_id"]] = row["manual_comment"] or None
+        found = {}
+        for key in (*self._scored, *self._commented):
+            scored = self._scored.get(key)
+            score, extra = grades.get(scored and scored.row_id, (None, None))
+            comment = comments.get(self._commented.get(key))
+            if (score, extra, comment) != (None, None, None):
+                found[key] = EarlierMark(*key, score, extra, comment)
+        return found
+
+    def save_penalties(self, standings: Iterable[Standing]) -> None:
+        """So that Formgrader and nbgrader's own export show the penalties as they now are."""
+        with self._engine.begin() as db:
+            submissions, notebooks = tables.SUBMISSIONS.c, tables.NOTEBOOKS.c
+            columns = notebooks.notebook_id, notebooks.id, notebooks.late_submission_penalty
+            rows = select(submissions.student_id, *columns).join_from(
+                tables.NOTEBOOKS, tables.SUBMISSIONS
+            )
+            stored = {
+                (r[0], r[1]): r[2:]
+                for r in db.execute(rows.where(submissions.assignment_id == self._id))
+            }
+            for standing in standings:
+                for name, penalty in standing.penalties.items():
+                    row, old = stored[standing.student, self._notebook_ids[name]]
+                    if old != penalty:
+                        _upsert(db, tables.NOTEBOOKS, {"late_submission_penalty": penalty}, id=row)
+
+    def _save_record(self, db: Connection, record: SubmissionRecord, digest: str) -> None:
+        self._replace(
+            db, tables.RECORDS, record.student, fingerprint=digest, record=record.to_json()
+        )
+        if self._enrol and not _find(db, tables.STUDENTS, id=record.student):
+            db.execute(_insert(tables.STUDENTS), {"id": record.student})
+
+    def _save_provenance(
+        self, db: Connection, student: str, provenance: Provenance, answers: Answers
+    ) -> None:
+        text, answered = provenance.to_json(), json.dumps(answers)
+        self._replace(db, tables.PROVENANCE, student, provenance=text, answers=answered)
+
+    def _replace(self, db: Connection, table: Table, student: str, **values: str) -> None:
+        key = {"assignment": self.name, "student": student}
+        # A write comes first, so that SQLite holds its lock for all that follows.
+        db.execute(_where(table, delete, *key), _keys(key))
+        db.execute(_insert(table), key | values)
 
 
 # Building a statement takes longer than running it, so each is built once.
@@ -190,18 +218,22 @@ def _upsert(db: Connection, table: Table, values: Row, **key: str) -> Row:
     return {**found[0], **values}
 
 
-def _save_cells(db: Connection, table: Table, notebook: str, rows: dict[str, Row]) -> None:
-    """Set the automatic columns. Manual scores, extra credit and comments stay as they are."""
+def _save_cells(
+    db: Connection, table: Table, notebook: str, rows: dict[str, Row], doubtful: Iterable[str]
+) -> None:
+    """Columns that `rows` do not name stay as they are."""
     existing = {row["cell_id"]: row for row in _find(db, table, notebook_id=notebook)}
+    manual = ("manual_score", "extra_credit") if table is tables.GRADES else ("manual_comment",)
     new, changed = [], []
     for cell, values in rows.items():
-        if cell not in existing:
+        values = {name: existing.get(cell, {}).get(name) for name in manual} | values
+        if table is tables.GRADES:
+            is_unmarked = values["auto_score"] is None and values["manual_score"] is None
+            values["needs_manual_grade"] = is_unmarked or cell in doubtful
+        if cell in existing:
+            changed.append(values | _keys({"id": existing[cell]["id"]}))
+        else:
             new.append({"notebook_id": notebook, "cell_id": cell, **values})
-            continue
-        if existing[cell].get("manual_score") is not None:
-            # As in nbgrader, a grade given by hand is flagged for a second look.
-            values = {**values, "needs_manual_grade": True}
-        changed.append({**values, **_keys({"id": existing[cell]["id"]})})
     if new:
         db.execute(_insert(table), new)
     if changed:

@@ -8,8 +8,15 @@ from pathlib import Path
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.grading.course import Course
-from stridewise.grading.gradebook.results import Result, Results, load_graded
-from stridewise.grading.pages.outcomes import Handout, Outcome, load_handouts, load_outcomes
+from stridewise.grading.gradebook.standing import Standing
+from stridewise.grading.gradebook.standings import Standings
+from stridewise.grading.pages.outcomes import (
+    Handout,
+    Outcome,
+    load_graded,
+    load_handouts,
+    load_outcomes,
+)
 from stridewise.grading.pages.rendering import render
 from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE
 
@@ -18,18 +25,17 @@ from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE
 class Feedback:
     """What was written for one student: a page for each notebook."""
 
-    result: Result
+    result: Standing
     pages: list[Path]
 
 
 def write_feedback(
     course: Course, assignment: str, student: str | None = None
 ) -> Iterator[Feedback]:
-    """Write afresh for everybody who was graded or whose grading failed, or for one student."""
-    results = load_graded(course, assignment)
-    handouts = list(load_handouts(course, results))
-    seen = [result for result in results.students if result.is_graded or result.failed]
-    chosen = [result for result in seen if student in (None, result.student)]
+    """Write afresh for everybody whom a grader has seen, or for one student."""
+    results, students = load_graded(course, assignment)
+    handouts = list(load_handouts(results))
+    chosen = [each for each in students if each.was_graded and student in (None, each.student)]
     if not chosen:
         raise StridewiseError(
             f"{student!r} has no graded submission of {assignment}. "
@@ -44,11 +50,11 @@ def write_feedback(
         yield Feedback(result, list(pages))
 
 
-def _page(course: Course, results: Results, result: Result, handout: Handout) -> bytes:
+def _page(course: Course, results: Standings, result: Standing, handout: Handout) -> bytes:
     notebook = handout.name
-    is_graded = result.is_graded and notebook in result.penalties
-    outcomes = load_outcomes(course, results.assignment, result, handout) if is_graded else []
-    penalty = result.penalties.get(notebook, 0.0)
+    is_graded = result.has_score and notebook in result.penalties
+    outcomes = load_outcomes(course, results.name, result, handout) if is_graded else []
+    penalty = result.penalties.get(notebook) or 0.0
     marks = [mark for outcome in outcomes for mark in outcome.marks]
     return render(
         "feedback.html",
@@ -75,13 +81,13 @@ def _sections_to_reread(outcomes: list[Outcome]) -> dict[str, list[str]]:
     return dict(sorted(sections.items(), key=lambda entry: -len(entry[1])))
 
 
-def _write_exchange_files(course: Course, assignment: str, result: Result, folder: Path) -> None:
+def _write_exchange_files(course: Course, assignment: str, result: Standing, folder: Path) -> None:
     """`release_feedback` stops without these two files, which only `nbgrader submit` makes."""
     # The graded copy first: the student may have submitted again since.
-    steps = ["submitted"] if result.failed else ["autograded", "submitted"]
+    steps = ["autograded", "submitted"] if result.has_score else ["submitted"]
     origins = [course.folder(step, assignment, result.student) for step in steps]
     made_up = {
-        TIMESTAMP_FILE: f"{result.timestamp} UTC" if result.timestamp else "",
+        TIMESTAMP_FILE: f"{time.replace(tzinfo=None)} UTC" if (time := result.timestamp) else "",
         "submission_secret.txt": secrets.token_hex(64),
     }
     # A made-up secret is kept, so that releasing again replaces the page in the exchange.

@@ -11,7 +11,8 @@ from nbformat import NotebookNode
 from stridewise.course.outline import Outline, Question
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course
-from stridewise.grading.gradebook.results import Mark, Result, Results
+from stridewise.grading.gradebook.standing import Mark, Standing
+from stridewise.grading.gradebook.standings import Standings
 from stridewise.grading.records import CellRecord
 from stridewise.notebooks import cells
 from stridewise.notebooks.reading import read_notebook
@@ -32,10 +33,21 @@ class Handout:
     points: float
 
 
-def load_handouts(course: Course, results: Results) -> Iterator[Handout]:
+def load_graded(course: Course, assignment: str) -> tuple[Standings, list[Standing]]:
+    """Raises unless at least one submission has been through a grader."""
+    book = Standings.load(course, assignment, brief=False)
+    students = list(book)
+    if not any(each.was_graded for each in students):
+        raise StridewiseError(
+            f"Nothing of {assignment} is graded yet. Run `stridewise grade {assignment}` first."
+        )
+    return book, students
+
+
+def load_handouts(results: Standings) -> Iterator[Handout]:
     for name in results.notebooks:
         release, source = (
-            course.folder(step, results.assignment) / f"{name}.ipynb"
+            results.course.folder(step, results.name) / f"{name}.ipynb"
             for step in ("release", "source")
         )
         path = next((path for path in (release, source) if path.is_file()), None)
@@ -72,8 +84,13 @@ class Outcome:
     @property
     def is_overridden(self) -> bool:
         return not self.question.is_marked_by_hand and any(
-            mark.manual_score not in (None, mark.auto_score) for mark in self.marks
+            mark.manual_score not in (None, mark.auto_score) and not mark.is_waived
+            for mark in self.marks
         )
+
+    @property
+    def is_waived(self) -> bool:
+        return any(mark.is_waived for mark in self.marks)
 
     @property
     def faults(self) -> list[CellRecord]:
@@ -96,7 +113,7 @@ class Outcome:
 
 
 def load_outcomes(
-    course: Course, assignment: str, result: Result, handout: Handout
+    course: Course, assignment: str, result: Standing, handout: Handout
 ) -> list[Outcome]:
     """The outcomes of one notebook's questions."""
     path = course.folder("autograded", assignment, result.student) / f"{handout.name}.ipynb"
@@ -105,6 +122,8 @@ def load_outcomes(
     except StridewiseError:
         # The scores stand without it; the page only lacks the student's code.
         saved = {}
+    if result.is_overruled:
+        saved = {}  # They are an earlier attempt's.
     visible = handout.visible_tests
     # An answer can put any test that has run into an error's text, not only its own.
     is_open = all(visible.get(n) == c["source"] for n, c in saved.items() if n and cells.is_test(c))
@@ -112,14 +131,18 @@ def load_outcomes(
 
 
 def _outcome(
-    notebook: str, question: Question, result: Result, saved: dict[str, NotebookNode], is_open: bool
+    notebook: str,
+    question: Question,
+    result: Standing,
+    saved: dict[str, NotebookNode],
+    is_open: bool,
 ) -> Outcome:
     keys = [(notebook, name) for name in question.graded]
     marks = {key: result.marks[key] for key in keys if key in result.marks}
     findings = [
-        result.diagnosis(key) or _from_outputs(key, mark, saved[key[1]], is_open)
+        result.finding(key) or _from_outputs(key, mark, saved[key[1]], is_open)
         for key, mark in marks.items()
-        if result.diagnosis(key) or (key[1] in saved and cells.is_test(saved[key[1]]))
+        if result.finding(key) or (key[1] in saved and cells.is_test(saved[key[1]]))
     ]
     commented = dict.fromkeys((notebook, n) for n in question.answers + question.graded)
     return Outcome(

@@ -9,8 +9,15 @@ from pathlib import Path
 from stridewise.course.outline import Question
 from stridewise.files import write_atomically
 from stridewise.grading.course import Course
-from stridewise.grading.gradebook.results import Result, Results, load_graded
-from stridewise.grading.pages.outcomes import Outcome, State, load_handouts, load_outcomes
+from stridewise.grading.gradebook.standing import Standing
+from stridewise.grading.gradebook.standings import Standings
+from stridewise.grading.pages.outcomes import (
+    Outcome,
+    State,
+    load_graded,
+    load_handouts,
+    load_outcomes,
+)
 from stridewise.grading.pages.rendering import render
 from stridewise.grading.records import CellRecord
 from stridewise.verdict import FAULTS, KINDS, NOT_ATTEMPTED
@@ -61,29 +68,30 @@ class Tally:
 
 @dataclass(frozen=True)
 class ClassReport:
-    results: Results
-    graded: list[Result]
-    # Those with a submission that no grader has seen, and those with none.
-    waiting: list[Result]
-    missing: list[Result]
+    results: Standings
+    graded: list[Standing]
+    # Those with a submission that has no current score, and those with none.
+    waiting: list[Standing]
+    missing: list[Standing]
+    failed: list[Standing]
     tallies: list[Tally]
 
     @property
-    def failed(self) -> list[Result]:
-        return [result for result in self.results.students if result.failed]
+    def scores(self) -> list[float]:
+        return [result.score for result in self.graded if result.score is not None]
 
     @property
     def median(self) -> float:
-        return statistics.median(result.score for result in self.graded)
+        return statistics.median(self.scores)
 
     @property
     def mean(self) -> float:
-        return statistics.fmean(result.score for result in self.graded)
+        return statistics.fmean(self.scores)
 
     @property
     def distribution(self) -> list[int]:
         """How many scored in each tenth of the range. Full marks and more count in the top one."""
-        shares = (result.score / (self.results.max_score or 1) for result in self.graded)
+        shares = (score / (self.results.max_score or 1) for score in self.scores)
         bands = Counter(min(math.floor(share * _BANDS + 1e-9), _BANDS - 1) for share in shares)
         return [bands[band] for band in range(_BANDS)]
 
@@ -115,10 +123,10 @@ def _name_of(fault: CellRecord) -> str:
 
 
 def make_report(course: Course, assignment: str) -> ClassReport:
-    results = load_graded(course, assignment)
-    graded = [result for result in results.students if result.is_graded]
+    results, students = load_graded(course, assignment)
+    graded = [result for result in students if result.has_score]
     tallies = []
-    for handout in load_handouts(course, results):
+    for handout in load_handouts(results):
         counted = [Tally(handout.name, question) for question in handout.questions]
         for result in graded:
             outcomes = load_outcomes(course, assignment, result, handout)
@@ -126,10 +134,11 @@ def make_report(course: Course, assignment: str) -> ClassReport:
                 if outcome.marks:
                     tally.add(result.student, outcome)
         tallies += [tally for tally in counted if tally.states]
-    others = [result for result in results.students if not (result.is_graded or result.failed)]
-    waiting = [result for result in others if result.has_submitted]
-    missing = [result for result in others if not result.has_submitted]
-    return ClassReport(results, graded, waiting, missing, tallies)
+    waiting, missing, failed = (
+        [result for result in students if result.status == status]
+        for status in ("ungraded", "missing", "failed")
+    )
+    return ClassReport(results, graded, waiting, missing, failed, tallies)
 
 
 def write_report(report: ClassReport, path: Path) -> None:

@@ -12,17 +12,18 @@ from stridewise.grading.submissions.workdir import without_clashes
 _GROUP_FOLDER = 0o2770
 
 
-def write_autograded(
-    folder: Path, submission: Submission, given: Files, mode: int, *, group_shared: bool
-) -> None:
-    """Each file is replaced whole, so after a crash it is the old one or the new one."""
+def autograded_files(submission: Submission, given: Files) -> Files:
     files = {name: data for name, data in submission.files.items() if not name.endswith(".ipynb")}
     notebooks = {
         # Without indentation, the encoder is ten times as fast.
         f"{name}.ipynb": json.dumps(notebook).encode()
         for name, notebook in submission.notebooks.items()
     }
-    files = {**without_clashes(files, notebooks), **given, **notebooks}
+    return {**without_clashes(files, notebooks), **given, **notebooks}
+
+
+def write_autograded(folder: Path, files: Files, mode: int, *, group_shared: bool) -> None:
+    """Each file is replaced whole, so after a crash it is the old one or the new one."""
     _remove_all_but(folder, {folder / name for name in files})
     for name, content in files.items():
         path = folder / name

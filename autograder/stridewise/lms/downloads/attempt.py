@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path, PurePosixPath
 
-from stridewise.digests import digest_files
 from stridewise.files import decode_text, write_atomically
+from stridewise.grading.submissions.receipts import digest_of
 from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE
 from stridewise.lms.downloads.archive import (
     ATTEMPT_LIMIT,
@@ -63,11 +63,6 @@ class Attempt:
     def write_timestamp(self, folder: Path) -> None:
         if self.timestamp:
             write_atomically(folder / TIMESTAMP_FILE, self.timestamp)
-
-
-def digest_of(files: AttemptFiles) -> str:
-    """Short, because it goes into folder names."""
-    return digest_files({str(path): content for path, content in files.items()})[:16]
 
 
 def read_attempt(uploads: list[Upload], notebooks: tuple[str, ...], zone: tzinfo) -> Attempt:

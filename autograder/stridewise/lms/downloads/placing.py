@@ -4,24 +4,16 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal
 
 from stridewise.grading.course import Course
+from stridewise.grading.submissions.receipts import Receipt, digest_on_disk
 from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE, course_zone, read_timestamp
-from stridewise.lms.downloads.attempt import Attempt, digest_of
-from stridewise.lms.downloads.collected import Receipt
+from stridewise.lms.downloads.attempt import Attempt
 from stridewise.lms.systems import moodle
 
 Change = Literal["new", "updated", "unchanged"]
-
-
-def digest_on_disk(folder: Path) -> str:
-    """Of the attempt in a student's folder, without its time. Empty if it holds no files."""
-    paths = (path for path in folder.rglob("*") if path.is_file())
-    files = {PurePosixPath(path.relative_to(folder).as_posix()): path for path in paths}
-    files.pop(PurePosixPath(TIMESTAMP_FILE), None)
-    return digest_of({name: path.read_bytes() for name, path in files.items()}) if files else ""
 
 
 @dataclass(frozen=True)
@@ -154,7 +146,9 @@ class Placement:
             graded = place.with_name(f"{place.name}-autograded")
             shutil.rmtree(graded, ignore_errors=True)
             _move(autograded, graded)
-            notes.append("It was graded: grade again, and review any manual grades.")
+            notes.append(
+                "It was graded: grade again. Marks stay on the answers that are unchanged."
+            )
         _move(self.submitted, place)
         _move(draft, self.submitted)
         return notes

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from stridewise.errors import StridewiseError
 from stridewise.lms.people import loose_id, match_people, tokens
-from stridewise.lms.scores import Scores, Standing
+from stridewise.lms.scores import ScoreRow, Scores
 from stridewise.lms.sheets.tables import (
     Column,
     GradeSheet,
@@ -108,7 +108,7 @@ def _factor(column: Column, max_score: float, scale: bool | None) -> float:
     return column.maximum / max_score
 
 
-def _owners(sheet: GradeSheet, standings: list[Standing], filling: Filling) -> dict[int, Standing]:
+def _owners(sheet: GradeSheet, standings: list[ScoreRow], filling: Filling) -> dict[int, ScoreRow]:
     """By row. Work collected from this LMS goes by its key alone, and other work by the roster."""
     seats = defaultdict(list)
     for seat in sheet.seats:
@@ -138,7 +138,7 @@ def _owners(sheet: GradeSheet, standings: list[Standing], filling: Filling) -> d
     return owners
 
 
-def _nobody_matches(sheet: GradeSheet, handed_in: list[Standing]) -> str:
+def _nobody_matches(sheet: GradeSheet, handed_in: list[ScoreRow]) -> str:
     if all(each.keys.get(canvas.NAME, "").startswith(canvas.ANONYMOUS) for each in handed_in):
         return (
             "Canvas's gradebook does not list anonymous ids. Export without --sheet, "

@@ -1,16 +1,32 @@
 """What `collect` remembers of an assignment: whose key is whose, and which attempt is in place."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Self
 
+from stridewise.digests import digest_files
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.grading.course import Course, require_known_format
+from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE
 
 FORMAT = 2
+
+
+def digest_of(files: Mapping[PurePosixPath, bytes]) -> str:
+    """Short, because it goes into folder names."""
+    return digest_files({str(path): content for path, content in files.items()})[:16]
+
+
+def digest_on_disk(folder: Path) -> str:
+    """Of the attempt in a student's folder, without its time. Empty if it holds no files."""
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    files = {PurePosixPath(path.relative_to(folder).as_posix()): path for path in paths}
+    files.pop(PurePosixPath(TIMESTAMP_FILE), None)
+    return digest_of({name: path.read_bytes() for name, path in files.items()}) if files else ""
 
 
 @dataclass
@@ -39,6 +55,15 @@ class Receipt:
             and isinstance(self.order, int | float | None)
         ):
             raise TypeError(f"A field has the wrong type: {self}")
+
+    @property
+    def said_late(self) -> bool | None:
+        """What an LMS that gives no times has said."""
+        return self.late if self.system == "canvas" else None
+
+    def is_still_refused(self, submitted: Path) -> bool:
+        """Until the instructor puts something else into the student's folder."""
+        return self.refused and digest_on_disk(submitted) in ("", self.digest, self.refused_over)
 
 
 @dataclass
