@@ -1,9 +1,11 @@
 """Everything that Stridewise needs of torch and that torch does not promise to keep."""
 
+import ctypes
 import functools
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +17,11 @@ TensorBase: Any = torch._C.TensorBase
 StorageBase: Any = torch._C.StorageBase
 undispatched: Any = torch._C._DisableTorchDispatch
 ignoring_subclasses = torch._C.DisableTorchFunctionSubclass
+
+profiler_is_running = torch._C._autograd._profiler_enabled
+_PROFILER: Any = torch._C._profiler
+ALLOCATION_EVENT = _PROFILER._EventType.Allocation
+OPERATION_EVENT = _PROFILER._EventType.TorchOp
 
 _KEYS = torch._C.DispatchKey
 # Torch has no class of exception for these.
@@ -70,3 +77,29 @@ def has_default_device() -> bool:
 def is_about_devices(message: str) -> bool:
     """Whether an error of torch's says that a tensor is on the wrong device."""
     return any(words in message for words in _WRONG_DEVICE)
+
+
+def start_profiler() -> None:
+    """Operations and allocations only. `torch.profiler` adds slow imports and slow parsing."""
+    shapes, memory, stacks, flops, modules = False, True, False, False, False
+    options = shapes, memory, stacks, flops, modules, _PROFILER._ExperimentalConfig()
+    config = _PROFILER.ProfilerConfig(_PROFILER.ProfilerState.KINETO, *options)
+    # The CUDA allocator reports to the CPU's activity as well.
+    activities = {_PROFILER.ProfilerActivity.CPU}
+    torch._C._autograd._prepare_profiler(config, activities)
+    torch._C._autograd._enable_profiler(config, activities)
+
+
+def stop_profiler() -> list[Any]:
+    """The outermost events, each with its `children`."""
+    return torch._C._autograd._disable_profiler().experimental_event_tree()
+
+
+@functools.cache
+def cpp_log_level() -> ctypes.c_int:
+    """The live setting behind TORCH_CPP_LOG_LEVEL, or a dummy in a build that hides it."""
+    for name in ("libc10.so", "libc10.dylib", "c10.dll"):
+        with suppress(OSError, ValueError):
+            library = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / name))
+            return ctypes.c_int.in_dll(library, "FLAGS_caffe2_log_level")
+    return ctypes.c_int()

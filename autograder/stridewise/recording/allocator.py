@@ -1,0 +1,152 @@
+"""Every block of memory that torch's allocator hands out, those inside a kernel included.
+
+with Allocations() as memory:
+    mask.sum()
+memory.peak, memory.allocated, memory.retained, memory.blocks
+"""
+
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, Self
+
+from stridewise.errors import StridewiseError
+from stridewise.recording import internals
+
+_ERRORS_ONLY = 2
+
+
+@dataclass(slots=True)
+class Block:
+    size: int
+    device: str
+    # The profiler's ranges that were open, outermost first: ("aten::matmul", "aten::clone", ...).
+    within: tuple[str, ...]
+    # Positions in the order of all allocations and releases.
+    made: int
+    freed: int | None = None
+
+
+class Allocations:
+    """The blocks that a `with` block allocates on one device. Older memory does not count.
+
+    Without a `device`, it is the accelerator that allocated most, or else the CPU. A dispatch
+    mode, and so a `Recorder`, changes what torch allocates: run the two one after the other.
+    """
+
+    def __init__(self, device: object = None) -> None:
+        self.device = "" if device is None else str(device)
+        self.blocks: list[Block] = []
+        # On other devices.
+        self.elsewhere: list[Block] = []
+
+    @staticmethod
+    def possible() -> bool:
+        """Torch runs one profiler at a time."""
+        return not internals.profiler_is_running()
+
+    @property
+    def allocated(self) -> int:
+        return sum(block.size for block in self.blocks)
+
+    @property
+    def retained(self) -> int:
+        return sum(block.size for block in self.blocks if block.freed is None)
+
+    @property
+    def timeline(self) -> list[tuple[int, int]]:
+        """Each position at which a block came or went, and the bytes alive after it."""
+        changes = [(block.made, block.size) for block in self.blocks]
+        changes += [(block.freed, -block.size) for block in self.blocks if block.freed is not None]
+        changes.sort()
+        levels = itertools.accumulate(change for _, change in changes)
+        return [(position, level) for (position, _), level in zip(changes, levels, strict=True)]
+
+    @property
+    def peak(self) -> int:
+        return max((level for _, level in self.timeline), default=0)
+
+    @property
+    def at_peak(self) -> list[Block]:
+        """The blocks that were alive when the peak was first reached, oldest first."""
+        moment, _ = max(self.timeline, key=itemgetter(1), default=(0, 0))
+        return [b for b in self.blocks if b.made <= moment and (b.freed or moment + 1) > moment]
+
+    def __enter__(self) -> Self:
+        if not self.possible():
+            raise StridewiseError(
+                "Memory cannot be measured inside torch.profiler, measure() or budget(), because "
+                "torch runs one profiler at a time. Run the two blocks one after the other."
+            )
+        with _without_stderr():
+            internals.start_profiler()
+        # The allocator logs a warning when older memory is freed.
+        level = internals.cpp_log_level()
+        self._log_level, level.value = level.value, max(level.value, _ERRORS_ONLY)
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        internals.cpp_log_level().value = self._log_level
+        if not internals.profiler_is_running():
+            if error_type:
+                return
+            raise StridewiseError(
+                "A profiler that ran inside the block ended the measurement, because torch runs "
+                "one profiler at a time. Run the two blocks one after the other."
+            )
+        with _without_stderr():
+            events = internals.stop_profiler()
+        blocks = self._paired(sorted(self.reports(events), key=itemgetter(0)))
+        self.device = self.device or _busiest(blocks)
+        self.blocks, self.elsewhere = [], []
+        for block in blocks:
+            is_measured = self.device in (block.device, block.device.partition(":")[0])
+            (self.blocks if is_measured else self.elsewhere).append(block)
+
+    def reports(
+        self, events: Iterable[Any], within: tuple[str, ...] = ()
+    ) -> Iterator[tuple[int, Any, tuple[str, ...]]]:
+        """The time, the fields and the open ranges of each allocation and release."""
+        for event in events:
+            if event.tag == internals.ALLOCATION_EVENT:
+                yield event.start_time_ns, event.extra_fields, within
+            elif children := event.children:
+                yield from self.reports(children, (*within, event.name))
+
+    @staticmethod
+    def _paired(reports: Iterable[tuple[int, Any, tuple[str, ...]]]) -> list[Block]:
+        """By address, since a running sum would be lowered by the release of older memory."""
+        blocks = []
+        alive: dict[int, Block] = {}
+        for position, (_, fields, within) in enumerate(reports):
+            if (size := fields.alloc_size) > 0:
+                alive[fields.ptr] = block = Block(size, str(fields.device), within, position)
+                blocks.append(block)
+            elif released := alive.pop(fields.ptr, None):
+                released.freed = position
+        return blocks
+
+
+def _busiest(blocks: list[Block]) -> str:
+    totals: Counter[str] = Counter()
+    for block in blocks:
+        totals[block.device] += block.size
+    return max(totals.keys() - {"cpu"}, key=totals.__getitem__, default="cpu")
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """The profiler announces its start and its end. A sandbox may have no null device."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # Descriptor 2 may be closed.
+            saved = os.dup(2)
+            stack.callback(os.close, saved)
+            for end in (pipe := os.pipe()):
+                stack.callback(os.close, end)
+            os.dup2(pipe[1], 2)
+            stack.callback(os.dup2, saved, 2)
+        yield
