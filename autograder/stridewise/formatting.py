@@ -15,6 +15,14 @@ def in_bytes(count: int) -> str:
     return counted(count, "byte")
 
 
+def rounded_bytes(count: float) -> str:
+    """For a column or a label, where `in_bytes` is too long."""
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if count >= 2**power:
+            return f"{count / 2**power:.1f} {unit}"
+    return f"{count:.0f} B"
+
+
 def value_label(value: complex | None) -> str:
     """A value, short enough for a cell."""
     if value is None:

@@ -263,11 +263,17 @@ import sys
 absent = ["numpy", "PIL", "matplotlib", "IPython", "anywidget", "traitlets"]
 sys.modules.update(dict.fromkeys(absent))
 import torch
-from stridewise import Picture, explain_broadcast, explain_view, explore, show, trace
+from stridewise import Picture, explain_broadcast, explain_view, explore, measure, show, trace
+from stridewise.testing import assert_fresh, assert_view, budget, layouts
 x = torch.arange(12.0).view(3, 4)
 with trace() as t:
     show(x)
 print(t, explain_view(x, -1), explain_broadcast(x, x), explore())
+with measure() as m:
+    assert_view(x.t(), x), assert_fresh(layouts(x)[1], x)
+with budget(copied=0):
+    assert m._repr_mimebundle_() == ({"text/plain": repr(m)}, {})
+assert "torch._dynamo" not in sys.modules
 picture = Picture.of(a=x, b=x.t().contiguous())
 assert picture._repr_mimebundle_() == ({"text/plain": picture.text}, {})
 for name in ("PIL", "matplotlib"):

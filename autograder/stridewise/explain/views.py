@@ -62,6 +62,14 @@ def explain_view(x: object, shape: object, *more: int) -> ViewExplanation:
     return ViewExplanation("\n".join(lines), target, strides)
 
 
+def why_no_view(layout: Layout, shape: Shape) -> str:
+    """In one clause. Empty if there is a view, or if the shape is of another size."""
+    rule = view_strides(layout, shape) if math.prod(shape) == layout.numel else None
+    if not isinstance(rule, Unmergeable):
+        return ""
+    return f"axes {rule.outer} and {rule.inner} cannot merge: {rule.arithmetic(layout)}"
+
+
 def _resolved(asked: Shape, numel: int) -> Shape | str:
     """`asked` with its -1 filled in, or what is wrong with it."""
     known = math.prod(size for size in asked if size != -1)

@@ -29,6 +29,8 @@ class Block:
     # Positions in the order of all allocations and releases.
     made: int
     freed: int | None = None
+    # On the profiler's clock, in nanoseconds.
+    time: int = 0
 
 
 class Allocations:
@@ -37,6 +39,9 @@ class Allocations:
     Without a `device`, it is the accelerator that allocated most, or else the CPU. A dispatch
     mode, and so a `Recorder`, changes what torch allocates: run the two one after the other.
     """
+
+    # Whether the events that `notice` gets describe each operation's arguments.
+    wants_shapes = False
 
     def __init__(self, device: object = None) -> None:
         self.device = "" if device is None else str(device)
@@ -83,7 +88,7 @@ class Allocations:
                 "torch runs one profiler at a time. Run the two blocks one after the other."
             )
         with _without_stderr():
-            internals.start_profiler()
+            internals.start_profiler(shapes=self.wants_shapes)
         # The allocator logs a warning when older memory is freed.
         level = internals.cpp_log_level()
         self._log_level, level.value = level.value, max(level.value, _ERRORS_ONLY)
@@ -100,31 +105,37 @@ class Allocations:
             )
         with _without_stderr():
             events = internals.stop_profiler()
-        blocks = self._paired(sorted(self.reports(events), key=itemgetter(0)))
+        blocks = self._paired(sorted(self._reports(events), key=itemgetter(0)))
         self.device = self.device or _busiest(blocks)
         self.blocks, self.elsewhere = [], []
         for block in blocks:
             is_measured = self.device in (block.device, block.device.partition(":")[0])
             (self.blocks if is_measured else self.elsewhere).append(block)
 
-    def reports(
+    def notice(self, event: Any, name: str, within: tuple[str, ...]) -> None:
+        """For subclasses: each of the profiler's ranges, as the block ends."""
+
+    def _reports(
         self, events: Iterable[Any], within: tuple[str, ...] = ()
     ) -> Iterator[tuple[int, Any, tuple[str, ...]]]:
         """The time, the fields and the open ranges of each allocation and release."""
         for event in events:
-            if event.tag == internals.ALLOCATION_EVENT:
+            if (name := event.name) == internals.ALLOCATION_EVENT:
                 yield event.start_time_ns, event.extra_fields, within
-            elif children := event.children:
-                yield from self.reports(children, (*within, event.name))
+                continue
+            self.notice(event, name, within)
+            if children := event.children:
+                yield from self._reports(children, (*within, name))
 
     @staticmethod
     def _paired(reports: Iterable[tuple[int, Any, tuple[str, ...]]]) -> list[Block]:
         """By address, since a running sum would be lowered by the release of older memory."""
         blocks = []
         alive: dict[int, Block] = {}
-        for position, (_, fields, within) in enumerate(reports):
+        for position, (time, fields, within) in enumerate(reports):
             if (size := fields.alloc_size) > 0:
-                alive[fields.ptr] = block = Block(size, str(fields.device), within, position)
+                block = Block(size, str(fields.device), within, position, time=time)
+                alive[fields.ptr] = block
                 blocks.append(block)
             elif released := alive.pop(fields.ptr, None):
                 released.freed = position

@@ -4,7 +4,8 @@ Two torch modes work together. The function mode sees a call as it was written (
 dispatch mode sees the operations that it turned into (`clone`, `_unsafe_view`) and their storages.
 """
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,9 +23,13 @@ COPYING = frozenset(
         *("clone", "_to_copy", "_reshape_copy", "repeat", "cat", "stack", "flip", "roll"),
         *("index", "index_select", "gather", "take", "masked_select", "embedding", "im2col"),
         *("constant_pad_nd", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle"),
+        *(f"{view}_copy" for view in ("t", "transpose", "permute", "view", "expand", "narrow")),
         *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
     }
 )
+# Those that copy into existing memory: the positions of the source, and of the argument whose
+# size is written.
+COPYING_INTO = {"copy_": (1, 0), "index_copy_": (3, 3), "index_put_": (2, 2)}
 _WRITTEN_AS = {"__getitem__": "indexing", "__setitem__": "assignment"}
 
 
@@ -48,12 +53,15 @@ class Recorder:
     """A context manager that fills `calls`. Subclasses wrap `run_call` or `run_operation`."""
 
     # Calls that only read a tensor's outline are half of all calls, and are left out.
-    ignored: Container[str] = frozenset(
+    ignored: Collection[str] = frozenset(
         ("shape", "ndim", "dtype", "size", "dim", "stride", "storage_offset", "numel", "__len__")
     )
 
     # Without them, a call that can only make a view lists no operations, and is far quicker.
     wants_view_operations = True
+
+    # Told of each storage that an operation adds or enlarges.
+    note_storage: Callable[[Call, Any], None] | None = None
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
@@ -103,6 +111,8 @@ class Recorder:
                 known[id(storage)] = (storage, size)
                 call.allocated += size
                 call.scalar_bytes += size if tensor.ndim == 0 else 0
+                if self.note_storage:
+                    self.note_storage(call, storage)
         return result
 
     def begin(self, name: str) -> Call:
@@ -149,7 +159,9 @@ class _DispatchMode(internals.DispatchMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         recorder, kwargs = self.recorder, kwargs or {}
-        if id(func) not in _operations:
+        if id(func) not in _operations and internals.is_higher_order(func):
+            _operations[id(func)] = func, func.name(), False, False
+        elif id(func) not in _operations:
             name = func.overloadpacket.__name__
             is_view = func.is_view and name != "lift_fresh"
             _operations[id(func)] = func, name, is_view, internals.is_composite(func)
@@ -176,6 +188,11 @@ class _DispatchMode(internals.DispatchMode):
             if name == "view" and isinstance(args[1], list | tuple):
                 call.regrouped = layout_of(args), tuple(args[1])
             raise
+
+
+def paused() -> AbstractContextManager[None]:
+    """No recorder sees what runs inside, and other modes still do."""
+    return internals.without_modes(_FunctionMode, _DispatchMode)
 
 
 # By id, as an operation is slow to hash: itself, its name, whether it is a view, or composite.

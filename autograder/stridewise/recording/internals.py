@@ -3,14 +3,19 @@
 import ctypes
 import functools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import torch
 import torch.utils._device
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _get_current_dispatch_mode_stack,
+)
 
 # The C base classes, whose methods neither a subclass nor a patch can change.
 TensorBase: Any = torch._C.TensorBase
@@ -20,8 +25,17 @@ ignoring_subclasses = torch._C.DisableTorchFunctionSubclass
 
 profiler_is_running = torch._C._autograd._profiler_enabled
 _PROFILER: Any = torch._C._profiler
-ALLOCATION_EVENT = _PROFILER._EventType.Allocation
-OPERATION_EVENT = _PROFILER._EventType.TorchOp
+# Unlike `record_function`, it runs no operation of its own.
+profiler_range = _PROFILER._RecordFunctionFast
+ALLOCATION_EVENT = "[memory]"
+BACKWARD_EVENT = "autograd::engine::evaluate_function: "
+
+# Autograd numbers its nodes in the order in which a thread makes them.
+next_node_number = torch._C._autograd._get_sequence_nr
+running_node: Any = torch._C._current_autograd_node  # type: ignore[attr-defined]
+
+# The attribute in which the wrapper from `torch.compile` keeps a model.
+COMPILED_MODULE = "_orig_mod"
 
 _KEYS = torch._C.DispatchKey
 # Torch has no class of exception for these.
@@ -30,6 +44,8 @@ _WRONG_DEVICE = ("same device", "to numpy", "indices should be either on cpu")
 
 class DispatchMode(TorchDispatchMode):
     """Sees each ATen operation, in `__torch_dispatch__`."""
+
+    supports_higher_order_operators = True
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -47,9 +63,13 @@ def unrecorded() -> Iterator[None]:
         yield
 
 
+def compiler_is_loaded() -> bool:
+    return "torch._dynamo" in sys.modules
+
+
 def uncompiled() -> AbstractContextManager[object] | None:
     """Keeps torch.compile from compiling a recorder along with the code, if it is in use."""
-    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else None
+    return torch.compiler.set_stance("force_eager") if compiler_is_loaded() else None
 
 
 def is_composite(operation: Any) -> bool:
@@ -66,8 +86,69 @@ def run_composite(operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
     return operation._op_dk(_KEYS.CompositeImplicitAutograd, *args, **kwargs)
 
 
-def is_mutable(operation: Any) -> bool:
-    return bool(operation._schema.is_mutable)
+def is_higher_order(operation: Any) -> bool:
+    """Whether it takes functions as arguments, as the one behind `torch.cond` does."""
+    return isinstance(operation, torch._ops.HigherOrderOperator)
+
+
+def written_parameters(operation: Any) -> list[tuple[int, str]]:
+    """The position and the name of each parameter that an operation writes to."""
+    parameters = () if is_higher_order(operation) else operation._schema.arguments
+    return [(i, p.name) for i, p in enumerate(parameters) if p.alias_info and p.alias_info.is_write]
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    """The real tensor behind what `vmap` or `grad` passes to a function."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def is_recording() -> bool:
+    return any(isinstance(mode, DispatchMode) for mode in _get_current_dispatch_mode_stack())
+
+
+@contextmanager
+def without_modes(*kinds: type) -> Iterator[None]:
+    """Takes modes of these classes off torch's stacks, where `unrecorded` would silence all."""
+    dispatch = torch.utils._python_dispatch
+    stacks: list[tuple[Any, Any, Any]] = [
+        (torch._C._len_torch_function_stack, torch.overrides._pop_mode, torch.overrides._push_mode),
+        (torch._C._len_torch_dispatch_stack, dispatch._pop_mode, dispatch._push_mode),
+    ]
+
+    def replace(wanted: Callable[[int, list[Any]], list[Any]]) -> list[list[Any]]:
+        before = [[pop() for _ in range(length())][::-1] for length, pop, _ in stacks]
+        for number, (_, _, push) in enumerate(stacks):
+            for mode in wanted(number, before[number]):
+                push(mode)
+        return before
+
+    saved = replace(lambda _, modes: [mode for mode in modes if not isinstance(mode, kinds)])
+    try:
+        yield
+    finally:
+        replace(lambda number, _: saved[number])
+
+
+def is_compiled_call(code: CodeType) -> bool:
+    """Whether this is the wrapper that `torch.compile` puts around a function."""
+    return code.co_qualname.startswith("_TorchDynamoContext.__call__.")
+
+
+def never_compile(*functions: Callable[..., Any]) -> None:
+    """Like `torch.compiler.disable`, without its slow import or a frame of its own."""
+    frames: Any = torch._C._dynamo.eval_frame
+    for function in functions:
+        if hasattr(frames, "set_code_exec_strategy"):
+            skip = frames._FrameAction.SKIP
+            frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+        else:
+            frames.skip_code(function.__code__)
 
 
 def has_default_device() -> bool:
@@ -79,9 +160,9 @@ def is_about_devices(message: str) -> bool:
     return any(words in message for words in _WRONG_DEVICE)
 
 
-def start_profiler() -> None:
+def start_profiler(*, shapes: bool) -> None:
     """Operations and allocations only. `torch.profiler` adds slow imports and slow parsing."""
-    shapes, memory, stacks, flops, modules = False, True, False, False, False
+    memory, stacks, flops, modules = True, False, False, False
     options = shapes, memory, stacks, flops, modules, _PROFILER._ExperimentalConfig()
     config = _PROFILER.ProfilerConfig(_PROFILER.ProfilerState.KINETO, *options)
     # The CUDA allocator reports to the CPU's activity as well.

@@ -25,10 +25,10 @@ def first_tensor(value: object) -> torch.Tensor | None:
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
-    """The same object for every view of one storage; `None` for sparse and wrapped tensors."""
+    """The same object for every view of one storage; `None` for sparse, wrapped and lazy ones."""
     try:
         return tensor.untyped_storage()
-    except RuntimeError:
+    except (RuntimeError, ValueError):
         return None
 
 
@@ -37,4 +37,7 @@ def layout_of(value: object) -> Layout | None:
     tensor = first_tensor(value)
     if tensor is None or tensor.layout != torch.strided or tensor.is_nested:
         return None
-    return Layout.of(tensor)
+    try:
+        return Layout.of(tensor)
+    except (RuntimeError, ValueError, AssertionError):  # It is lazy, or its sizes are symbols.
+        return None

@@ -1,13 +1,18 @@
 import inspect
+from pathlib import Path
 
+import einops
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from stridewise import Picture, explain_view, trace
+from stridewise import Picture, StridewiseError, explain_view, trace
 from stridewise.layout import Layout
+from stridewise.testing import budget
+
+ROWS = torch.tensor([0, 2])
 
 # Each runs on a fresh 3 × 4 float32 matrix, and the last step is the one that is checked.
 CALLS = [
@@ -105,7 +110,14 @@ def test_torchs_own_layers_are_charged_to_the_calling_line():
         ("relu", "in place"),
         ("flatten", "view"),
         ("sum", "new"),
-        ("backward", "new"),
+        ("ones_like", "new"),
+        ("ReluBackward0", "new"),
+        ("NativeBatchNormBackward0", "new"),
+        ("ConvolutionBackward0", "new"),
+    ]
+    assert [step.module for step in t.steps if step.backward] == [
+        "",
+        *(f"Sequential.{number}" for number in (2, 1, 0)),
     ]
     assert {step.source for step in t.steps} == {"model.eval()(x).sum().backward()"}
 
@@ -134,8 +146,12 @@ def test_a_compiled_function_runs_uncompiled_only_while_it_is_traced():
     with trace() as t:
         compiled(x)
     assert ([step.name for step in t.steps], graphs) == (["t", "mul"], [])
+    assert "Compiled code ran eagerly" in repr(t) and "measure()" in repr(t)
     compiled(x)
     assert len(graphs) == 1
+    with trace() as t:
+        torch.compiler.disable(torch.clone)(x)
+    assert "Compiled" not in repr(t)
 
 
 def test_traces_nest():
@@ -146,6 +162,100 @@ def test_traces_nest():
             x.double()
     assert (outer.allocated, inner.allocated) == (48 + 96, 96)
     assert [step.name for step in outer.steps] == ["clone", "double"]
+
+
+@pytest.mark.parametrize(
+    ("function", "kind", "copied"),
+    [
+        (lambda x: torch.empty(3, 4).copy_(x), "in place", 48),
+        (lambda x: torch.empty(2, 3, 4).copy_(x), "in place", 96),
+        (lambda x: torch.cat([x, x], out=torch.empty(6, 4)), "in place", 96),
+        (lambda x: torch.cat([x, x], out=torch.empty(0)), "in place", 96),
+        (lambda x: torch.index_select(x, 0, ROWS, out=torch.empty(2, 4)), "in place", 32),
+        (lambda x: torch.empty(5, 4).__setitem__(slice(3), x), "in place", 48),
+        (lambda x: torch.empty(5, 4).__setitem__(ROWS, x[:2]), "in place", 32),
+        (lambda x: torch.empty(5, 4).index_copy_(0, ROWS, x[:2]), "in place", 32),
+        (lambda x: x.__setitem__(0, 1), "in place", 0),
+        (lambda x: x.__setitem__(ROWS, 1), "in place", 0),
+        (lambda x: torch.add(x, 1, out=torch.empty(3, 4)), "in place", 0),
+        (lambda x: torch.t_copy(x), "copy", 48),
+    ],
+)
+def test_trace_and_budget_agree_on_what_was_copied(function, kind, copied):
+    x = torch.ones(3, 4)
+    with trace() as t:
+        function(x)
+    with budget(copied=copied) as spent:
+        function(x)
+    assert (t.steps[-1].kind, t.copied, spent.copied) == (kind, copied, copied)
+
+
+@pytest.mark.parametrize(
+    "transform", [torch.func.vmap, lambda f: torch.func.vmap(torch.func.grad(f))]
+)
+def test_labels_under_a_function_transform(transform):
+    def function(x):
+        return x.contiguous().t().reshape(-1).mul_(2).sum()
+
+    x = torch.ones(5, 3, 4)
+    with trace() as t:
+        transform(function)(x)
+    labels = {step.name: (step.kind, step.copied) for step in t.steps}
+    assert [labels[name] for name in ("contiguous", "t", "reshape", "mul_", "sum")] == [
+        ("same", 0),
+        ("view", 0),
+        ("copy", 240),
+        ("in place", 0),
+        ("new", 0),
+    ]
+
+
+def test_the_peak_counts_releases():
+    x = torch.ones(100)
+    with trace() as t:
+        for _ in range(5):
+            y = x + x + x
+    assert (t.allocated, t.peak) == (10 * y.nbytes, 3 * y.nbytes)
+
+
+def test_many_steps_print_as_a_summary_and_can_still_be_listed():
+    x = torch.ones(3, 4)
+    with trace() as t:
+        for _ in range(100):
+            x.t().reshape(-1).zero_()
+            x + 1
+    first, second = t.summary().rows.items()
+    assert first[0].endswith(": x.t().reshape(-1).zero_()") and second[0].endswith(": x + 1")
+    assert first[1] == {"copied": 4800, "allocated": 4800, "steps": 300}
+    assert list(t.summary(by="operation", top=1).rows) == ["reshape"]
+    assert repr(t).startswith(t.summary()) and len(repr(t).splitlines()) == 6
+    assert "(and 99 more times): lost write" in repr(t)
+    assert len(t.listing().splitlines()) > 400
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: trace(torch.ones(3)), "not an nn.Module"),
+        (lambda: trace(into="no_such_package"), "no installed package"),
+        (lambda: trace(into=["no_such.package"]), "no installed package"),
+        (lambda: trace(into=3), "no installed package"),
+        (lambda: trace().summary(by="file"), "by='line'"),
+        (lambda: trace().summary(top=0), "number of rows"),
+    ],
+)
+def test_bad_input(mistake, message):
+    with pytest.raises(StridewiseError, match=message):
+        mistake()
+
+
+@pytest.mark.parametrize("into", ["einops", ["einops"], einops])
+def test_into_shows_a_packages_own_lines(into):
+    x = torch.ones(3, 4)
+    with trace() as outside, trace(into=into) as inside:
+        einops.rearrange(x, "a b -> (b a)")
+    assert outside.copies[0].file == __file__
+    assert Path(inside.copies[0].file).parent.name == "einops"
 
 
 @pytest.mark.cuda

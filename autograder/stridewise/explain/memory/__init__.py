@@ -1,0 +1,1 @@
+"""`trace` and `measure`: what a block of code did to memory."""

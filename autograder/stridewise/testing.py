@@ -1,0 +1,183 @@
+"""Assertions about layout and memory, for your own tests. They need torch alone.
+
+assert_view(split_heads(x), x)
+with budget(copied=0):
+    attend(q, k, v)
+for each in layouts(x):
+    torch.testing.assert_close(f(each), f(x))
+"""
+
+import itertools
+from collections.abc import Iterator
+from numbers import Real
+
+import torch
+
+from stridewise.errors import StridewiseError
+from stridewise.explain.arguments import strided
+from stridewise.explain.memory.measuring import Measurement
+from stridewise.explain.memory.sharing import overlaps_itself, same_memory
+from stridewise.explain.memory.summary import Summary, located
+from stridewise.explain.views import why_no_view
+from stridewise.formatting import counted, in_bytes
+from stridewise.layout import Layout
+from stridewise.recording.copies import AllocationsAndCopies
+
+__all__ = ["assert_fresh", "assert_view", "budget", "layouts"]
+
+
+def assert_view(result: torch.Tensor, of: torch.Tensor) -> None:
+    """`result` lies in the storage of `of`. An empty result passes, as it has nothing to copy."""
+    __tracebackhide__ = True
+    result, of = strided(result, "`result`"), strided(of, "`of`")
+    if result.numel() == 0 or same_memory(result, of):
+        return
+    reason = ""
+    if result.device != of.device:
+        reason = f"It is on {result.device}, and `of` is on {of.device}."
+    elif result.dtype != of.dtype:
+        reason = f"It is {result.dtype}, and converting from {of.dtype} always copies."
+    elif why := why_no_view(Layout.of(of), tuple(result.shape)):
+        reason = f"A reshape of `of` to this shape has to copy, because {why}."
+    size = in_bytes(result.untyped_storage().nbytes())
+    raise _failure(
+        f"The result is not a view: it lies in another storage, of {size}.",
+        {"result": result, "of": of},
+        reason or "Run the call in `with stridewise.trace()` to see the line that copied.",
+    )
+
+
+def assert_fresh(result: torch.Tensor, *of: torch.Tensor) -> None:
+    """A write to one element of `result` changes nothing else, in it or in any of `of`."""
+    __tracebackhide__ = True
+    result = strided(result, "`result`")
+    names = [f"of[{number}]" if len(of) > 1 else "of" for number in range(len(of))]
+    sources = {name: strided(tensor, f"`{name}`") for name, tensor in zip(names, of, strict=True)}
+    for name, source in sources.items():
+        if result.numel() and same_memory(result, source):
+            relation = "is" if result is source else "lies in the storage of"
+            raise _failure(
+                f"The result is not fresh: it {relation} `{name}`, so a write can change both.",
+                {"result": result, name: source},
+                "`contiguous`, `reshape` and `to` copy only when they must. `clone` always does.",
+            )
+    if overlaps_itself(Layout.of(result)):
+        raise _failure(
+            f"The result is not fresh: some of its {counted(result.numel(), 'element')} share a "
+            "slot, so one write changes several.",
+            {"result": result},
+            "`expand` and `unfold` repeat slots. `clone` gives each element its own.",
+        )
+
+
+def _failure(headline: str, tensors: dict[str, torch.Tensor], advice: str) -> AssertionError:
+    width = max(map(len, tensors))
+    rows = (f"  {name:{width}}  {Layout.of(tensor)}" for name, tensor in tensors.items())
+    return AssertionError("\n".join([headline, *rows, advice]))
+
+
+class BudgetedBlock(Measurement):
+    recorder_class = AllocationsAndCopies
+
+    def __init__(self, limits: dict[str, float]) -> None:
+        super().__init__()
+        self._limits = limits
+
+    @property
+    def copied(self) -> int:
+        """Bytes of existing values that were copied, inside kernels too."""
+        return sum(copy.size for copy in self._copying.copies)
+
+    @property
+    def _copying(self) -> AllocationsAndCopies:
+        assert isinstance(self._memory, AllocationsAndCopies)
+        return self._memory
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        __tracebackhide__ = True
+        super().__exit__(error_type)
+        broken = [name for name, limit in self._limits.items() if getattr(self, name) > limit]
+        if broken and error_type is None:
+            raise AssertionError("\n".join(line for name in broken for line in self._explain(name)))
+
+    def _explain(self, name: str) -> Iterator[str]:
+        memory, reason = self._copying, ""
+        if name == "copied":
+            culprits = [memory.describe(c.size, c.within, c.time) for c in memory.copies]
+            regrouped = max(memory.copies, key=lambda copy: copy.size).regrouped
+            if regrouped and (why := why_no_view(*regrouped)):
+                reason = f", because {why}"
+        else:
+            culprits = self.at_peak if name == "peak" else self.allocations
+        largest = max(culprits, key=lambda culprit: culprit.size)
+        did = "reached a peak of" if name == "peak" else name
+        yield (
+            f"The block {did} {in_bytes(getattr(self, name))}, "
+            f"over its budget of {in_bytes(int(self._limits[name]))}."
+        )
+        verb = "copied" if largest.is_copy or name == "copied" else "allocated"
+        yield f"  {located(largest)} {verb} {in_bytes(largest.size)}{reason}."
+        if len(culprits) > 1:
+            entries = ((culprit, (culprit.size, 1)) for culprit in culprits)
+            by = "line" if len({culprit.place for culprit in culprits}) > 1 else "operation"
+            columns = "at peak" if name == "peak" else name, "blocks"
+            yield from (f"  {row}" for row in Summary.of(entries, columns, by, 5).splitlines())
+
+
+def budget(
+    *, peak: float | None = None, allocated: float | None = None, copied: float | None = None
+) -> BudgetedBlock:
+    """A `with` block that fails if it goes over a limit, in bytes as `measure` counts them."""
+    given = {"peak": peak, "allocated": allocated, "copied": copied}
+    limits = {name: limit for name, limit in given.items() if limit is not None}
+    if not limits:
+        raise StridewiseError("This budget cannot fail. Give it peak=, allocated= or copied=.")
+    for name, limit in limits.items():
+        if isinstance(limit, bool) or not isinstance(limit, Real) or not limit >= 0:
+            raise StridewiseError(f"{name} is {limit!r}. Give a number of bytes, such as x.nbytes.")
+    return BudgetedBlock(limits)
+
+
+def layouts(x: torch.Tensor) -> list[torch.Tensor]:
+    """Tensors equal to `x`, each in a layout and a storage of its own. The first is contiguous.
+
+    The slots between their elements hold other values, so code that ignores strides goes wrong.
+    """
+    x = strided(x, "`x`")
+    found: list[torch.Tensor] = []
+    for layout in dict.fromkeys(_arrangements(x)):
+        filler = torch.nan if x.is_floating_point() or x.is_complex() else 1
+        storage = x.new_full((layout.extent,), filler)
+        once = tuple(slice(None) if stride else slice(1) for stride in layout.strides)
+        arranged = storage.as_strided(*layout)
+        arranged[once].copy_(x.detach()[once])
+        found.append(arranged.detach().requires_grad_(x.requires_grad))
+    return found
+
+
+def _arrangements(x: torch.Tensor) -> Iterator[Layout]:
+    shape, axes = tuple(x.shape), list(range(x.ndim))
+
+    def stored(order: list[int], step: int = 1, padding: int = 0, offset: int = 0) -> Layout:
+        """With its axes from the outermost to the innermost in `order`."""
+        strides = [0] * len(shape)
+        for axis in reversed(order):
+            strides[axis] = step
+            step *= shape[axis] + padding
+        return Layout(shape, tuple(strides), offset)
+
+    yield Layout.packed(shape)
+    if x.numel() == 0:
+        return
+    yield stored(axes, offset=3)
+    yield stored(axes, step=2, offset=1)
+    yield stored(axes, padding=1, offset=1)
+    yield stored(axes[::-1])
+    # channels_last, if there are four or five axes.
+    yield stored(axes[:1] + axes[2:] + axes[1:2])
+    for outer, inner in itertools.pairwise(axes):
+        yield stored([*axes[:outer], inner, outer, *axes[inner + 1 :]])
+    # Only values that repeat along an axis can have a stride of 0 there.
+    repeated = [axis for axis in axes if shape[axis] > 1 and x.stride(axis) == 0]
+    if repeated:
+        yield stored([axis for axis in axes if axis not in repeated])
