@@ -29,7 +29,7 @@ notebooks: .venv/installed-dev
 
 # Everything that depends on the version of torch.
 course: notebooks
-	$(BIN)/pytest -n auto tests/layout tests/explain tests/checking tests/catalog -m "not browser"
+	$(BIN)/pytest -n auto tests/layout tests/recording tests/explain tests/testing tests/checking tests/catalog -m "not browser"
 
 build: .venv/installed
 	$(BIN)/stridewise build

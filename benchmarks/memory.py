@@ -4,6 +4,7 @@ Each tool takes its turn on the same training step, on one thread. A cost is the
 processor time within a round, so a busy machine affects both sides alike.
 """
 
+import gc
 import os
 import statistics
 import time
@@ -29,6 +30,8 @@ MODELS = {
 def seconds(work: Callable[[], object]) -> float:
     start = time.process_time()
     work()
+    # Each tool pays for its own garbage, and not the one after it.
+    gc.collect()
     return time.process_time() - start
 
 
@@ -50,7 +53,11 @@ def row(model: torch.nn.Module, inputs: dict[str, Any]) -> list[str]:
         "measured and read": lambda: repr(within(measuring)),
         "traced": lambda: repr(within(tracing)),
     }
-    rounds = [{name: seconds(way) for name, way in ways.items()} for _ in range(ROUNDS + 1)][1:]
+    for warm_up in ways.values():
+        warm_up()
+    gc.collect()
+    gc.freeze()
+    rounds = [{name: seconds(way) for name, way in ways.items()} for _ in range(ROUNDS)]
 
     def ratio(ours: str, theirs: str) -> str:
         return f"{statistics.median(each[ours] / each[theirs] for each in rounds):.2f}"

@@ -17,7 +17,7 @@ from stridewise.errors import StridewiseError
 from stridewise.explain.arguments import strided
 from stridewise.explain.memory.measuring import Measurement
 from stridewise.explain.memory.sharing import overlaps_itself, same_memory
-from stridewise.explain.memory.summary import Summary, located
+from stridewise.explain.memory.summary import ByteSummary, located
 from stridewise.explain.views import why_no_view
 from stridewise.formatting import counted, in_bytes
 from stridewise.layout import Layout
@@ -104,7 +104,7 @@ class BudgetedBlock(Measurement):
         memory, reason = self._copying, ""
         if name == "copied":
             culprits = [memory.describe(c.size, c.within, c.time) for c in memory.copies]
-            regrouped = max(memory.copies, key=lambda copy: copy.size).regrouped
+            regrouped = memory.regrouping(max(memory.copies, key=lambda copy: copy.size))
             if regrouped and (why := why_no_view(*regrouped)):
                 reason = f", because {why}"
         else:
@@ -121,7 +121,7 @@ class BudgetedBlock(Measurement):
             entries = ((culprit, (culprit.size, 1)) for culprit in culprits)
             by = "line" if len({culprit.place for culprit in culprits}) > 1 else "operation"
             columns = "at peak" if name == "peak" else name, "blocks"
-            yield from (f"  {row}" for row in Summary.of(entries, columns, by, 5).splitlines())
+            yield from (f"  {row}" for row in ByteSummary.of(entries, columns, by, 5).splitlines())
 
 
 def budget(

@@ -18,6 +18,8 @@ from stridewise.errors import StridewiseError
 from stridewise.recording import internals
 
 _ERRORS_ONLY = 2
+# The time of an allocation or a release, its fields, and the ranges that were open.
+_Report = tuple[int, Any, tuple[str, ...]]
 
 
 @dataclass(slots=True)
@@ -40,7 +42,7 @@ class Allocations:
     mode, and so a `Recorder`, changes what torch allocates: run the two one after the other.
     """
 
-    # Whether the events that `notice` gets describe each operation's arguments.
+    # Whether `notice` gets ATen's operations too, with the shapes of their arguments.
     wants_shapes = False
 
     def __init__(self, device: object = None) -> None:
@@ -104,8 +106,13 @@ class Allocations:
                 "one profiler at a time. Run the two blocks one after the other."
             )
         with _without_stderr():
-            events = internals.stop_profiler()
-        blocks = self._paired(sorted(self._reports(events), key=itemgetter(0)))
+            profile = internals.stop_profiler()
+        self.read(profile)
+
+    def read(self, profile: Any) -> None:
+        reports: list[_Report] = []
+        self._collect(internals.outermost_events(profile), (), reports)
+        blocks = self._paired(sorted(reports, key=itemgetter(0)))
         self.device = self.device or _busiest(blocks)
         self.blocks, self.elsewhere = [], []
         for block in blocks:
@@ -115,20 +122,18 @@ class Allocations:
     def notice(self, event: Any, name: str, within: tuple[str, ...]) -> None:
         """For subclasses: each of the profiler's ranges, as the block ends."""
 
-    def _reports(
-        self, events: Iterable[Any], within: tuple[str, ...] = ()
-    ) -> Iterator[tuple[int, Any, tuple[str, ...]]]:
-        """The time, the fields and the open ranges of each allocation and release."""
+    def _collect(self, events: list[Any], within: tuple[str, ...], reports: list[_Report]) -> None:
         for event in events:
             if (name := event.name) == internals.ALLOCATION_EVENT:
-                yield event.start_time_ns, event.extra_fields, within
+                reports.append((event.start_time_ns, event.extra_fields, within))
                 continue
-            self.notice(event, name, within)
+            if self.wants_shapes or not name.startswith("aten::"):
+                self.notice(event, name, within)
             if children := event.children:
-                yield from self._reports(children, (*within, name))
+                self._collect(children, (*within, name), reports)
 
     @staticmethod
-    def _paired(reports: Iterable[tuple[int, Any, tuple[str, ...]]]) -> list[Block]:
+    def _paired(reports: Iterable[_Report]) -> list[Block]:
         """By address, since a running sum would be lowered by the release of older memory."""
         blocks = []
         alive: dict[int, Block] = {}

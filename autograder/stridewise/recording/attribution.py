@@ -151,7 +151,8 @@ class AttributedAllocations(Allocations):
             if site.module == self._site_at(start).module:
                 site = self._origins.of(number) or site
                 operation = nodes[-1].removeprefix(internals.BACKWARD_EVENT).rpartition("::")[2]
-        is_copy = not COPYING_EVENTS.isdisjoint(within)
+        # What `copy_` itself allocates is a buffer for transposing.
+        is_copy = not COPYING_EVENTS.isdisjoint(within) and within[-2:-1] != ("aten::copy_",)
         where = site.module, lasting_name(site.file), site.line, site.source
         return Allocation(size, operation, *where, bool(nodes), is_copy)
 

@@ -60,6 +60,9 @@ class Recorder:
     # Without them, a call that can only make a view lists no operations, and is far quicker.
     wants_view_operations = True
 
+    # Whether a view outside any call as written, as in the backward pass, becomes a call.
+    wants_lone_views = True
+
     # Told of each storage that an operation adds or enlarges.
     note_storage: Callable[[Call, Any], None] | None = None
 
@@ -159,18 +162,17 @@ class _DispatchMode(internals.DispatchMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         recorder, kwargs = self.recorder, kwargs or {}
-        if id(func) not in _operations and internals.is_higher_order(func):
-            _operations[id(func)] = func, func.name(), False, False
-        elif id(func) not in _operations:
-            name = func.overloadpacket.__name__
-            is_view = func.is_view and name != "lift_fresh"
-            _operations[id(func)] = func, name, is_view, internals.is_composite(func)
+        if id(func) not in _operations:
+            _operations[id(func)] = _facts_about(func)
         _, name, is_view, is_composite = _operations[id(func)]
         if is_composite and all(map(layout_of, tensors_in((args, kwargs)))):
             # Inference mode hands over `reshape` and its like whole, which would hide the copy.
             with self:
                 return internals.run_composite(func, args, kwargs)
         if (call := recorder.current) is None:
+            if is_view and not recorder.wants_lone_views:
+                return func(*args, **kwargs)
+
             # A few constructors, such as from_numpy, never pass through the function mode.
             def again(*args: Any, **kwargs: Any) -> Any:
                 return self.__torch_dispatch__(func, types, args, kwargs)
@@ -190,10 +192,21 @@ class _DispatchMode(internals.DispatchMode):
             raise
 
 
+def _facts_about(operation: Any) -> tuple[Any, str, bool, bool]:
+    if internals.is_higher_order(operation):
+        return operation, operation.name(), False, False
+    name = operation.overloadpacket.__name__
+    is_view = operation.is_view and name != "lift_fresh"
+    return operation, name, is_view, internals.is_composite(operation)
+
+
 def paused() -> AbstractContextManager[None]:
     """No recorder sees what runs inside, and other modes still do."""
     return internals.without_modes(_FunctionMode, _DispatchMode)
 
+
+# Torch's compiler may be loaded, and so not be held back, only after a recorder has begun.
+internals.never_compile(_FunctionMode.__torch_function__, _DispatchMode.__torch_dispatch__)
 
 # By id, as an operation is slow to hash: itself, its name, whether it is a view, or composite.
 _operations: dict[int, tuple[Any, str, bool, bool]] = {}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from stridewise.layout import Layout, Shape
 from stridewise.recording.attribution import COPYING_EVENTS, AttributedAllocations
 from stridewise.recording.calls import COPYING_INTO
-from stridewise.recording.internals import ALLOCATION_EVENT
+from stridewise.recording.internals import ALLOCATION_EVENT, plain_arguments
 
 _COPYING_INTO = {f"aten::{name}": positions for name, positions in COPYING_INTO.items()}
 
@@ -15,8 +15,8 @@ class ProfiledCopy(NamedTuple):
     size: int
     within: tuple[str, ...]
     time: int
-    # If a `reshape` asked for it: the layout that it was given and the shape that it was to make.
-    regrouped: tuple[Layout, Shape] | None
+    # If a `reshape` asked for it: the layout that it was given, and the id of its event.
+    reshape: tuple[Layout, int] | None
 
 
 class AllocationsAndCopies(AttributedAllocations):
@@ -27,6 +27,19 @@ class AllocationsAndCopies(AttributedAllocations):
     def __enter__(self) -> Self:
         self.copies: list[ProfiledCopy] = []
         return super().__enter__()
+
+    def read(self, profile: Any) -> None:
+        self._profile = profile
+        super().read(profile)
+
+    def regrouping(self, copy: ProfiledCopy) -> tuple[Layout, Shape] | None:
+        """The layout that a copying `reshape` was given, and the shape that it made."""
+        match copy.reshape and plain_arguments(self._profile, copy.reshape[1]):
+            case [_, list(shape)] if copy.reshape:
+                layout, _ = copy.reshape
+                rest = layout.numel // abs(math.prod(shape))
+                return layout, tuple(rest if size == -1 else size for size in shape)
+        return None
 
     def notice(self, event: Any, name: str, within: tuple[str, ...]) -> None:
         super().notice(event, name, within)
@@ -41,9 +54,7 @@ class AllocationsAndCopies(AttributedAllocations):
             source, written = (event.extra_fields.inputs[at] for at in _COPYING_INTO[name])
             size = _bytes_of(written) if getattr(source, "sizes", None) else 0
         if size > 0:
-            copy = ProfiledCopy(
-                size, (*within, name), event.start_time_ns, _regrouped(event.parent)
-            )
+            copy = ProfiledCopy(size, (*within, name), event.start_time_ns, _reshape_behind(event))
             self.copies.append(copy)
 
 
@@ -58,12 +69,8 @@ def _bytes_of(argument: Any) -> int:
     return math.prod(argument.sizes) * argument.dtype.itemsize if is_tensor else 0
 
 
-def _regrouped(event: Any) -> tuple[Layout, Shape] | None:
-    if event is None or event.name != "aten::reshape":
+def _reshape_behind(event: Any) -> tuple[Layout, int] | None:
+    if (parent := event.parent) is None or parent.name != "aten::reshape":
         return None
-    tensor, shape = event.extra_fields.inputs
-    if not isinstance(shape, list) or len(tensor.strides) != len(tensor.sizes):
-        return None
-    layout = Layout(tuple(tensor.sizes), tuple(tensor.strides))
-    rest = layout.numel // max(1, abs(math.prod(shape)))
-    return layout, tuple(rest if size == -1 else size for size in shape)
+    tensor = parent.extra_fields.inputs[0]
+    return Layout(tuple(tensor.sizes), tuple(tensor.strides)), parent.correlation_id

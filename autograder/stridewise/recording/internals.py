@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from types import CodeType
+from types import FrameType
 from typing import Any
 
 import torch
@@ -32,11 +32,12 @@ BACKWARD_EVENT = "autograd::engine::evaluate_function: "
 
 # Autograd numbers its nodes in the order in which a thread makes them.
 next_node_number = torch._C._autograd._get_sequence_nr
-running_node: Any = torch._C._current_autograd_node  # type: ignore[attr-defined]
+running_node: Any = torch._C._current_autograd_node
 
 # The attribute in which the wrapper from `torch.compile` keeps a model.
 COMPILED_MODULE = "_orig_mod"
 
+_COMPILING = "_TorchDynamoContext.__call__."
 _KEYS = torch._C.DispatchKey
 # Torch has no class of exception for these.
 _WRONG_DEVICE = ("same device", "to numpy", "indices should be either on cpu")
@@ -115,29 +116,46 @@ def is_recording() -> bool:
 @contextmanager
 def without_modes(*kinds: type) -> Iterator[None]:
     """Takes modes of these classes off torch's stacks, where `unrecorded` would silence all."""
-    dispatch = torch.utils._python_dispatch
-    stacks: list[tuple[Any, Any, Any]] = [
-        (torch._C._len_torch_function_stack, torch.overrides._pop_mode, torch.overrides._push_mode),
-        (torch._C._len_torch_dispatch_stack, dispatch._pop_mode, dispatch._push_mode),
-    ]
+    with (
+        _filtered(torch.overrides, torch._C._len_torch_function_stack, kinds),
+        _filtered(torch.utils._python_dispatch, torch._C._len_torch_dispatch_stack, kinds),
+    ):
+        yield
 
-    def replace(wanted: Callable[[int, list[Any]], list[Any]]) -> list[list[Any]]:
-        before = [[pop() for _ in range(length())][::-1] for length, pop, _ in stacks]
-        for number, (_, _, push) in enumerate(stacks):
-            for mode in wanted(number, before[number]):
-                push(mode)
-        return before
 
-    saved = replace(lambda _, modes: [mode for mode in modes if not isinstance(mode, kinds)])
+@contextmanager
+def _filtered(stack: Any, length: Callable[[], int], kinds: tuple[type, ...]) -> Iterator[None]:
+    modes = [stack._pop_mode() for _ in range(length())][::-1]
+    for mode in modes:
+        if not isinstance(mode, kinds):
+            stack._push_mode(mode)
     try:
         yield
     finally:
-        replace(lambda number, _: saved[number])
+        for _ in range(length()):
+            stack._pop_mode()
+        for mode in modes:
+            stack._push_mode(mode)
 
 
-def is_compiled_call(code: CodeType) -> bool:
-    """Whether this is the wrapper that `torch.compile` puts around a function."""
-    return code.co_qualname.startswith("_TorchDynamoContext.__call__.")
+def inside_compiled_call() -> bool:
+    """Whether the wrapper that `torch.compile` puts around a function is among the callers."""
+    frame = sys._getframe().f_back if compiler_is_loaded() else None
+    while frame:
+        code = frame.f_code
+        if code.co_name in ("compile_wrapper", "_fn") and code.co_qualname.startswith(_COMPILING):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def control_flow_name(caller: FrameType, function: object) -> str:
+    """Such as "cond", if it is one of torch's own operators that asks to compile `function`."""
+    module = caller.f_globals.get("__name__", "")
+    if not module.startswith(("torch._higher_order_ops.", "torch.nn.attention.")):
+        return ""
+    name = getattr(function, "__name__", "control flow").strip("_")
+    return name.removesuffix("_wrapper").removesuffix("_hop").removesuffix("_op")
 
 
 def never_compile(*functions: Callable[..., Any]) -> None:
@@ -171,9 +189,19 @@ def start_profiler(*, shapes: bool) -> None:
     torch._C._autograd._enable_profiler(config, activities)
 
 
-def stop_profiler() -> list[Any]:
-    """The outermost events, each with its `children`."""
-    return torch._C._autograd._disable_profiler().experimental_event_tree()
+def stop_profiler() -> Any:
+    return torch._C._autograd._disable_profiler()
+
+
+def outermost_events(profile: Any) -> list[Any]:
+    """Each has its `children`."""
+    return list(profile.experimental_event_tree())
+
+
+def plain_arguments(profile: Any, event_id: int) -> list[Any]:
+    """The arguments of an operation that are no tensors, if shapes were recorded."""
+    matching = (event for event in profile.events() if event.correlation_id() == event_id)
+    return next((list(event.concrete_inputs()) for event in matching), [])
 
 
 @functools.cache

@@ -3,7 +3,9 @@ import cProfile
 import inspect
 import io
 import sys
+import threading
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -32,6 +34,13 @@ def test_copies_inside_kernels_count():
         True,
     )
     assert (m.peak, m.allocated, m.retained) == (81 * smooth.nbytes, m.peak, smooth.nbytes)
+
+
+def test_a_copys_scratch_memory_is_no_copy():
+    x = torch.ones(200, 200).t()
+    with measure() as m:
+        x.contiguous()
+    assert [a.size for a in m.allocations if a.is_copy] == [x.nbytes]
 
 
 @needs_the_trace_hook
@@ -102,6 +111,15 @@ def test_it_prints_nothing_and_leaves_nothing_behind(capfd):
     assert capfd.readouterr() == ("", "mine\n")
     assert (sys.gettrace(), sys.getprofile()) == hooks
     assert m.peak > 64 * 256 * 4
+
+
+def test_other_threads_and_numpy_do_not_count():
+    with measure() as m:
+        thread = threading.Thread(target=torch.ones, args=[100])
+        thread.start()
+        thread.join()
+        torch.from_numpy(np.ones(100)), torch.ones(100, device="meta")
+    assert m.allocated == 0
 
 
 def test_other_tools_keep_their_hooks():

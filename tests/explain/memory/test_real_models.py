@@ -86,7 +86,7 @@ def test_generation_prints_a_screenful_with_lines_inside_the_library(make):
     assert "torch.cat" in next(iter(t.summary().rows))
     cached = [step for step in t.copies if Path(step.file).name == "cache_utils.py"]
     assert {step.module for step in cached} == {
-        name for name, _ in model.named_modules() if name.endswith("attn")
+        name for name, _ in model.named_modules() if name.endswith((".attn", ".self_attn"))
     }
 
 

@@ -11,7 +11,7 @@ from stridewise.errors import StridewiseError
 from stridewise.explain.explorer.exploration import OPERATIONS, Exploration, address
 from stridewise.explain.picture.drawing.colours import SlotColours
 from stridewise.explain.picture.picture import MimeBundle, Picture
-from stridewise.explain.picture.scene import Block, Cell, Scene
+from stridewise.explain.picture.scene import Cell, GridBlock, Scene
 from stridewise.layout import Layout
 
 _HERE = Path(__file__).parent
@@ -97,7 +97,7 @@ def _page(state: Exploration) -> dict[str, Any]:
             "readout": f"{where} {sharing}",
         }
 
-    def block(drawn: Block) -> dict[str, Any]:
+    def block(drawn: GridBlock) -> dict[str, Any]:
         return {"title": drawn.title, "rows": _mapped(element, drawn.rows)}
 
     def slot(number: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What `torch.compile` does while a trace is open."""
 
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -9,7 +10,9 @@ from typing import Any
 import torch
 
 from stridewise.recording.calls import paused
+from stridewise.recording.internals import compiler_is_loaded, control_flow_name
 
+# Takes a name, a function, and its positional and keyword arguments.
 Runner = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
 
@@ -23,14 +26,19 @@ def compiling_intercepted(run_whole: Runner) -> Iterator[None]:
     original, thread = torch.compile, threading.get_ident()
     # An enclosing trace has put its own stand-in there.
     real = getattr(original, "real", original)
+    # A recorder has seen to that if it could.
+    is_eager = compiler_is_loaded()
 
+    @functools.wraps(real)
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        compiled, caller = real(*args, **kwargs), sys._getframe(1)
+        nonlocal is_eager
+        compiled = real(*args, **kwargs)
         if torch.compile is not stand_in or threading.get_ident() != thread:
             return compiled
-        if not stance and not caller.f_globals.get("__name__", "").startswith("torch."):
-            stance.append(stack.enter_context(torch.compiler.set_stance("force_eager")))
-        if not (name := _operator_name(caller.f_globals.get("__name__", ""), args)):
+        if not is_eager:
+            is_eager = True
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        if not (name := args and control_flow_name(sys._getframe(1), args[0])):
             return compiled
 
         def for_real(*args: Any, **kwargs: Any) -> Any:
@@ -39,17 +47,8 @@ def compiling_intercepted(run_whole: Runner) -> Iterator[None]:
 
         return lambda *args, **kwargs: run_whole(name, for_real, args, kwargs)
 
-    stance: list[object] = []
     with ExitStack() as stack:
         stand_in.real = real  # type: ignore[attr-defined]
         torch.compile = stand_in
         stack.callback(setattr, torch, "compile", original)
         yield
-
-
-def _operator_name(calling_module: str, args: tuple[Any, ...]) -> str:
-    """Such as "cond", if it is one of torch's control-flow operators that asks to compile."""
-    if not args or not ("higher_order_ops" in calling_module or "nn.attention" in calling_module):
-        return ""
-    name = getattr(args[0], "__name__", "control flow").strip("_")
-    return name.removesuffix("_wrapper").removesuffix("_hop").removesuffix("_op")

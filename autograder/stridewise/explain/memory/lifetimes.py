@@ -47,7 +47,9 @@ class Lifetimes:
             self._bytes -= grown.size
         return self.follow(storage, size, is_copy)
 
-    def follow(self, storage: torch.UntypedStorage, size: int = 0, is_copy: bool = False) -> Lifetime:
+    def follow(
+        self, storage: torch.UntypedStorage, size: int = 0, is_copy: bool = False
+    ) -> Lifetime:
         """One that is older than the trace counts for no bytes."""
         key = id(storage)
         self.alive[key] = Lifetime(size, is_copy, weakref.ref(storage, lambda _: self._freed(key)))

@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 
 from stridewise.errors import StridewiseError
-from stridewise.explain.memory.summary import Summary
+from stridewise.explain.memory.summary import ByteSummary
 from stridewise.explain.picture.picture import MimeBundle
 from stridewise.formatting import counted, in_bytes
 from stridewise.recording import internals
@@ -88,14 +88,14 @@ class Measurement:
         alive = map(self._memory.described, self._memory.at_peak)
         return sorted(alive, key=lambda allocation: -allocation.size)
 
-    def summary(self, by: str = "operation", top: int | None = 10) -> Summary:
+    def summary(self, by: str = "operation", top: int | None = 10) -> ByteSummary:
         """The operations, modules or lines that held most at the peak."""
         at_peak = {block.made for block in self._memory.at_peak}
         entries = (
             (what, (b.size * (b.made in at_peak), b.size, b.size * (b.freed is None), 1))
             for what, b in zip(self.allocations, self._memory.blocks, strict=True)
         )
-        return Summary.of(entries, ("at peak", "allocated", "retained", "blocks"), by, top)
+        return ByteSummary.of(entries, ("at peak", "allocated", "retained", "blocks"), by, top)
 
     @property
     def headline(self) -> str:

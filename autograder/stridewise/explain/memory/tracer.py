@@ -11,7 +11,7 @@ from typing import Any, Self
 import torch
 
 from stridewise.explain.memory.compiling import compiling_intercepted
-from stridewise.explain.memory.formats import format_lost, is_channels_last, note_image
+from stridewise.explain.memory.formats import Operand, format_lost, is_channels_last, note_image
 from stridewise.explain.memory.lifetimes import Lifetime, Lifetimes, note_use, note_view
 from stridewise.explain.memory.trace_step import Kind, TraceStep
 from stridewise.explain.views import why_no_view
@@ -83,28 +83,32 @@ class Tracer(Recorder):
 
     def begin(self, name: str) -> Call:
         site, self._node_name = self._find_site(), ""
-        if self._backward and not site.module:
-            node, (_, started_at) = internals.running_node(), self._backward
-            if node is not None:
-                self._node_name = node.name().rpartition("::")[2]
-                # A parameter's own node has no number, and runs after the one that feeds it.
-                if self._node_name != "AccumulateGrad":
-                    self._node_site = self._origins.of(internals.node_number(node))
-            origin = self._node_site or started_at
-            site = site._replace(module=origin.module) if site.line else origin
-        elif self._backward and not site.line:
-            site = self._backward[1]._replace(module=site.module)
-        if site != self._site and not self._node_name:
+        if self._backward:
+            site = self._site_in_backward(site, self._backward[1])
+        elif not self.compiled_ran_eagerly:
+            self.compiled_ran_eagerly = internals.inside_compiled_call()
+        if not self._node_name and self._origins.sites[-1:] != [site]:
             self._origins.reach(site)
-            self._site = site
-        self._call_site = site
+        self._site = site
         self.current = Call(name, site.file, site.line, 0, [])
         return self.current
+
+    def _site_in_backward(self, found: Site, started_at: Site) -> Site:
+        """What the stack does not tell is taken from the forward pass."""
+        # With a module on the stack, a checkpoint is running it again.
+        node = None if found.module else internals.running_node()
+        origin = started_at
+        if node is not None:
+            self._node_name = node.name().rpartition("::")[2]
+            # A parameter's own node has no number, and runs after the one that feeds it.
+            if self._node_name != "AccumulateGrad":
+                self._node_site = self._origins.of(internals.node_number(node))
+            origin = self._node_site or started_at
+        return (found if found.line else origin)._replace(module=found.module or origin.module)
 
     def _find_site(self) -> Site:
         """The innermost line and module, but none from above the start of a backward pass."""
         end = self._backward[0] if self._backward else None
-        may_be_compiled = not self.compiled_ran_eagerly and internals.compiler_is_loaded()
         frame: FrameType | None = sys._getframe(2)
         file, line, modules, path = "", 0, [], None
         while frame is not None and frame is not end:
@@ -115,9 +119,7 @@ class Tracer(Recorder):
                     path = self._paths.known(modules[-1])
             elif not line and self._shows(code.co_filename):
                 file, line = code.co_filename, frame.f_lineno or 0
-            elif code.co_name in ("compile_wrapper", "_fn") and internals.is_compiled_call(code):
-                self.compiled_ran_eagerly = True
-            if line and path is not None and not may_be_compiled:
+            if line and path is not None:
                 break
             frame = frame.f_back
         if path is None:
@@ -129,7 +131,7 @@ class Tracer(Recorder):
     def run_call(
         self, call: Call, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        site, node_name = self._call_site, self._node_name
+        site, node_name = self._site, self._node_name
         effects = self._effects = _Effects()
         try:
             if id(function) in _BACKWARD_IDS:
@@ -139,11 +141,9 @@ class Tracer(Recorder):
             step = self._add(call, site, "raised", None, effects)
             step.add_remark(shortened(f"{type(error).__name__}: {error}", 200))
             raise
-        # The views that autograd takes are many, and tell the reader nothing.
-        if effects.ran or not node_name:
-            call.name = node_name or call.name
-            with internals.ignoring_subclasses():
-                self._describe(call, site, effects, tensors_in((args, kwargs)), tensors_in(result))
+        call.name = node_name or call.name
+        with internals.ignoring_subclasses():
+            self._describe(call, site, effects, _tensors_of(args, kwargs), tensors_in(result))
         return result
 
     def _run_backward(
@@ -152,10 +152,13 @@ class Tracer(Recorder):
         """With no current call, each operation becomes one."""
         outer, self._backward = self._backward, (sys._getframe(), site)
         self.current = self._node_site = None
+        # The views that autograd takes are many, and tell the reader nothing.
+        self.wants_lone_views = False
         try:
             return function(*args, **kwargs)
         finally:
             self._backward, self._node_site = outer, None
+            self.wants_lone_views = outer is None
 
     def _run_whole(
         self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
@@ -199,7 +202,7 @@ class Tracer(Recorder):
         effects.ran = True
         result = super().run_operation(call, operation, args, kwargs)
         if name not in _IMITATING:
-            for tensor in tensors_in((args, kwargs)):
+            for tensor in _tensors_of(args, kwargs):
                 # Only for a copy does it matter who uses it.
                 if (used := alive.get(id(storage_of(tensor)))) and used.is_copy:
                     written = any(tensor is target for target in targets)
@@ -243,36 +246,41 @@ class Tracer(Recorder):
             return
         layout = layout_of(outputs[0] if outputs else inputs if kind == "in place" else None)
         step = self._add(call, site, kind, layout, effects)
-        if len(outputs) > 1:
-            step.add_remark(f"the first of {len(outputs)} results")
-        if kind == "in place" and effects.copied_in:
-            step.add_remark(f"copied {in_bytes(step.copied)}")
-        elif kind != "copy" and step.copied:
-            step.add_remark(f"copied {in_bytes(step.copied)} on the way")
-        elif kind == "copy" and call.name in _RESHAPING and layout:
-            before = layout_of(inputs)
-            if before and (reason := why_no_view(before, layout.shape)):
-                step.add_remark(reason)
-
+        _add_remarks(step, effects, inputs, outputs)
         for made in effects.made:
             made.maker = step
         for used, uses in effects.uses.items():
             note_use(step, used, uses)
-        if layout is None or step.backward:
-            return
-        if result is None:
+        if layout is not None and storage is not None and not step.backward:
+            self._follow_layout(step, layout, storage, inputs, given)
+
+    def _follow_layout(
+        self,
+        step: TraceStep,
+        layout: Layout,
+        storage: torch.UntypedStorage,
+        inputs: list[torch.Tensor],
+        given: list[int],
+    ) -> None:
+        """Watches for a needless `contiguous` and for a lost format."""
+        alive, kind = self.lifetimes.alive, step.kind
+        if (result := alive.get(id(storage))) is None:
             viewed = layout_of(inputs) if kind == "view" else None
-            if storage is not None and viewed and is_channels_last(viewed):
+            if viewed and is_channels_last(viewed):
                 note_image(self.lifetimes.follow(storage), viewed)
             return
-        if kind == "copy" and call.name == "contiguous":
+        if kind == "copy" and step.name == "contiguous":
             result.packed_from = layout_of(inputs)
         elif kind == "view" and result.packed_from:
             note_view(step, result, layout_of(inputs))
-        layouts = map(layout_of, inputs if result.maker is step else ())
-        operands = [
-            (each, alive.get(key)) for each, key in zip(layouts, given, strict=False) if each
-        ]
+        operands: list[Operand] = []
+        sources = list(map(alive.get, given)) if result.maker is step else []
+        # Most steps have nothing to do with images, and need no layouts read.
+        if any(s.lineage if s else t.ndim > 3 for t, s in zip(inputs, sources, strict=False)) or (
+            is_channels_last(layout)
+        ):
+            pairs = zip(map(layout_of, inputs), sources, strict=False)
+            operands = [(each, source) for each, source in pairs if each]
         if culprit := format_lost(step, result, operands):
             self.format_changes.append(culprit)
 
@@ -299,6 +307,26 @@ class Tracer(Recorder):
         )
         self.steps.append(step)
         return step
+
+
+def _add_remarks(
+    step: TraceStep, effects: _Effects, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
+) -> None:
+    kind, layout = step.kind, step.layout
+    if len(outputs) > 1:
+        step.add_remark(f"the first of {len(outputs)} results")
+    if kind == "in place" and effects.copied_in:
+        step.add_remark(f"copied {in_bytes(step.copied)}")
+    elif kind != "copy" and step.copied:
+        step.add_remark(f"copied {in_bytes(step.copied)} on the way")
+    elif kind == "copy" and step.name in _RESHAPING and layout:
+        before = layout_of(inputs)
+        if before and (reason := why_no_view(before, layout.shape)):
+            step.add_remark(reason)
+
+
+def _tensors_of(args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    return tensors_in((args, kwargs) if kwargs else args)
 
 
 def _real_storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:

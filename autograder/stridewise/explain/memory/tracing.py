@@ -7,12 +7,12 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from types import ModuleType
-from typing import Self
+from typing import Self, cast
 
 import torch
 
 from stridewise.errors import StridewiseError
-from stridewise.explain.memory.summary import Summary, located
+from stridewise.explain.memory.summary import ByteSummary, located
 from stridewise.explain.memory.trace_step import TraceStep
 from stridewise.explain.memory.tracer import Tracer
 from stridewise.formatting import counted, in_bytes, table
@@ -27,8 +27,8 @@ _MOST_FINDINGS = 5
 
 class Trace:
     def __init__(self, model: torch.nn.Module | None = None, into: Packages = ()) -> None:
-        one = isinstance(into, str) or not isinstance(into, Iterable)
-        packages: Iterable[object] = [into] if one else into  # type: ignore[assignment]
+        is_one = isinstance(into, str | ModuleType) or not isinstance(into, Iterable)
+        packages = [into] if is_one else cast(Iterable[object], into)
         self._opened = tuple(path for name in packages for path in _paths_of(name))
         self._tracer = Tracer(model, self._opened)
         self._is_open = False
@@ -78,10 +78,10 @@ class Trace:
         """The calls of `contiguous` that had nothing to do."""
         return [step for step in self.steps if (step.name, step.kind) == ("contiguous", "same")]
 
-    def summary(self, by: str = "line", top: int | None = 10) -> Summary:
+    def summary(self, by: str = "line", top: int | None = 10) -> ByteSummary:
         """The lines, modules or operations that copied most, and then those that allocated most."""
         entries = ((step, (step.copied, step.allocated, 1)) for step in self.steps)
-        return Summary.of(entries, ("copied", "allocated", "steps"), by, top)
+        return ByteSummary.of(entries, ("copied", "allocated", "steps"), by, top)
 
     def listing(self) -> str:
         """Every step, however many there are."""

@@ -21,7 +21,7 @@ class Cell(NamedTuple):
     wrong: bool
 
 
-class Block(NamedTuple):
+class GridBlock(NamedTuple):
     """The last two axes at one index of the others. `None` marks elided rows and cells."""
 
     title: str
@@ -35,7 +35,7 @@ class ElementGrid:
     # The storage's number, in order of appearance.
     storage: int | None
     # Rows of blocks: the third axis from the end runs across, and those before it run down.
-    blocks: list[list[Block | None] | None]
+    blocks: list[list[GridBlock | None] | None]
 
     def cells(self) -> Iterator[Cell]:
         for blocks in filter(None, self.blocks):
@@ -137,7 +137,7 @@ def _first_wrong(panel: Panel, panels: Sequence[Panel]) -> Index | None:
     )
 
 
-def _blocks(panel: Panel, focus: Index | None) -> list[list[Block | None] | None]:
+def _blocks(panel: Panel, focus: Index | None) -> list[list[GridBlock | None] | None]:
     if panel.layout.numel == 0:
         return []
     axes = drawn_positions(panel.layout.shape, focus)
@@ -150,11 +150,11 @@ def _blocks(panel: Panel, focus: Index | None) -> list[list[Block | None] | None
     def row(index: Index) -> list[Cell | None]:
         return [None if i is None else cell(index + i) for i in _walk(columns)]
 
-    def block(index: Index) -> Block:
+    def block(index: Index) -> GridBlock:
         title = str(list(index)) if index else ""
-        return Block(title, [None if i is None else row(index + i) for i in _walk(rows)])
+        return GridBlock(title, [None if i is None else row(index + i) for i in _walk(rows)])
 
-    def blocks(index: Index) -> list[Block | None]:
+    def blocks(index: Index) -> list[GridBlock | None]:
         return [None if i is None else block(index + i) for i in _walk(across)]
 
     return [None if i is None else blocks(i) for i in _walk(down)]

@@ -1,7 +1,7 @@
 """A scene as plain text: the same on every run, for terminals and for nbval."""
 
 from stridewise.explain.picture.elision import even_length
-from stridewise.explain.picture.scene import Block, Cell, ElementGrid, Scene, Strip
+from stridewise.explain.picture.scene import Cell, ElementGrid, GridBlock, Scene, Strip
 from stridewise.formatting import counted, shortened, table
 
 _WIDTH = 100
@@ -32,7 +32,7 @@ def _elements(grid: ElementGrid) -> list[str]:
     for block in (block for blocks in grid.blocks for block in blocks or [None]):
         if block is None and titles[-1:] == [_GAP]:
             continue
-        block = block or Block(_GAP, [[]])
+        block = block or GridBlock(_GAP, [[]])
         titles += [block.title] + [""] * (len(block.rows) - 1)
         rows += block.rows
     length = max(len(row or ()) for row in rows)

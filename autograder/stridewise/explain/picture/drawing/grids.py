@@ -37,7 +37,7 @@ from stridewise.explain.picture.drawing.style import (
     ellipsis,
     written_on,
 )
-from stridewise.explain.picture.scene import Block, Cell, ElementGrid, Scene
+from stridewise.explain.picture.scene import Cell, ElementGrid, GridBlock, Scene
 
 _CELL = 32
 _BETWEEN = 28
@@ -97,7 +97,7 @@ def _elements(grid: ElementGrid, colours: SlotColours, room: float) -> Box:
         # Only a vector may wrap, and only when it must: wrapped, it looks like a matrix.
         return wrapped(cells, WIDTH if len(grid.panel.layout.shape) == 1 else math.inf, SEAM, 8)
 
-    def draw_block(block: Block | None) -> Box:
+    def draw_block(block: GridBlock | None) -> Box:
         if block is None:
             return ellipsis("⋯", GAP, 2 * _CELL)
         drawn = [draw_row(row) if row else None for row in block.rows]
