@@ -256,8 +256,8 @@ print(f"at most {max(megabytes):.0f} MB, from a signal of {samples.nbytes / 1e6}
 
 # %% [markdown]
 # `trace` counts the tensors that operations return. It cannot see scratch memory inside a kernel,
-# and a matrix product such as `wide @ weights` is free to pack its input there. Chapter 10 brings the
-# profiler, which can.
+# and a matrix product such as `wide @ weights` is free to pack its input there. Chapter 10 brings
+# `measure`, which can.
 #
 # ## A moving average
 #

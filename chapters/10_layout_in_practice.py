@@ -6,13 +6,12 @@
 
 # %%
 import ctypes
-import os
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from stridewise import show, trace
+from stridewise import measure, show, trace
 from stridewise.props import (
     best_device,
     best_time,
@@ -245,20 +244,17 @@ print("the same result:", torch.allclose(first, third, atol=1e-5))
 # No copy is left. This one even stores its result token by token, so that the heads merge for free.
 #
 # `trace` has a blind spot. It sees what each operation returns, and not the scratch memory that a
-# kernel uses inside. Torch's profiler records those inner calls as well. A hidden copy shows there as
-# `aten::clone`.
+# kernel uses inside. `measure` asks torch's allocator, and so sees every block of memory.
+
 
 # %%
-os.environ["KINETO_LOG_LEVEL"] = "6"  # keeps the profiler's own log out of the notebook
-
-
 def compare_tools(name, function):
     with trace() as steps:
         function()
-    with torch.autograd.profiler.profile() as profile:
+    with measure() as memory:
         function()
-    clones = sum(event.name == "aten::clone" for event in profile.function_events)
-    print(f"{name:24} copies in the trace: {len(steps.copies)}, in the profile: {clones}")
+    hidden = sum(block.size for block in memory.allocations if block.is_copy)
+    print(f"{name:20} bytes copied: {steps.copied} in the trace, {hidden:,} measured")
 
 
 m = torch.ones(200, 200)
@@ -272,8 +268,7 @@ compare_tools("windows @ m", lambda: windows @ m)
 # %% [markdown] section="locality"
 # `softmax` packs its input first. A matrix product takes a transpose as it is, but packs chapter 7's
 # overlapping windows. So a view is free to *make*, and whether it is free to *use* is up to the next
-# operation. For a whole training step, `torch.profiler.profile` gives the same events with times and
-# bytes.
+# operation. Put a whole training step in `measure`, and it shows the peak and what holds it.
 #
 # ## Locality
 #
@@ -633,7 +628,7 @@ print({name: f"{cost[-1]:.0f} MB at the largest" for name, cost in costs.items()
 # | "modified by an inplace operation" | a write to a saved tensor, or to any view of its base | write out of place, or to a clone; never through `.data` |
 # | an in-place error on a leaf or its view | a parameter has no history to record it in | `torch.no_grad()` |
 # | an in-place error on a piece of `chunk` | one recorded step for several views | a slice, or out of place |
-# | more memory than the shapes explain | a lazy copy, perhaps inside `matmul` or a kernel | `trace`, then the profiler |
+# | more memory than the shapes explain | a lazy copy, perhaps inside `matmul` or a kernel | `trace`, then `measure` |
 # | slow, though nothing is copied | long strides, or inputs stored in different orders | pack once, if it measures faster |
 # | garbage outside torch | a pointer without its strides | `contiguous()` at the border |
 # | fails only for a batch of one | code that reads the stride of a size-1 axis | keep the axis, or clone in the format that you need |
