@@ -1,12 +1,22 @@
 """The checker's accuracy over many seeds, and its time an exercise.
 
 Run from the repository's root: python -m benchmarks.checker [--seeds 20] [CHAPTER ...]
+
+It also scores the answers in benchmarks/unseen/chNN.py, which were written from the statements
+alone. Each is a function `<exercise_id>__right_<n>` or `<exercise_id>__wrong_<n>`, with a one-line
+docstring that says why. `--unseen` scores only those.
 """
 
 import argparse
+import re
+import runpy
 import statistics
 import sys
+import textwrap
 import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 
 from stridewise import catalog
 from stridewise.authoring.mistakes import mistake_problems
@@ -15,6 +25,29 @@ from stridewise.checking import Exercise
 from stridewise.checking.judge.verdicts import evaluate
 from tests.answers import right_answers
 
+UNSEEN = Path(__file__).with_name("unseen")
+_UNSEEN_NAME = re.compile(r"(?P<exercise>\w+)__(?P<label>right|wrong)_\d+")
+
+
+def score_unseen(folder: Path, chapters: Sequence[str], seeds: Sequence[int]) -> None:
+    """An answer is misjudged if any seed misjudges it."""
+    total, misjudged = Counter(), Counter()
+    for path in (folder / f"ch{chapter[:2]}.py" for chapter in chapters):
+        for name, answer in runpy.run_path(str(path)).items() if path.is_file() else ():
+            if not (match := _UNSEEN_NAME.fullmatch(name)):
+                continue
+            task, label = catalog.find(match["exercise"]), match["label"]
+            verdicts = (evaluate(task, answer, seed=seed) for seed in seeds)
+            total[label] += 1
+            if verdict := next((v for v in verdicts if v.passed != (label == "right")), None):
+                misjudged[label] += 1
+                print(f"{name}: {answer.__doc__}\n{textwrap.indent(verdict.message, '    ')}\n")
+    if not total:
+        print(f"no unseen answers in {folder}")
+        return
+    print(f"unseen right answers rejected: {misjudged['right']} of {total['right']}")
+    print(f"unseen wrong answers accepted: {misjudged['wrong']} of {total['wrong']}")
+
 
 def milliseconds(exercise: Exercise, answer: object, seed: int) -> float:
     start = time.perf_counter()
@@ -22,14 +55,9 @@ def milliseconds(exercise: Exercise, answer: object, seed: int) -> float:
     return (time.perf_counter() - start) * 1000
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("chapters", nargs="*")
-    parser.add_argument("--seeds", type=int, default=20)
-    options = parser.parse_args()
-    seeds = range(100, 100 + options.seeds)
+def score_catalog(chapters: Sequence[str], seeds: Sequence[int]) -> int:
     surprises, right, wrong, first, again = [], 0, 0, {}, {}
-    for name in select(list(catalog.bundled()), options.chapters):
+    for name in chapters:
         for exercise in catalog.bundled()[name]:
             if not isinstance(exercise, Exercise):
                 continue
@@ -50,6 +78,19 @@ def main() -> int:
         median = statistics.median(times.values())
         print(f"{label}: median {median:.0f} ms, slowest {times[slowest]:.0f} ms ({slowest})")
     return 1 if surprises else 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("chapters", nargs="*")
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--unseen", action="store_true", help="score the unseen answers only")
+    options = parser.parse_args()
+    seeds = range(100, 100 + options.seeds)
+    chapters = select(list(catalog.bundled()), options.chapters)
+    status = 0 if options.unseen else score_catalog(chapters, seeds)
+    score_unseen(UNSEEN, chapters, seeds)
+    return status
 
 
 if __name__ == "__main__":

@@ -228,7 +228,8 @@ def predict_clones():
 #
 # Write the tool that finds the chapter's memory leak. Return the number of bytes of storage that
 # the list `tensors` keeps alive. A storage counts in full, and once, however many of the tensors
-# are on it. The dtypes may differ, and the list may be empty. Different storages do not overlap.
+# are on it. The dtypes may differ, even on one storage, and the list may be empty. Different
+# storages do not overlap.
 #
 # ```python
 # >>> x = torch.zeros(100)  # 400 bytes

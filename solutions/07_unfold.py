@@ -281,7 +281,8 @@ def patchify(img, p):
 # `q`, `k` and `v` all have shape `(B, T, D)` and one dtype. Query `t` attends to the tokens `s` with
 # `abs(s - t) <= radius` and `0 <= s < T`, and to no others. Its score for `s` is the dot product of
 # `q[b, t]` and `k[b, s]`, divided by the square root of `D`. Its weights are the softmax of its
-# scores, and `out[b, t]` is the sum of those `v[b, s]`, each times its weight.
+# scores, and `out[b, t]` is the sum of those `v[b, s]`, each times its weight. Scores lie anywhere
+# from -1,000 to 1,000.
 #
 # Return `out`, of shape `(B, T, D)`. `radius` may be 0, or more than `T`. The budget has room for
 # copies of the windows, but not for a `(T, T)` matrix when `T` is large. A loop over the

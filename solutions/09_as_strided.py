@@ -269,7 +269,8 @@ def predict_strided_bounds():
 # - any element of the view would lie outside `x`.
 #
 # Everything else is allowed: a view that overlaps itself, the shape `()`, and a size of 0. An empty
-# view has no elements, so none of them is outside `x`, whatever its offset.
+# view has no elements, so none of them is outside `x`, however large its offset. The other
+# three conditions still apply to it.
 #
 # ```python
 # >>> x = torch.arange(10)[2:7]

@@ -113,7 +113,8 @@ def predict_versions():
 #     return probs / probs.sum(-1, keepdim=True)
 # ```
 #
-# Write a version that can be trained through.
+# Write a version that can be trained through. Scores lie anywhere from -1,000 to 1,000, and those
+# of one row are within 25 of each other.
 #
 # ```python
 # >>> ban_padding(torch.tensor([[3.0, 1.0, 1.0]]))
@@ -327,7 +328,7 @@ def vit_input(img, weight, cls, pos):
 # In each head, a token attends to the tokens of its own square, itself included. Its scores are the
 # dot products of its query with their keys, divided by `d ** 0.5`. Its output is the sum of their
 # values, weighted by the softmax of those scores. Return the outputs as `(B, H, W, D)`, with each
-# token in its place and its heads side by side.
+# token in its place and its heads side by side. Scores lie anywhere from -1,000 to 1,000.
 #
 # ```python
 # >>> v = torch.arange(8.0).view(1, 2, 4, 1)

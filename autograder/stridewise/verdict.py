@@ -34,6 +34,7 @@ KINDS = {
     "gradients": "a wrong gradient",
     "loop": "a Python loop over elements",
     "prediction": "a wrong prediction",
+    "form": "a prediction in the wrong form",
 }
 # What can stop any code, whatever the exercise.
 FAULTS = {
@@ -61,6 +62,8 @@ class Diagnosis:
     rule: str = ""
     # A name that the answer needed and that nothing had set.
     missing_name: str = ""
+    # Of a known mistake that fails as the answer does here, but differs from it elsewhere.
+    suggestion: str = ""
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
@@ -69,7 +72,8 @@ class Diagnosis:
     @property
     def sentences(self) -> list[str]:
         lead = [self.explanation, f"Here {self.cause}"] if self.explanation else [self.cause]
-        return [*lead, self.remark] if self.remark else lead
+        suggestion = self.suggestion and f"This may be the reason. {self.suggestion}"
+        return [*lead, *filter(None, (self.remark, suggestion))]
 
     def details(self, width: int | None = None) -> list[str]:
         """The lines under the sentences, which keep their layout."""

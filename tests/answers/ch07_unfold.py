@@ -105,12 +105,14 @@ def attention_by_gathering(q, k, v, radius):
 
 def attention_shift_by_shift(q, k, v, radius):
     tokens, position = q.shape[1], torch.arange(q.shape[1], device=q.device)
-    top, bottom = 0, 0
+    top, bottom, largest = 0, 0, q.new_full(q.shape[:2], -1e9)
     for shift in range(-radius, radius + 1):
         real = (position + shift >= 0) & (position + shift < tokens)
-        weight = ((q * k.roll(-shift, 1)).sum(-1) * q.shape[-1] ** -0.5).exp() * real
-        top = top + weight[..., None] * v.roll(-shift, 1)
-        bottom = bottom + weight[..., None]
+        score = ((q * k.roll(-shift, 1)).sum(-1) * q.shape[-1] ** -0.5).where(real, -math.inf)
+        before, largest = largest, largest.maximum(score)
+        shrink, weight = ((each - largest).exp()[..., None] for each in (before, score))
+        top = top * shrink + weight * v.roll(-shift, 1)
+        bottom = bottom * shrink + weight
     return top / bottom
 
 

@@ -35,6 +35,7 @@ def ban_by_minus_infinity(scores):
 
 
 def ban_by_mask(scores):
+    scores = scores - scores.amax(1, keepdim=True)
     powers = scores.exp() * (torch.arange(scores.shape[1], device=scores.device) > 0)
     return F.normalize(powers, p=1, dim=1)
 

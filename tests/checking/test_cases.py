@@ -1,8 +1,11 @@
 import pytest
 import torch
 
+from stridewise.checking import Input, View
+from stridewise.checking.define.cases import Buffer
 from stridewise.checking.define.draw import VARIANTS, Draw
 from stridewise.checking.judge.plan import _draw_cases, plan_for
+from stridewise.checking.judge.verdicts import evaluate
 from stridewise.layout import Layout
 from tests.checking import samples
 
@@ -79,3 +82,30 @@ def test_an_oracle_sees_the_size_of_each_arguments_storage():
     )
     wanted = [expected.result for expected in plan_for(exercise, 0).expected]
     assert wanted == [x.untyped_storage().nbytes() // x.itemsize for x in tensors(exercise, 0)]
+
+
+@pytest.mark.parametrize(
+    ("argument", "change"),
+    [
+        ({"a": [1]}, lambda options: options["a"].append(2)),
+        ({1, 2}, set.pop),
+        (([1], 2), lambda pair: pair[0].clear()),
+    ],
+)
+def test_a_changed_container_is_noticed_and_spoils_no_later_check(argument, change):
+    exercise = samples.exercise("one", lambda options: 1, cases=lambda draw: [(argument,)])
+    before = repr(argument)
+    assert evaluate(exercise, lambda options: [change(options), 1][1]).kind == "untouched"
+    assert repr(argument) == before
+    assert evaluate(exercise, lambda options: 1).passed
+
+
+def test_an_argument_may_view_its_storage_as_another_dtype():
+    def cases(draw):
+        yield (
+            Input.over(Buffer("torch.arange(5).short()", "int16"), "[:4].view(torch.int32)[1:]"),
+        )
+
+    exercise = samples.exercise("retyped", samples.same, View(), cases=cases)
+    assert evaluate(exercise, lambda x: x).passed
+    assert evaluate(exercise, torch.clone).kind == "view"

@@ -162,7 +162,7 @@ SHARING = Prediction(id="one", code="x = torch.zeros(4); y = x[::2]", ask="shari
         (STRIDES, lambda: [1, 41], "passed"),
         (STRIDES, lambda: (37, 1), "prediction"),
         (STRIDES, lambda: "raises", "prediction"),
-        (STRIDES, lambda: object(), "prediction"),
+        (STRIDES, lambda: object(), "form"),
         (STRIDES, lambda: None, "not_attempted"),
         (STRIDES, lambda: torch.zeros(37, 41).t().stride(), "pure"),
         (STRIDES, lambda: 1 / 0, "error"),

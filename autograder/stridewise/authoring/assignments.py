@@ -24,7 +24,8 @@ Unless an exercise says otherwise:
 
 - A tensor argument may come in any layout: offset, stepped, permuted, expanded, with size-1 axes.
   No axis is empty, and the target of an in-place exercise never overlaps itself.
-- Arguments stay unchanged. The result has the dtype and the device of the first tensor argument.
+- Arguments stay unchanged, lists as well as tensors. The result has the dtype and the device of
+  the first tensor argument.
 - Values are finite. Data that is summed, averaged or multiplied is float32 or float64. Indices
   are int64.
 - No Python loop runs over elements, rows or windows.

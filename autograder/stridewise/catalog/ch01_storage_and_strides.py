@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stridewise.catalog import synonyms
 from stridewise.checking import (
     ANY_INT,
     Arguments,
     Compact,
     Draw,
+    Exact,
     Exercise,
     Fresh,
     Grid,
@@ -346,7 +348,7 @@ compact_copy = Exercise(
     id="compact_copy",
     oracle=lambda x: Grid.of(x.shape, lambda *i: x[i]),
     cases=_compact_copy_cases,
-    contract=[Fresh(), Packed(), Compact()],
+    contract=[Fresh(), Packed(), Compact(), Exact()],
     points=2,
     section=PARENT,
     hints=[
@@ -368,18 +370,21 @@ compact_copy = Exercise(
             lambda x: x.clone(),
             "`clone()` and `empty_like` keep the order in which the axes are stored, so the copy "
             "of a transpose is not row-major.",
+            calls=["clone", "empty_like", "zeros_like"],
         ),
         Mistake(
             "dtype-forgotten",
             "dtype",
             lambda x: torch.empty(x.shape, device=x.device).copy_(x),
             "A new tensor has a default dtype unless you name one, and `copy_` converts to it.",
+            calls=synonyms.NEW_TENSOR,
         ),
         Mistake(
             "device-forgotten",
             "device",
             lambda x: torch.empty(x.shape, dtype=x.dtype).copy_(x),
             "A new tensor is on the CPU unless you say otherwise, wherever `x` is.",
+            calls=synonyms.NEW_TENSOR,
         ),
     ],
 )
@@ -407,7 +412,7 @@ def _bytes_kept_alive_cases(draw: Draw) -> Arguments:
     )
     if draw.once:
         yield ([],)
-        yield ([x, x],)
+        yield ([x.then(".view(torch.int16)[1]"), x, x.then(".view(torch.int32)")],)
         pair = draw.tensor(2)
         yield ([pair, pair.then(".detach()")],)
         yield ([draw.given([1, 2, 3]), draw.given([1, 2, 3])],)
@@ -461,6 +466,17 @@ bytes_kept_alive = Exercise(
             "values",
             lambda tensors: sum(set(map(_storage_bytes, tensors))),
             "Two storages of the same size are still two storages.",
+        ),
+        Mistake(
+            "told-apart-by-dtype",
+            "values",
+            lambda tensors: sum(
+                {
+                    (t.untyped_storage().data_ptr(), t.dtype): _storage_bytes(t) for t in tensors
+                }.values()
+            ),
+            "One storage was counted once for each dtype. A storage is only bytes, and "
+            "`view(dtype)` puts a tensor of another dtype on the same ones.",
         ),
     ],
 )

@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor
 
+from stridewise.catalog import synonyms
 from stridewise.checking import (
     Arguments,
     Draw,
+    Exact,
     Exercise,
     Grid,
     Guess,
@@ -53,7 +55,9 @@ column = Exercise(
             "kept-axis",
             "shape",
             lambda x, j: x[:, j : j + 1],
-            "A slice keeps its axis, even at length 1. An integer index removes it.",
+            "A slice keeps its axis, even at length 1, and so does a list. An integer index "
+            "removes it.",
+            calls=synonyms.SLICING,
         ),
         Mistake(
             "assumes-row-major",
@@ -66,6 +70,7 @@ column = Exercise(
             "shape",
             lambda x, j: x[:, j : j + 1].squeeze(),
             "`squeeze()` without an axis removes every size-1 axis, so a single row loses its own.",
+            calls=["squeeze"],
         ),
     ],
 )
@@ -101,6 +106,7 @@ channels_first = Exercise(
             lambda img: img.reshape(*img.shape[:-3], img.shape[-1], *img.shape[-3:-1]),
             "`view` and `reshape` keep the reading order and only regroup it. They never move an "
             "axis, so the colours end up spread over the rows.",
+            calls=synonyms.REGROUPING,
         ),
         Mistake(
             "swapped-not-moved",
@@ -140,6 +146,7 @@ token_scores = Exercise(
             "shape",
             lambda logits: logits.squeeze(),
             "`squeeze()` removes every size-1 axis, including a batch or a sequence of one.",
+            calls=["squeeze"],
         ),
         Mistake(
             "squeezed-the-wrong-axis",
@@ -263,7 +270,7 @@ zero_border_ = Exercise(
     id="zero_border_",
     oracle=_zero_border,
     cases=_zero_border_cases,
-    contract=[InPlace()],
+    contract=[InPlace(), Exact()],
     points=2,
     section=WRITING,
     hints=[
@@ -290,6 +297,7 @@ zero_border_ = Exercise(
             _zero_border_by_mask,
             "A tensor made without `device=` is on the CPU, and cannot be combined with one on a "
             "GPU.",
+            calls=synonyms.NEW_TENSOR,
         ),
         Mistake("row-loop", "loop", _zero_border_by_loop, "A column is one view: write it once."),
     ],
@@ -321,7 +329,7 @@ add_to_diagonal_ = Exercise(
     id="add_to_diagonal_",
     oracle=_add_to_diagonal,
     cases=_add_to_diagonal_cases,
-    contract=[InPlace()],
+    contract=[InPlace(), Exact()],
     points=2,
     section=DIAGONAL,
     hints=[
@@ -335,6 +343,7 @@ add_to_diagonal_ = Exercise(
             "values",
             _add_to_first_axes,
             "`diagonal()` takes the first two axes. In a batch, the matrices are the last two.",
+            calls=["diagonal"],
         ),
         Mistake(
             "rebound-name",

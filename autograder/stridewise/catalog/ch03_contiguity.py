@@ -6,10 +6,12 @@ import math
 import torch
 from torch import Tensor
 
+from stridewise.catalog import synonyms
 from stridewise.checking import (
     ANY_INT,
     Arguments,
     Draw,
+    Exact,
     Exercise,
     Grid,
     Guess,
@@ -72,12 +74,14 @@ pack = Exercise(
             "packed",
             lambda x: x.reshape(-1).view(x.shape),
             "Evenly spaced elements flatten into a view, so their gaps survive the round trip.",
+            calls=synonyms.REGROUPING,
         ),
         Mistake(
             "order-kept",
             "packed",
             lambda x: x if x.is_contiguous() else x.clone(),
             "A plain `clone()` closes gaps, but keeps the order in which the axes are stored.",
+            calls=["clone"],
         ),
         Mistake(
             "nothing-done",
@@ -394,7 +398,7 @@ zero_every_ = Exercise(
     id="zero_every_",
     oracle=_zero_every,
     cases=_zero_every_cases,
-    contract=[InPlace()],
+    contract=[InPlace(), Exact()],
     points=2,
     section=WRITES,
     hints=[
@@ -408,7 +412,8 @@ zero_every_ = Exercise(
             "write-lost",
             "values",
             _zero_through_reshape,
-            "`x` has not changed, so the zeros went to a copy. Flattening this layout makes one.",
+            "`x` has not changed, so the zeros went to a copy. Flattening this layout makes one, "
+            "and so does `contiguous()`.",
         ),
         Mistake(
             "view-only",
@@ -441,6 +446,7 @@ zero_every_ = Exercise(
             "device",
             _zero_by_mask_on_the_cpu,
             "A tensor of your own, such as a mask, has to be made on the device of `x`.",
+            calls=synonyms.NEW_TENSOR,
         ),
     ],
 )

@@ -7,10 +7,12 @@ import statistics
 import torch
 from torch import Tensor
 
+from stridewise.catalog import synonyms
 from stridewise.checking import (
     Arguments,
     Budget,
     Draw,
+    Exact,
     Exercise,
     Grid,
     Guess,
@@ -111,9 +113,9 @@ add_channel_bias = Exercise(
         ),
         Mistake(
             "added-in-place",
-            "error",
+            "untouched",
             lambda x, bias: x.add_(bias.view(-1, *[1] * (x.ndim - 2))),
-            "`+=` and `add_` write into the caller's tensor. Use `+`.",
+            "That writes the sum into the caller's tensor, as `+=` and `add_` do. Use `+`.",
         ),
     ],
 )
@@ -241,6 +243,7 @@ mean_squared_error = Exercise(
             "shape",
             lambda pred, target: ((pred - target[:, None]) ** 2).mean(0),
             "A mean over one axis of an (N, 1) tensor leaves the other. `mean()` takes them all.",
+            calls=["mean"],
         ),
         Mistake(
             "python-number",
@@ -353,6 +356,7 @@ padding_mask = Exercise(
             "device",
             lambda lengths, max_len: torch.arange(max_len) < lengths[:, None],
             "A new tensor, such as one of positions, is made on the CPU unless you pass `device=`.",
+            calls=synonyms.NEW_TENSOR,
         ),
     ],
 )
@@ -415,6 +419,7 @@ document_mask = Exercise(
             "device",
             _documents_with_cpu_triangle,
             "The causal mask is made on the CPU unless you pass `device=`.",
+            calls=synonyms.NEW_TENSOR,
         ),
     ],
 )
@@ -517,7 +522,7 @@ masked_bias = Exercise(
     id="masked_bias",
     oracle=_masked_bias,
     cases=_masked_bias_cases,
-    contract=[Raises(ValueError, TypeError)],
+    contract=[Raises(ValueError, TypeError), Exact()],
     points=3,
     section=DOOR,
     hints=[
@@ -611,6 +616,7 @@ masked_mean = Exercise(
             "values",
             _mean_by_multiplying,
             "0 times `nan` or `inf` is `nan`. Choose with `where` or `masked_fill` instead.",
+            calls=synonyms.PRODUCT,
         ),
     ],
 )

@@ -5,10 +5,12 @@ import math
 import torch
 from torch import Tensor
 
+from stridewise.catalog import synonyms
 from stridewise.checking import (
     Arguments,
     Budget,
     Draw,
+    Exact,
     Exercise,
     Fresh,
     Gradients,
@@ -139,7 +141,7 @@ independent_rows = Exercise(
     id="independent_rows",
     oracle=lambda v, n: Grid.of([n, v.shape[0]], lambda _, j: v[j]),
     cases=_independent_rows_cases,
-    contract=[Fresh()],
+    contract=[Fresh(), Exact()],
     points=2,
     section=WRITING,
     hints=[
@@ -159,7 +161,7 @@ independent_rows = Exercise(
             "only-expanded",
             "fresh",
             lambda v, n: v.expand(n, -1),
-            "Every row of an expansion is `v` itself.",
+            "Every row of the result is `v` itself, as the rows of an expansion are.",
         ),
         Mistake(
             "cloned-too-early",
@@ -173,6 +175,7 @@ independent_rows = Exercise(
             lambda v, n: torch.zeros(n, len(v), device=v.device) + v,
             "A new tensor is float32 unless you name a dtype, and the result has to have that of "
             "`v`.",
+            calls=synonyms.NEW_TENSOR,
         ),
     ],
 )
@@ -319,7 +322,7 @@ prepend_token = Exercise(
     id="prepend_token",
     oracle=_prepend_token,
     cases=_prepend_token_cases,
-    contract=[Gradients()],
+    contract=[Gradients(), Exact()],
     points=2,
     section=TOKEN,
     hints=[
@@ -338,8 +341,9 @@ prepend_token = Exercise(
             "detached",
             "gradients",
             lambda x, token: torch.cat([token.detach().expand(len(x), 1, -1), x], 1),
-            "`detach()`, `.data` and `torch.tensor(...)` cut a tensor off from its gradient, so "
-            "the token would never learn.",
+            "The token is cut off from its gradient, so it would never learn. Use `token` as it "
+            "is: `detach()`, `.data`, `torch.tensor(...)` and `nn.Parameter(...)` all start a new"
+            " history.",
         ),
         Mistake(
             "overwrites-the-first",
@@ -371,6 +375,7 @@ repeat_kv = Exercise(
     id="repeat_kv",
     oracle=_repeat_kv,
     cases=_repeat_kv_cases,
+    contract=[Exact()],
     points=2,
     section=GROUPED,
     hints=[
@@ -424,6 +429,7 @@ upsample = Exercise(
     id="upsample",
     oracle=_upsample,
     cases=_upsample_cases,
+    contract=[Exact()],
     points=2,
     section=UPSAMPLING,
     hints=[
@@ -606,6 +612,7 @@ additive_mask = Exercise(
             "values",
             lambda mask: ~mask * -math.inf,
             "0 times infinity is `nan`. Choose between the two values, and do not multiply.",
+            calls=synonyms.PRODUCT,
         ),
         Mistake(
             "storage-converted",

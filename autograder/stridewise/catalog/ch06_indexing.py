@@ -4,9 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stridewise.catalog import synonyms
 from stridewise.checking import (
     Arguments,
     Draw,
+    Exact,
     Exercise,
     Grid,
     Guess,
@@ -58,6 +60,7 @@ submatrix = Exercise(
     id="submatrix",
     oracle=_submatrix,
     cases=_submatrix_cases,
+    contract=[Exact()],
     difficulty="warm-up",
     section=TOGETHER,
     hints=[
@@ -107,6 +110,7 @@ pick = Exercise(
     id="pick",
     oracle=lambda x, index: Grid.of(index.shape, lambda i: x[i, index[i]]),
     cases=_pick_cases,
+    contract=[Exact()],
     difficulty="warm-up",
     section=TOGETHER,
     hints=[
@@ -120,18 +124,21 @@ pick = Exercise(
             "shape",
             lambda x, index: x[:, index],
             "A slice does not pair up with an index, so every row gets all N columns.",
+            calls=["indexing"],
         ),
         Mistake(
             "gather-along-one-row",
             "values",
             lambda x, index: x.gather(1, index[None])[0],
             "A (1, N) index has one row, so `gather` reads row 0 only. It has to be (N, 1).",
+            calls=["gather", "take_along_dim"],
         ),
         Mistake(
             "bare-squeeze",
             "shape",
             lambda x, index: x.gather(1, index[:, None]).squeeze(),
             "`squeeze()` without an axis also removes a batch of one.",
+            calls=["squeeze"],
         ),
         Mistake(
             "row-loop",
@@ -213,12 +220,14 @@ count_ids = Exercise(
             "dtype",
             _count_in_floats,
             "A new tensor is float32 unless you ask otherwise. `ids.new_zeros` is int64.",
+            calls=synonyms.NEW_TENSOR,
         ),
         Mistake(
             "counts-without-device",
             "device",
             _count_on_the_cpu,
             "The counts are made on the CPU, wherever `ids` is. `ids.new_zeros` follows it.",
+            calls=synonyms.NEW_TENSOR,
         ),
     ],
 )
@@ -231,7 +240,8 @@ def _fill_column_where(x: Grid, rows: Grid, j: int, value: float) -> Grid:
 def _fill_column_where_cases(draw: Draw) -> Arguments:
     height, width = draw.sizes(2)
     rows = draw.given([row % 3 != 1 for row in range(height)], "bool")
-    yield draw.tensor(height, width), rows, draw.turn(width - 1, 0, width // 2), draw.turn(-7, 0)
+    value = -(10**8) - 1 if draw.delicate else draw.turn(-7, 0)
+    yield draw.tensor(height, width), rows, draw.turn(width - 1, 0, width // 2), value
     if draw.once:
         yield draw.tensor(3, 2), draw.given([False, True, False], "bool"), 0, 2.5
         for everywhere in (True, False):
@@ -258,7 +268,7 @@ fill_column_where_ = Exercise(
     id="fill_column_where_",
     oracle=_fill_column_where,
     cases=_fill_column_where_cases,
-    contract=[InPlace()],
+    contract=[InPlace(), Exact()],
     difficulty="warm-up",
     section=ASSIGNING,
     hints=[
@@ -323,7 +333,7 @@ shift_right_ = Exercise(
     id="shift_right_",
     oracle=lambda x: Grid.of(x.shape, lambda *i: x[*i[:-1], i[-1] - 1] if i[-1] else 0),
     cases=_shift_right_cases,
-    contract=[InPlace()],
+    contract=[InPlace(), Exact()],
     points=2,
     section=OVERLAP,
     hints=[
@@ -388,6 +398,7 @@ last_token = Exercise(
     id="last_token",
     oracle=_last_token,
     cases=_last_token_cases,
+    contract=[Exact()],
     points=2,
     section=TOGETHER,
     hints=[
@@ -420,6 +431,7 @@ last_token = Exercise(
             "shape",
             lambda x, mask: x[:, _last_positions(mask)],
             "With a `:`, every sample gets the positions of all samples. Index the samples too.",
+            calls=["indexing"],
         ),
         Mistake(
             "unstable-sort",
@@ -455,6 +467,7 @@ unsort = Exercise(
     id="unsort",
     oracle=_unsort,
     cases=_unsort_cases,
+    contract=[Exact()],
     points=2,
     section=GATHER,
     hints=[
@@ -525,7 +538,7 @@ heads_at = Exercise(
     id="heads_at",
     oracle=_heads_at,
     cases=_heads_at_cases,
-    contract=[Packed(), Raises(ValueError)],
+    contract=[Packed(), Raises(ValueError), Exact()],
     points=2,
     section=HEADS,
     hints=[
@@ -545,7 +558,7 @@ heads_at = Exercise(
             "not-packed",
             "packed",
             lambda x, positions, heads: _cut_into_heads(x[:, positions], heads).transpose(1, 2),
-            "Indexing does make a new tensor, but its axes are not stored in this order.",
+            "The result is a new tensor, but its axes are not stored in this order.",
         ),
         Mistake(
             "left-to-torch",
@@ -605,7 +618,7 @@ write_cache_ = Exercise(
     id="write_cache_",
     oracle=_write_cache,
     cases=_write_cache_cases,
-    contract=[InPlace()],
+    contract=[InPlace(), Exact()],
     points=3,
     difficulty="hard",
     section=LANDING,
@@ -623,6 +636,7 @@ write_cache_ = Exercise(
             _write_with_heads_first,
             "When a slice separates two index tensors, their axes go to the front. The target is "
             "(B, S, H, d), and `new` is (B, H, S, d).",
+            calls=["assignment"],
         ),
         Mistake(
             "one-start-for-all",
@@ -636,6 +650,7 @@ write_cache_ = Exercise(
             _write_with_a_small_index,
             "`scatter_` does not broadcast its index. It writes one element for each entry, so "
             "only the first head and feature arrived.",
+            calls=["scatter_", "scatter"],
         ),
         Mistake(
             "out-of-place",
@@ -693,6 +708,7 @@ drop_tokens = Exercise(
     id="drop_tokens",
     oracle=_drop_tokens,
     cases=_drop_tokens_cases,
+    contract=[Exact()],
     points=3,
     difficulty="expert",
     section=ASSIGNING,

@@ -6,10 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stridewise.catalog import synonyms
+from stridewise.catalog.softmax import LARGEST_SCORE, OVERFLOWS, naive_softmax, softmax
 from stridewise.checking import (
     Arguments,
     Budget,
     Draw,
+    Exact,
     Exercise,
     Grid,
     Guess,
@@ -235,12 +238,14 @@ token_windows = Exercise(
             lambda x, size: x.unfold(1, size, 1).reshape(x.shape[0], -1, size, x.shape[2]),
             "`unfold` puts the window axis after the features. `reshape` keeps that reading "
             "order, so each 'token' is a mixture of several.",
+            calls=synonyms.REGROUPING,
         ),
         Mistake(
             "window-axis-left-last",
             "shape",
             lambda x, size: x.unfold(1, size, 1),
             "`unfold` appends the window axis at the end, whichever axis it slides along.",
+            calls=["unfold"],
         ),
         Mistake(
             "flattened-first",
@@ -321,6 +326,7 @@ moving_average = Exercise(
             _average_by_kernel,
             "A tensor made without `device=` is on the CPU, and cannot be combined with one on a "
             "GPU.",
+            calls=synonyms.NEW_TENSOR,
         ),
         Mistake("window-loop", "loop", _average_by_loop, "One reduction covers all the windows."),
     ],
@@ -367,6 +373,7 @@ frame_signal = Exercise(
     id="frame_signal",
     oracle=_frame_signal,
     cases=_frame_signal_cases,
+    contract=[Exact()],
     points=2,
     section=FRAMES,
     hints=[
@@ -403,6 +410,7 @@ frame_signal = Exercise(
             _frames_with_float_zeros,
             "The integer samples have become floats. A new tensor is float32 unless you name a "
             "dtype; `F.pad` and `x.new_zeros` keep that of `x`.",
+            calls=synonyms.NEW_TENSOR,
         ),
     ],
 )
@@ -431,6 +439,7 @@ trailing_max = Exercise(
     id="trailing_max",
     oracle=_trailing_max,
     cases=_trailing_max_cases,
+    contract=[Exact()],
     points=2,
     section=ATTENTION,
     hints=[
@@ -505,6 +514,7 @@ patchify = Exercise(
     id="patchify",
     oracle=_patchify,
     cases=_patchify_cases,
+    contract=[Exact()],
     points=3,
     difficulty="hard",
     section=PATCHES,
@@ -553,10 +563,9 @@ def _local_attention(q: Grid, k: Grid, v: Grid, radius: int) -> Grid:
         for t in range(tokens):
             near = range(max(t - radius, 0), min(t + radius + 1, tokens))
             scores = [sum(q[b, t, d] * k[b, s, d] for d in range(features)) for s in near]
-            weights = {s: math.exp(x / features**0.5) for s, x in zip(near, scores, strict=True)}
-            total = sum(weights.values())
+            weights = dict(zip(near, softmax([x / features**0.5 for x in scores]), strict=True))
             for d in range(features):
-                out[b, t, d] = sum(weights[s] * v[b, s, d] for s in near) / total
+                out[b, t, d] = sum(weights[s] * v[b, s, d] for s in near)
     return out
 
 
@@ -576,8 +585,14 @@ def _local_attention_cases(draw: Draw) -> Arguments:
         yield *_attention_inputs(draw, 2, 80, 2), 1
         # Long enough that even one (T, T) matrix of bools is over the budget.
         yield *_attention_inputs(draw, 1, 420, 1), 1
-        # Scores near -128, in float64 so that a softmax written out by hand does not underflow.
-        columns = [8.0, 8.0, 8.0], [-16.0, -16.125, -15.875], [1.0, 2.0, 4.0]
+        # The lowest scores beside the padding, and the highest in between. The last keys, which
+        # a `roll` brings round to the first query, would outscore that one's own.
+        top = LARGEST_SCORE / 8
+        columns = (
+            [-8.0, 8.0, -8.0, 8.0, 8.0],
+            [top, top - 0.125, top - 0.25, -top, 0.125 - top],
+            [1.0, 2.0, 4.0, 8.0, 16.0],
+        )
         yield *(draw.given([[[x] for x in column]], "float64") for column in columns), 1
 
 
@@ -615,6 +630,10 @@ def _attention_dense(q: Tensor, k: Tensor, v: Tensor, radius: int) -> Tensor:
 def _attention_masked_weakly(q: Tensor, k: Tensor, v: Tensor, radius: int) -> Tensor:
     scores = _scores(q, k, radius).masked_fill(_real(q, radius) == 0, -100)
     return _mixed(scores.softmax(-1), v, radius)
+
+
+def _attention_overflowing(q: Tensor, k: Tensor, v: Tensor, radius: int) -> Tensor:
+    return _mixed(naive_softmax(_scores(q, k, radius) + _real(q, radius).log()), v, radius)
 
 
 local_attention = Exercise(
@@ -665,6 +684,13 @@ local_attention = Exercise(
             _attention_dense,
             "This scores every pair of tokens and then throws most of them away. Compute only the "
             "`2 * radius + 1` scores that each query needs.",
+        ),
+        Mistake(
+            "maximum-not-subtracted",
+            "values",
+            _attention_overflowing,
+            OVERFLOWS,
+            calls=synonyms.EXPONENTIAL,
         ),
     ],
 )

@@ -9,9 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stridewise.catalog import synonyms
 from stridewise.checking import (
     Arguments,
     Draw,
+    Exact,
     Exercise,
     Grid,
     Guess,
@@ -179,7 +181,10 @@ im2col = Exercise(
     id="im2col",
     oracle=_im2col,
     cases=_im2col_cases,
-    contract=[Without("im2col", in_words="`F.unfold` or `nn.Unfold`; `Tensor.unfold` is fine")],
+    contract=[
+        Without("im2col", in_words="`F.unfold` or `nn.Unfold`; `Tensor.unfold` is fine"),
+        Exact(),
+    ],
     points=2,
     section=COLUMNS,
     hints=[
@@ -335,6 +340,7 @@ median_pool = Exercise(
     id="median_pool",
     oracle=_median_pool,
     cases=_median_pool_cases,
+    contract=[Exact()],
     points=2,
     section=POOLING,
     hints=[
@@ -425,6 +431,7 @@ patch_coverage = Exercise(
             lambda img, k, stride: _round_trip(torch.ones(img.shape), k, stride)[0, 0],
             "A new tensor is float32 and on the CPU by default, whatever `img` is. `img.new_ones` "
             "follows it.",
+            calls=synonyms.NEW_TENSOR,
         ),
     ],
 )
@@ -551,6 +558,7 @@ overlap_add = Exercise(
             "values",
             _add_regrouped,
             "`F.fold` wants each frame as a column. That takes a transpose, not a `reshape`.",
+            calls=["fold"],
         ),
         Mistake(
             "added-through-the-windows",
@@ -606,6 +614,7 @@ rebuild_image = Exercise(
             "values",
             lambda cols, height, width, k, stride: F.fold(cols, (height, width), k, stride=stride),
             "`F.fold` sums the patches on a pixel. Divide by how many there are.",
+            calls=["fold"],
         ),
         Mistake(
             "one-count-for-all",

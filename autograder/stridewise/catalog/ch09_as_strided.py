@@ -513,6 +513,9 @@ def _safe_as_strided_cases(draw: Draw) -> Arguments:
         yield from [(x, (0, 9), (1, 1), 0), (x, (3, 0), (1, 1), 7), (x, (0, 2), (1, -1), 0)]
         yield from [(x, (2,), (-1,), 3), (x, (-1,), (1,), 2), (x, (40,), (1,), 0)]
         yield from [(x, (2, 2), (1,), 0), (x, (2,), (1, 1), 0)]
+        # An empty view is excused the last condition only, and the shape () none.
+        yield from [(x, (0,), (1,), -1), (x, (0, -1), (1, 1), 0), (x, (0,), (1, 1), 0)]
+        yield from [(x.then(".t()"), (0,), (1,), 0), (x, (0,), (1,), 99), (x, (), (), -1)]
 
 
 def _check_arguments(x: Tensor, shape: Integers, strides: Integers, offset: int) -> None:
@@ -550,6 +553,12 @@ def _safe_but_absolute(x: Tensor, shape: Integers, strides: Integers, offset: in
     if Layout(shape, strides, offset).extent > x.numel():
         raise ValueError
     return x.as_strided(shape, strides, offset)
+
+
+def _safe_unless_empty(x: Tensor, shape: Integers, strides: Integers, offset: int) -> Tensor:
+    _check_arguments(x, shape, strides, abs(offset) if 0 in shape else offset)
+    view = Layout(shape, strides, offset)
+    return _view_within(x, view, view.extent, x.numel())
 
 
 safe_as_strided = Exercise(
@@ -596,6 +605,12 @@ safe_as_strided = Exercise(
             _safe_but_absolute,
             "`offset` counts from the first element of `x`, but `as_strided` counts from the "
             "start of the storage.",
+        ),
+        Mistake(
+            "empty-view-unchecked",
+            "raises",
+            _safe_unless_empty,
+            "An empty view cannot lie outside `x`, but its offset still may not be negative.",
         ),
     ],
 )
@@ -661,8 +676,7 @@ relative_shift = Exercise(
             "packed-the-input",
             "lazy",
             lambda scores: _shift_as_a_view(scores.contiguous()),
-            "`contiguous()` copies all 2T - 1 columns, nearly twice the result, whether or not "
-            "a view exists.",
+            "`contiguous()` copies all 2T - 1 columns, which is nearly twice the result.",
         ),
         Mistake(
             "gathered",

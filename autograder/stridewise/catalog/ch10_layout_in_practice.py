@@ -9,10 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stridewise.catalog import synonyms
+from stridewise.catalog.softmax import LARGEST_SCORE, OVERFLOWS, naive_softmax, softmax
 from stridewise.checking import (
     Arguments,
     Budget,
     Draw,
+    Exact,
     Exercise,
     Gradients,
     Grid,
@@ -92,7 +95,8 @@ last_logits = Exercise(
             "kept-axis",
             "shape",
             lambda hidden, weight: hidden[:, -1:] @ weight.t(),
-            "The slice `-1:` keeps the token axis. The integer `-1` removes it.",
+            "A slice such as `-1:` keeps the token axis. The integer `-1` removes it.",
+            calls=synonyms.SLICING,
         ),
         Mistake(
             "multiplied-then-summed",
@@ -163,21 +167,20 @@ lines_touched = Exercise(
 )
 
 
-def _softmax(scores: Sequence[float]) -> list[float]:
-    powers = [math.exp(score) for score in scores]
-    total = sum(powers)
-    return [power / total for power in powers]
-
-
 def _ban_padding(scores: Grid) -> Grid:
     rows, classes = scores.shape
-    probs = [[0.0, *_softmax([scores[n, c] for c in range(1, classes)])] for n in range(rows)]
+    probs = [[0.0, *softmax([scores[n, c] for c in range(1, classes)])] for n in range(rows)]
     return Grid.of(scores.shape, lambda n, c: probs[n][c])
 
 
 def _ban_padding_cases(draw: Draw) -> Arguments:
     rows, classes = draw.sizes(2)
     yield (draw.numbers(rows, classes + 1),)
+    if draw.once:
+        # The highest scores, the lowest, and padding so far ahead that a small penalty is no ban.
+        top = LARGEST_SCORE
+        extremes = [[top - 1, top, top - 2], [-top, 1 - top, 2 - top], [16.0, 0.0, 1.0]]
+        yield (draw.given(extremes, "float64"),)
 
 
 def _ban_in_saved_result(scores: Tensor) -> Tensor:
@@ -189,6 +192,10 @@ def _ban_in_saved_result(scores: Tensor) -> Tensor:
 def _ban_in_argument(scores: Tensor) -> Tensor:
     scores[:, 0] = -torch.inf
     return scores.softmax(-1)
+
+
+def _ban_by_a_low_score(scores: Tensor) -> Tensor:
+    return F.pad(scores[:, 1:], (1, 0), value=-100).softmax(-1)
 
 
 ban_padding = Exercise(
@@ -220,7 +227,7 @@ ban_padding = Exercise(
         ),
         Mistake(
             "wrote-to-the-scores",
-            "error",
+            "untouched",
             _ban_in_argument,
             "`scores` belongs to the caller. Write to a clone, or out of place.",
         ),
@@ -229,6 +236,20 @@ ban_padding = Exercise(
             "values",
             lambda scores: F.pad(scores.softmax(-1)[:, 1:], (1, 0)),
             "Class 0 took its share of the softmax, so what is left no longer adds up to 1.",
+        ),
+        Mistake(
+            "finite-mask",
+            "values",
+            _ban_by_a_low_score,
+            "The real scores are far below zero here, and the padding has outscored them. Only "
+            "-inf is below every score.",
+        ),
+        Mistake(
+            "maximum-not-subtracted",
+            "values",
+            lambda scores: F.pad(naive_softmax(scores[:, 1:]), (1, 0)),
+            OVERFLOWS,
+            calls=synonyms.EXPONENTIAL,
         ),
     ],
 )
@@ -295,7 +316,8 @@ carve_buffer = Exercise(
             "detached",
             "gradients",
             lambda flat, shapes: _carve(flat.detach(), shapes),
-            "`detach()` and `.data` share the memory, but no gradient flows back through them.",
+            "The pieces share the memory of `flat`, but no gradient flows back to it, as after "
+            "`detach()`, `.data` or `nn.Parameter(...)`.",
         ),
     ],
 )
@@ -370,6 +392,7 @@ rotate_pairs = Exercise(
             "values",
             lambda x, cos, sin: torch.cat(_turned(x, cos, sin), 1),
             "`cat` puts all the first members before all the second. Each pair stays side by side.",
+            calls=["cat", "concat", "concatenate", "hstack"],
         ),
         Mistake(
             "complex-view",
@@ -403,6 +426,7 @@ raw_bytes = Exercise(
     id="raw_bytes",
     oracle=_raw_bytes,
     cases=_raw_bytes_cases,
+    contract=[Exact()],
     points=2,
     difficulty="hard",
     section=CLINIC,
@@ -437,6 +461,7 @@ raw_bytes = Exercise(
             "shape",
             lambda x: x.to(torch.uint8).flatten(),
             "`to` converts each number into one byte. `view` reads the bytes that it already has.",
+            calls=["to", "byte", "type"],
         ),
     ],
 )
@@ -635,7 +660,7 @@ def _window_attention(q: Grid, k: Grid, v: Grid, heads: int, side: int) -> Grid:
         values = {f: [v[*token, f] for token in square] for f in run}
         for token in square:
             query = [q[*token, f] for f in run]
-            weights = _softmax([_dot(query, key) / d**0.5 for key in keys])
+            weights = softmax([_dot(query, key) / d**0.5 for key in keys])
             for f in run:
                 out[*token, f] = _dot(weights, values[f])
     return out
@@ -658,6 +683,12 @@ def _window_attention_cases(draw: Draw) -> Arguments:
         k, v = draw.numbers(*shape), draw.numbers(*shape)
         q = _small_numbers(draw, shape, k.buffer.dtype) if side > 1 else draw.numbers(*shape)
         yield q, k, v, heads, side
+    if draw.once:
+        # One square, with the highest scores for two of its queries and the lowest for the others.
+        top = LARGEST_SCORE / 8
+        columns_of = [8, -8, 8, -8], [top, top - 0.125, top - 0.25, top], [1, 2, 4, 8]
+        squares = (torch.tensor(column).view(1, 2, 2, 1).tolist() for column in columns_of)
+        yield *(draw.given(square, "float64") for square in squares), 1, 2
 
 
 def _window_budget(result: Grid, q: Grid, k: Grid, v: Grid, heads: int, side: int) -> int:
@@ -665,19 +696,33 @@ def _window_budget(result: Grid, q: Grid, k: Grid, v: Grid, heads: int, side: in
     return 20 * q.nbytes + 10 * scores
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, heads: int, bias: Tensor | int = 0) -> Tensor:
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, heads: int, bias: Tensor | int = 0, *, naive: bool = False
+) -> Tensor:
     """Among the tokens of each row of (groups, tokens, D)."""
     q, k, v = (t.unflatten(-1, (heads, -1)).transpose(1, 2) for t in (q, k, v))
-    mixed: Tensor = (q @ k.mT / math.sqrt(q.shape[-1]) + bias).softmax(-1) @ v
+    scores = q @ k.mT / math.sqrt(q.shape[-1]) + bias
+    mixed = (naive_softmax(scores) if naive else scores.softmax(-1)) @ v
     return mixed.transpose(1, 2).flatten(2)
 
 
-def _attend_by_square(q: Tensor, k: Tensor, v: Tensor, heads: int, side: int) -> Tensor:
+def _attend_by_square(
+    q: Tensor, k: Tensor, v: Tensor, heads: int, side: int, *, naive: bool = False
+) -> Tensor:
     """As (squares, side * side, D)."""
     q, k, v = (
         t.unfold(1, side, side).unfold(2, side, side).flatten(4).flatten(0, 2).mT for t in (q, k, v)
     )
-    return _attend(q, k, v, heads)
+    return _attend(q, k, v, heads, naive=naive)
+
+
+def _moved_back(squares: Tensor, grid: Tensor, side: int) -> Tensor:
+    tiles = _as_tiles(torch.unflatten(squares, 1, (side, side)), *grid.shape[1:3])
+    return _as_grid(tiles.transpose(2, 3), *grid.shape[1:3])
+
+
+def _attention_overflowing(q: Tensor, k: Tensor, v: Tensor, heads: int, side: int) -> Tensor:
+    return _moved_back(_attend_by_square(q, k, v, heads, side, naive=True), q, side)
 
 
 def _attention_in_strips(q: Tensor, k: Tensor, v: Tensor, heads: int, side: int) -> Tensor:
@@ -689,8 +734,7 @@ def _attention_in_strips(q: Tensor, k: Tensor, v: Tensor, heads: int, side: int)
 def _attention_scaled_by_all_features(
     q: Tensor, k: Tensor, v: Tensor, heads: int, side: int
 ) -> Tensor:
-    squares = _attend_by_square(q / math.sqrt(heads), k, v, heads, side).unflatten(1, (side, side))
-    return _as_grid(_as_tiles(squares, *q.shape[1:3]).transpose(2, 3), *q.shape[1:3])
+    return _moved_back(_attend_by_square(q / math.sqrt(heads), k, v, heads, side), q, side)
 
 
 def _attention_by_mask(q: Tensor, k: Tensor, v: Tensor, heads: int, side: int) -> Tensor:
@@ -748,6 +792,13 @@ window_attention = Exercise(
             _attention_by_mask,
             "A mask over every pair of tokens grows with the square of their number. Make the "
             "squares a batch axis, and no mask is needed.",
+        ),
+        Mistake(
+            "maximum-not-subtracted",
+            "values",
+            _attention_overflowing,
+            OVERFLOWS,
+            calls=synonyms.EXPONENTIAL,
         ),
     ],
 )

@@ -10,6 +10,7 @@ from stridewise.checking.define.grid import ANY_INT, Grid
 from stridewise.checking.define.rules import (
     Budget,
     Compact,
+    Exact,
     Fresh,
     Gradients,
     InPlace,
@@ -29,6 +30,7 @@ __all__ = [
     "Budget",
     "Compact",
     "Draw",
+    "Exact",
     "Exercise",
     "Fresh",
     "Gradients",

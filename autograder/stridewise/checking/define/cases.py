@@ -1,5 +1,6 @@
 """One call of an answer, as plain data. The code that a learner can paste is what builds it."""
 
+import copy
 import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ import torch
 from stridewise.layout import Layout, Shape
 
 T = TypeVar("T")
+_MUTABLE = (list, dict, set)
 
 
 class Placeholder(enum.Enum):
@@ -43,15 +45,17 @@ class Input:
 
     buffer: Buffer
     expression: str
+    # In elements of `dtype`, which is the buffer's unless the expression views it as another.
     layout: Layout
+    dtype: str
 
     @classmethod
     def over(cls, buffer: Buffer, expression: str) -> "Input":
         base = buffer.template
         tensor = eval(f"base{expression}", {"base": base, "torch": torch})
-        if tensor.untyped_storage() is not base.untyped_storage() or tensor.dtype != base.dtype:
-            raise ValueError(f"`{expression}` is not a view of the same dtype")
-        return cls(buffer, expression, Layout.of(tensor))
+        if tensor.untyped_storage() is not base.untyped_storage():
+            raise ValueError(f"`{expression}` is not a view")
+        return cls(buffer, expression, Layout.of(tensor), dtype_name(tensor.dtype))
 
     def then(self, expression: str) -> "Input":
         """Another view of the same storage, such as `x.then("[1:, ::2]")` or `x.then(".t()")`."""
@@ -60,6 +64,18 @@ class Input:
     @property
     def shape(self) -> Shape:
         return self.layout.shape
+
+    @property
+    def is_retyped(self) -> bool:
+        return self.dtype != self.buffer.dtype
+
+    def slots_of(self, whole: torch.Tensor) -> torch.Tensor:
+        """A tensor that fills the buffer, cut into the slots that `layout` counts."""
+        if not self.is_retyped:
+            return whole
+        dtype = getattr(torch, self.dtype)
+        usable = whole.nbytes - whole.nbytes % dtype.itemsize
+        return whole.view(torch.uint8)[:usable].view(dtype)
 
 
 @dataclass(frozen=True)
@@ -75,6 +91,10 @@ class Case:
     gradients: bool = False
     # Whether it matters which operations run, even if they only make views.
     operations: bool = False
+    # Whether its values are ones that float32 cannot hold.
+    delicate: bool = False
+    # A prediction's case, on which `torch.tensor(...)` is only a way to write a literal.
+    literal: bool = False
 
     @functools.cached_property
     def inputs(self) -> list[Input]:
@@ -92,6 +112,11 @@ class Case:
     @functools.cached_property
     def names_device(self) -> bool:
         return any(value is Placeholder.DEVICE for value in self.args)
+
+    @functools.cached_property
+    def mutable_arguments(self) -> list[int]:
+        """The positions of the arguments that are, or hold, a list, a dict or a set."""
+        return [number for number, value in enumerate(self.args) if _is_mutable(value)]
 
     def arguments(self, build: Callable[[Input], Any], device: object) -> tuple[Any, ...]:
         """The arguments, with `build(input)` for each tensor in the order of `inputs`."""
@@ -131,7 +156,13 @@ def _substituted(value: Any, build: Callable[[Input], Any], device: object) -> A
         return build(value)
     if kind is tuple or kind is list:
         return kind(_substituted(item, build, device) for item in value)
+    if kind in _MUTABLE:
+        return copy.deepcopy(value)
     return device if kind is Placeholder else value
+
+
+def _is_mutable(value: object) -> bool:
+    return any(map(_is_mutable, value)) if type(value) is tuple else type(value) in _MUTABLE
 
 
 class _Code(str):
@@ -147,8 +178,13 @@ def instances_in(value: object, kind: type[T]) -> Iterator[T]:
             yield from instances_in(item, kind)
 
 
+@functools.cache
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def is_float(tensor: Input) -> bool:
-    return "float" in tensor.buffer.dtype
+    return "float" in tensor.dtype
 
 
 def gradient_weights(count: int) -> list[float]:

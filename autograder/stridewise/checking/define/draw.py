@@ -18,6 +18,8 @@ T = TypeVar("T")
 PROBE_GROWTH = 32
 _LONGEST_LITERAL = 24
 _MOST_AXES = 6
+# Added to a value, these make float32 round it, while sums in the value's own dtype stay exact.
+_DELICATE = {"float64": "2**-30", "int64": "10**8"}
 
 
 class Variant(NamedTuple):
@@ -54,8 +56,12 @@ class Draw:
 
     device = Placeholder.DEVICE
 
-    def __init__(self, variant: Variant, number: int, seed: str, *, probe: bool = False) -> None:
+    def __init__(
+        self, variant: Variant, number: int, seed: str, *, probe: bool = False, exact: bool = False
+    ) -> None:
         self.variant = variant
+        # Whether `tensor` and `numbers` give values that float32 cannot hold.
+        self.delicate = exact and variant.dtype in _DELICATE
         self.random = random.Random(seed)
         self._number = number
         self._probe = probe
@@ -149,7 +155,8 @@ class Draw:
 
     def _lay_out(self, shape: Shape, dtype: str, code: Callable[[int], str]) -> Input:
         size, expression = self._recipe(shape, self.variant.arrangement)
-        return Input.over(Buffer(code(size), dtype), expression)
+        added = f".add({_DELICATE[dtype]})" if self.delicate and dtype in _DELICATE else ""
+        return Input.over(Buffer(code(size) + added, dtype), expression)
 
 
 def _dtype_option(dtype: str, inferred: str) -> str:

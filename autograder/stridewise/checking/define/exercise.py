@@ -18,13 +18,15 @@ R = TypeVar("R", bound=Rule)
 class Mistake:
     """A wrong answer that learners really give. It must fail with this `kind`.
 
-    When a learner's answer behaves like it, its explanation leads the feedback.
+    When a learner's answer behaves like it, its explanation leads the feedback. If that blames a
+    torch call, name it and its synonyms in `calls`: an answer that makes none is not this mistake.
     """
 
     name: str
     kind: str
     answer: Callable[..., Any]
     explanation: str
+    calls: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,14 @@ class InPlace(Rule):
     meaning = "change the first argument, and nothing around it in its storage, and return it"
 
 
+class Exact(Rule):
+    """Its float64 and int64 cases hold values that do not survive float32."""
+
+    kind = "values"
+    word = "exact"
+    meaning = "no value is rounded on the way, as it would be by a pass through float32"
+
+
 class Budget(Rule):
     """`cap(result, *arguments)` is in bytes; it gets `Grid`s, which have `nbytes`."""
 

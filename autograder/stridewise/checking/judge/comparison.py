@@ -1,11 +1,20 @@
 """The checks that every exercise has: outcome, type, shape, dtype, device and values."""
 
 import math
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
 from stridewise.checking.define.grid import ANY_INT, Grid
-from stridewise.checking.judge.descriptions import described, nested, number, on_line, why_no_view
+from stridewise.checking.judge.descriptions import (
+    described,
+    nested,
+    number,
+    on_line,
+    ordinal,
+    sort_of,
+    why_no_view,
+)
 from stridewise.checking.judge.trial import Failure, Trial
 from stridewise.checking.observe.observation import SeenTensor
 from stridewise.checking.observe.placement import TRANSFER
@@ -44,12 +53,17 @@ def compare(trial: Trial) -> Failure | None:
         pairs = zip(trial.expected.grids, trial.tensors, strict=True)
         for part, (grid, tensor) in enumerate(pairs):
             if failure := _compare_tensor(grid, tensor, trial):
-                which = f"in result {part}, " if len(trial.tensors) > 1 else ""
-                return failure._replace(headline=which + failure.headline, part=part)
+                return about_part(failure, part, trial)
     if failure is None and trial.seen.off_device:
         line, how = trial.seen.off_device
         return Failure("device", f"this would break on a GPU: line {line.number} {how}")
     return failure
+
+
+def about_part(failure: Failure, part: int, trial: Trial) -> Failure:
+    count = len(trial.tensors)
+    which = f"for the {ordinal(part)} of the {count} tensors returned, " if count > 1 else ""
+    return failure._replace(headline=which + failure.headline, part=part)
 
 
 def _compare_errors(trial: Trial) -> Failure | None:
@@ -82,37 +96,44 @@ def _compare_errors(trial: Trial) -> Failure | None:
 
 def _compare_form(wanted: Any, got: Any, trial: Trial) -> Failure | None:
     """Everything but the contents of tensors."""
-    kind = _difference(wanted, got, trial)
-    if kind is None:
-        return None
-    headline = "the result is wrong"
-    if got is None and kind == "type":
-        headline = "the function returned None. Is a `return` missing?"
-    elif kind == "type":
-        headline = "the result is not of the right type"
-    return Failure(kind, headline, described(wanted), described(got))
+    failure = _difference(wanted, got, trial, "")
+    return failure and failure._replace(expected=described(wanted), got=described(got))
 
 
-def _difference(wanted: Any, got: Any, trial: Trial) -> str | None:
+def _difference(wanted: Any, got: Any, trial: Trial, path: str) -> Failure | None:
+    """`path` is the indices that lead to these two inside the results."""
+    subject = f"result{path}" if path else "the result"
+
+    def wrong_type() -> Failure:
+        if got is None and not path:
+            return Failure("type", "the function returned None. Is a `return` missing?")
+        return Failure("type", f"{subject} is {sort_of(got)}, and should be {sort_of(wanted)}")
+
+    def wrong_value() -> Failure:
+        return Failure("values", f"{subject} is {described(got)}, not {described(wanted)}")
+
     if isinstance(wanted, Grid):
-        return None if isinstance(got, SeenTensor) else "type"
+        return None if isinstance(got, SeenTensor) else wrong_type()
     if wanted is None:
-        return None if got is None else "values"
+        return None if got is None else wrong_value()
     if isinstance(wanted, tuple | list):
         if not isinstance(got, tuple):
             could_be_none = got is None and trial.case.pure
-            return "values" if could_be_none else "type"
+            return wrong_value() if could_be_none else wrong_type()
         if len(wanted) != len(got):
-            return "values"
-        differences = (_difference(a, b, trial) for a, b in zip(wanted, got, strict=True))
+            return Failure(
+                "values", f"{subject} has {counted(len(got), 'item')}, not {len(wanted)}"
+            )
+        pairs = enumerate(zip(wanted, got, strict=True))
+        differences = (_difference(a, b, trial, f"{path}[{n}]") for n, (a, b) in pairs)
         return next(filter(None, differences), None)
     if isinstance(got, SeenTensor) and got.layout.shape == () and not trial.expected.grids:
         got = next(iter(trial.values(got)), None)
     if isinstance(wanted, float) and isinstance(got, int | float):
-        return "values" if mismatches([wanted], [got]) else None
+        return wrong_value() if mismatches([wanted], [got]) else None
     if not isinstance(got, str if isinstance(wanted, str) else int):
-        return "type"
-    return None if wanted is ANY_INT or wanted == got else "values"
+        return wrong_type()
+    return None if wanted is ANY_INT or wanted == got else wrong_value()
 
 
 def _compare_tensor(grid: Grid, tensor: SeenTensor, trial: Trial) -> Failure | None:
@@ -120,7 +141,12 @@ def _compare_tensor(grid: Grid, tensor: SeenTensor, trial: Trial) -> Failure | N
         wanted, got = f"shape {grid.shape}", f"shape {tensor.layout.shape}"
         return Failure("shape", f"the result has {got}, not {grid.shape}", wanted, got)
     if tensor.dtype != grid.dtype:
-        return Failure("dtype", f"the result is {tensor.dtype}", str(grid.dtype), tensor.dtype)
+        return Failure(
+            "dtype",
+            f"the result is {tensor.dtype}, not {grid.dtype}",
+            str(grid.dtype),
+            tensor.dtype,
+        )
     misplaced = Failure(
         "device",
         f"the result is on {tensor.misplaced} wherever the arguments are. {TRANSFER}",
@@ -131,8 +157,23 @@ def _compare_tensor(grid: Grid, tensor: SeenTensor, trial: Trial) -> Failure | N
         return misplaced
     values = trial.values(tensor)
     if wrong := wrong_positions(grid, values):
+        if trial.case.delicate and values == array("f", grid.values).tolist():
+            return rounded(grid, values, wrong[0])
         return _wrong_values(grid, values, wrong)
     return misplaced if tensor.misplaced else None
+
+
+def rounded(grid: Grid, values: list[Any], position: int) -> Failure:
+    index, wanted, got = (
+        list(list(indices(grid.shape))[position]),
+        grid.values[position],
+        values[position],
+    )
+    headline = (
+        f"the values were rounded on the way: result{index} is {got!r}, not {wanted!r}. "
+        f"Keep {grid.dtype} data in {grid.dtype} throughout"
+    )
+    return Failure("values", headline, repr(wanted), repr(got), is_rounding=True)
 
 
 def _wrong_values(grid: Grid, values: list[Any], wrong: list[int]) -> Failure:

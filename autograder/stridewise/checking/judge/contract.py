@@ -4,7 +4,7 @@ import functools
 
 from stridewise.checking.define import rules
 from stridewise.checking.define.grid import itemsize
-from stridewise.checking.judge.comparison import mismatches, wrong_positions
+from stridewise.checking.judge.comparison import about_part, mismatches, rounded, wrong_positions
 from stridewise.checking.judge.descriptions import blame, called, nested
 from stridewise.checking.judge.trial import Failure, Trial
 from stridewise.formatting import counted
@@ -31,7 +31,9 @@ def _require_views(trial: Trial, kind: str, views: list[Layout | None]) -> Failu
             got = f"a view with {tensor.layout}"
         else:
             headline, got = f"{_RIGHT} {blame(trial.seen.steps)}", "a copy, in another storage"
-        return Failure(kind, headline, f"a view of `{name}` with {view}", got, part)
+        return about_part(
+            Failure(kind, headline, f"a view of `{name}` with {view}", got), part, trial
+        )
     if trial.allocated:
         headline = f"the result is the right view, but on the way {blame(trial.seen.steps)}"
         return Failure(kind, headline, "0 bytes allocated", counted(trial.allocated, "byte"))
@@ -128,6 +130,17 @@ def _in_place(rule: rules.InPlace, trial: Trial) -> Failure | None:
     if slots and not (result.home == 0 and result.layout.addresses_like(target)):
         headline = f"`{name}` is right, but the function returns another tensor"
         return Failure(rule.kind, headline, f"`{name}` itself", "a copy of it")
+    return None
+
+
+@judge_rule.register
+def _exact(rule: rules.Exact, trial: Trial) -> Failure | None:
+    if not trial.case.delicate:
+        return None
+    for part, (grid, tensor) in enumerate(zip(trial.expected.grids, trial.tensors, strict=True)):
+        values = trial.values(tensor)
+        if wrong := mismatches(grid.values, values, exact=grid.dtype == "float64"):
+            return about_part(rounded(grid, values, wrong[0]), part, trial)
     return None
 
 

@@ -4,13 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from stridewise.checking.define.grid import Grid
+from stridewise.checking.define.grid import ANY_INT, Grid
 from stridewise.checking.observe.observation import Line, Odd, SeenCall, SeenTensor
 from stridewise.formatting import counted
 from stridewise.layout import Shape, Unmergeable, view_strides
 
 _MOST_SHOWN = 24
 _MOST_LISTED = 64
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth")
+_SORTS = {bool: "a bool", int: "an integer", float: "a Python float", str: "a string"}
 _REGROUPERS = ("reshape", "reshape_as", "flatten", "ravel", "view", "view_as")
 
 
@@ -78,6 +80,22 @@ def nested(shape: Shape, values: Sequence[Any]) -> str:
     return f"[{', '.join(rows)}]"
 
 
+def ordinal(position: int) -> str:
+    """Of a position that counts from 0."""
+    return _ORDINALS[position] if position < len(_ORDINALS) else f"number {position + 1}"
+
+
+def sort_of(value: Any) -> str:
+    """The type of an expected or an observed result, in words."""
+    if isinstance(value, Odd):
+        return value.description
+    if isinstance(value, Grid | SeenTensor):
+        return "a tensor"
+    if isinstance(value, tuple | list):
+        return f"a tuple or list of {counted(len(value), 'item')}"
+    return "an integer" if value is ANY_INT else _SORTS.get(type(value), repr(value))
+
+
 def described(value: Any) -> str:
     """An expected or an observed result, without its elements."""
     if isinstance(value, Grid):
@@ -88,8 +106,6 @@ def described(value: Any) -> str:
         return value.description
     if not isinstance(value, tuple | list):
         return repr(value)
-    if len(value) > _MOST_LISTED or any(
-        isinstance(item, Grid | SeenTensor | Odd) for item in value
-    ):
-        return f"a sequence of {counted(len(value), 'item')}"
+    if len(value) > _MOST_LISTED:
+        return sort_of(value)
     return f"({', '.join(map(described, value))}{',' if len(value) == 1 else ''})"

@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 
 from stridewise.checking.define.cases import Input
 from stridewise.checking.define.exercise import Exercise, Mistake
-from stridewise.checking.define.rules import InPlace, LoopsAllowed
+from stridewise.checking.define.rules import Exact, InPlace, LoopsAllowed
 from stridewise.checking.devices import RESTART
+from stridewise.checking.judge.recognition import Likeness
 from stridewise.checking.judge.trial import Failure, Trial
 from stridewise.checking.observe.observation import Line
 from stridewise.formatting import counted
@@ -29,7 +30,7 @@ def passed(exercise: Exercise, trials: Sequence[Trial]) -> Diagnosis:
     if any(trial.expected.grids for trial in trials):
         checked += ["shape", "dtype", "device"]
     checked += [rule.word for rule in exercise.contract if rule.kind]
-    if trials[0].case.inputs and not exercise.rule(InPlace):
+    if (trials[0].case.inputs or trials[0].case.mutable_arguments) and not exercise.rule(InPlace):
         checked.append("arguments untouched")
     if not exercise.rule(LoopsAllowed):
         checked.append("no loop")
@@ -60,7 +61,7 @@ def pattern(trials: Sequence[Trial], failing: Collection[int], kind: str) -> str
         return all(map(has_it, bad)) and not all(map(has_it, good))
 
     # These kinds fail on a few special inputs, whose layout is beside the point.
-    if kind not in ("budget", "raises"):
+    if kind not in ("budget", "raises") and not all(trials[n].case.delicate for n in failing):
         if len(bad) > 1 and only_where(lambda layout: 1 in layout.shape):
             return "It fails only where an axis has size 1."
         if only_where(lambda layout: not layout.is_contiguous):
@@ -71,17 +72,20 @@ def pattern(trials: Sequence[Trial], failing: Collection[int], kind: str) -> str
 
 
 def failed(
-    exercise: Exercise, trial: Trial, failure: Failure, mistake: Mistake | None, pattern: str
+    exercise: Exercise, trial: Trial, failure: Failure, likeness: Likeness | None, pattern: str
 ) -> Diagnosis:
     error, example = trial.seen.error, trial.case.code(exercise.id, trial.parameters)
     rules = {rule.kind: f"{rule.word} ({rule.meaning})" for rule in exercise.contract}
     rule = (rules | _STANDING_RULES)[failure.kind]
-    if error and error.in_backward:
+    if failure.is_rounding:
+        rule = rules.get(Exact.kind, rule)
+    if error and error.in_backward and failure.kind == "error":
         example[-1] += ".sum().backward()" if len(trial.tensors) == 1 else "[0].sum().backward()"
         rule = rules["gradients"]
     return Diagnosis(
         failure.headline + ("" if failure.headline[-1] in ".?" else "."),
-        explanation=mistake.explanation if mistake else "",
+        explanation=likeness.mistake.explanation if likeness and likeness.is_close else "",
+        suggestion=likeness.mistake.explanation if likeness and not likeness.is_close else "",
         remark=RESTART if error and error.stopped_device else pattern,
         example=tuple(example),
         expected=failure.expected,

@@ -26,11 +26,16 @@ class Expected:
             self.error = error
         self.grids = list(instances_in(self.result, Grid))
         for grid in self.grids:
-            grid.dtype = grid.dtype or (case.buffers[0].dtype if case.buffers else "float32")
+            grid.dtype = grid.dtype or (case.inputs[0].dtype if case.inputs else "float32")
+
+    def _storage_of(self, spec: Input) -> list[Any]:
+        if spec.is_retyped:
+            return spec.slots_of(spec.buffer.template).tolist()
+        return self.contents[self._case.buffers.index(spec.buffer)]
 
     def input_values(self, number: int) -> list[Any]:
         spec = self._case.inputs[number]
-        contents = self.contents[self._case.buffers.index(spec.buffer)]
+        contents = self._storage_of(spec)
         return [contents[slot] for slot in spec.layout.slots()]
 
     def arguments(self, replaced: dict[int, list[Any]] | None = None) -> tuple[Any, ...]:
@@ -40,9 +45,9 @@ class Expected:
         def build(spec: Input) -> Grid:
             number = next(numbers)
             values = (replaced or {}).get(number) or self.input_values(number)
-            grid = Grid(spec.shape, values, spec.buffer.dtype)
+            grid = Grid(spec.shape, values, spec.dtype)
             grid.layout, grid.storage = spec.layout, self._case.buffers.index(spec.buffer)
-            grid.storage_size = len(self.contents[grid.storage])
+            grid.storage_size = len(self._storage_of(spec))
             return grid
 
         return self._case.arguments(build, "cpu")

@@ -19,6 +19,10 @@ _NOT_DRAWN = ("raises", "dtype", "device", "only", "pure", "gradients", "budget"
 def panels_for(exercise: Exercise, trial: Trial, failure: Failure) -> list[Panel]:
     if failure.kind in _NOT_DRAWN or not trial.case.inputs or not trial.expected.grids:
         return []
+    if trial.seen.edited or (trial.seen.error and failure.kind == "untouched"):
+        return []  # No tensor has changed.
+    if any(spec.is_retyped for spec in trial.case.inputs):
+        return []  # A storage is drawn with slots of one size.
     spec, name = trial.case.inputs[0], trial.names[0]
     grid = trial.expected.grids[failure.part]
     before = trial.expected.contents[0]

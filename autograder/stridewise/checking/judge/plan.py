@@ -13,6 +13,7 @@ from stridewise.checking.define.cases import Case
 from stridewise.checking.define.draw import VARIANTS, Draw, Variant
 from stridewise.checking.define.exercise import Exercise, Prediction, Task
 from stridewise.checking.define.rules import (
+    Exact,
     Gradients,
     InPlace,
     LoopsAllowed,
@@ -43,7 +44,7 @@ class Plan:
 @functools.lru_cache(maxsize=256)
 def plan_for(task: Task, seed: Seed = 0) -> Plan:
     if isinstance(task, Prediction):
-        case = Case((), pure=True)
+        case = Case((), pure=True, literal=True)
         return Plan(task, [case], [Expected(functools.partial(_truth, task), case, ())])
     cases = sorted(_draw_cases(task, seed), key=_size)
     raises = task.rule(Raises)
@@ -56,9 +57,16 @@ def _draw_cases(exercise: Exercise, seed: Seed) -> list[Case]:
     parameters = exercise.parameters
     pure, operations = bool(exercise.rule(Pure)), bool(exercise.rule(Only))
     for number, variant in enumerate(VARIANTS):
-        draw = Draw(variant, number, f"{seed}/{exercise.id}/{number}")
-        drawn = [Case(args, pure=pure, operations=operations) for args in exercise.cases(draw)]
+        draw = Draw(
+            variant, number, f"{seed}/{exercise.id}/{number}", exact=bool(exercise.rule(Exact))
+        )
+        drawn = [
+            Case(args, pure=pure, operations=operations, delicate=draw.delicate)
+            for args in exercise.cases(draw)
+        ]
         if exercise.rule(InPlace):
+            if any(case.inputs[0].is_retyped for case in drawn):
+                raise ValueError("the target of `InPlace` has to have its storage's dtype")
             drawn = [case for case in drawn if not case.inputs[0].layout.overlaps_itself]
         if exercise.rule(Gradients) and number in _GRADIENT_VARIANTS:
             drawn += [replace(case, gradients=True) for case in drawn[:1]]
@@ -67,14 +75,14 @@ def _draw_cases(exercise: Exercise, seed: Seed) -> list[Case]:
     return list(cases.values())
 
 
-def _size(case: Case) -> tuple[bool, int]:
-    """An empty tensor, or a matrix of one row, shows little about layout: those come last."""
+def _size(case: Case) -> tuple[bool, bool, int]:
+    """An empty tensor or a single row shows little, and long numbers read badly: those go last."""
     if not case.inputs:
-        return False, len(repr(case.args))
+        return False, False, len(repr(case.args))
     sizes = [max(spec.layout.numel, spec.buffer.template.numel()) for spec in case.inputs]
     shape = case.inputs[0].shape
     long_axes = sum(size > 1 for size in shape)
-    return 0 in shape or long_axes < (2 if len(shape) > 1 else 1), sum(sizes)
+    return 0 in shape or long_axes < (2 if len(shape) > 1 else 1), case.delicate, sum(sizes)
 
 
 def _probes(exercise: Exercise) -> list[Case]:

@@ -18,6 +18,8 @@ class Failure(NamedTuple):
     got: str = ""
     # Which of the result's tensors it is about.
     part: int = 0
+    # The values are wrong only as float32 would make them, or by less than the tolerance.
+    is_rounding: bool = False
 
 
 @dataclass

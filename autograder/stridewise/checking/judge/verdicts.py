@@ -4,11 +4,8 @@ from collections.abc import Sequence
 
 from stridewise.checking.define.cases import Case
 from stridewise.checking.define.exercise import Exercise, Prediction, Task
-from stridewise.checking.define.rules import InPlace
 from stridewise.checking.judge import diagnoses
-from stridewise.checking.judge.comparison import compare
-from stridewise.checking.judge.contract import judge_rule
-from stridewise.checking.judge.descriptions import blame
+from stridewise.checking.judge.failures import PRIORITY, judge_trial
 from stridewise.checking.judge.panels import panels_for
 from stridewise.checking.judge.plan import Plan, Seed, plan_for
 from stridewise.checking.judge.predictions import judge_prediction
@@ -16,11 +13,10 @@ from stridewise.checking.judge.recognition import recognise
 from stridewise.checking.judge.trial import Failure, Trial
 from stridewise.checking.observe.observation import Line, Observation
 from stridewise.checking.observe.running import observe
-from stridewise.verdict import KINDS, NOT_ATTEMPTED, PASSED, Verdict
+from stridewise.verdict import NOT_ATTEMPTED, PASSED, Verdict
 
 # A probe adds 32 to a size. A loop over windows 4 apart then runs 8 more times; doubling, 5.
 _LOOP_GROWTH = 7
-_PRIORITY = {kind: rank for rank, kind in enumerate(KINDS)}
 
 
 def evaluate(task: Task, answer: object, *, seed: Seed = 0, device: str = "cpu") -> Verdict:
@@ -52,33 +48,6 @@ def judge(plan: Plan, observations: Sequence[Observation]) -> Verdict:
     return Verdict(task.id, PASSED, diagnoses.passed(task, trials), output=output)
 
 
-def judge_trial(exercise: Exercise, trial: Trial) -> Failure | None:
-    changed = _changed_argument(exercise, trial)
-    failure = compare(trial)
-    # A changed argument explains wrong values, not the other way round.
-    if changed and (failure is None or failure.kind in ("values", "shape")):
-        return changed
-    if failure and failure.kind == "values" and exercise.rule(InPlace) and not trial.seen.written:
-        lost = f": {blame(trial.seen.steps)}" if trial.allocated else ""
-        return failure._replace(headline=f"nothing was written to `{trial.names[0]}`{lost}")
-    if failure or trial.expected.error:
-        return failure
-    broken = [failure for rule in exercise.contract if (failure := judge_rule(rule, trial))]
-    return min(broken, key=lambda failure: _PRIORITY[failure.kind], default=None)
-
-
-def _changed_argument(exercise: Exercise, trial: Trial) -> Failure | None:
-    for number in trial.seen.reshaped:
-        name, layout = trial.names[number], trial.case.inputs[number].layout
-        headline = f"the answer changed the shape, strides or storage of `{name}` itself"
-        wanted = f"`{name}` in its own storage, with {layout}"
-        return Failure("untouched", headline, wanted, "another layout or another storage")
-    for buffer, _ in trial.seen.written:
-        if buffer > 0 or not exercise.rule(InPlace) or trial.expected.error:
-            return Failure("untouched", f"the answer wrote into `{trial.buffer_name(buffer)}`")
-    return None
-
-
 def _find_loop(probes: Sequence[tuple[Case, Observation]]) -> tuple[Line, int, int] | None:
     """A line whose work grows with the input: its count on the baseline, and after."""
     baseline: dict[Line, int] = {}
@@ -103,16 +72,15 @@ def _failed(
         failures[number] = Failure("error", "this input reaches a `raise NotImplementedError`")
     # A stopped device comes first, since nothing can be checked until that is dealt with.
     stopped = [n for n in failures if (error := trials[n].seen.error) and error.stopped_device]
-    first = min(stopped or failures, key=lambda n: (_PRIORITY[failures[n].kind], n))
+    first = min(stopped or failures, key=lambda n: (PRIORITY[failures[n].kind], n))
     trial, failure = trials[first], failures[first]
-    alike = [number for number in failures if failures[number].kind == failure.kind]
-    mistake = recognise(exercise, plan, {number: trials[number] for number in alike}, failure.kind)
+    likeness = recognise(exercise, plan, trials, failures, failure.kind)
     pattern = diagnoses.pattern(trials, failures, failure.kind)
     return Verdict(
         exercise.id,
         failure.kind,
-        diagnoses.failed(exercise, trial, failure, mistake, pattern),
-        mistake.name if mistake else None,
+        diagnoses.failed(exercise, trial, failure, likeness, pattern),
+        likeness.mistake.name if likeness else None,
         exercise.section,
         panels_for(exercise, trial, failure),
         trial.seen.output,

@@ -10,12 +10,15 @@ from contextlib import contextmanager
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
+from stridewise.checking.define.cases import Case
 from stridewise.checking.observe.observation import Line
 from stridewise.recording.frames import is_users_file
 
 # Far more than any vectorised answer runs, and few enough that a loop ends in well under a second.
 _MOST_LINES = 4000
 _ARRAY_LIBRARIES = ("torch", "numpy")
+# Naming one computes nothing, and a call that makes a tensor is recorded anyway.
+_CONSTRUCTORS = {"Size", "Tensor", "tensor"}
 
 
 class TooManyLines(BaseException):
@@ -29,11 +32,11 @@ def source_line(file: str, number: int) -> Line:
 
 
 class LineWatcher:
-    def __init__(self, *, probe: bool) -> None:
+    def __init__(self, case: Case) -> None:
         # By file, line and instruction, since one pass over a long statement revisits its lines.
         self.counts: dict[tuple[str, int, int], int] = {}
         self.impure: Line | None = None
-        self._probe = probe
+        self._case = case
         self._impure_lines: dict[CodeType, set[int | None]] = {}
 
     @contextmanager
@@ -52,7 +55,7 @@ class LineWatcher:
         names = frame.f_globals
         if not is_users_file(str(names.get("__file__"))) or "_tuple_new" in names:
             return None
-        return self._count if self._probe else self._inspect
+        return self._count if self._case.probe else self._inspect
 
     def _count(self, frame: FrameType, event: str, arg: Any) -> Any:
         if event == "line":
@@ -65,25 +68,29 @@ class LineWatcher:
     def _inspect(self, frame: FrameType, event: str, arg: Any) -> Any:
         code = frame.f_code
         if code not in self._impure_lines:
-            self._impure_lines[code] = _lines_naming_arrays(frame)
+            self._impure_lines[code] = _lines_naming_arrays(frame, imports=not self._case.literal)
         if event == "line" and frame.f_lineno in self._impure_lines[code]:
             self.impure = self.impure or source_line(code.co_filename, frame.f_lineno)
         return self._inspect if self._impure_lines[code] else None
 
 
-def _lines_naming_arrays(frame: FrameType) -> set[int | None]:
+def _lines_naming_arrays(frame: FrameType, *, imports: bool) -> set[int | None]:
     """NumPy's ufuncs and torch's shape helpers run no torch operation, so look at the names."""
     lines = set()
     for this, following in itertools.pairwise(dis.get_instructions(frame.f_code)):
-        if this.opname == "IMPORT_NAME":
+        if this.opname == "IMPORT_NAME" and (imports or this.argval != "torch"):
             origin = this.argval
-        elif this.opname == "LOAD_GLOBAL" and following.argval not in ("Size", "Tensor"):
+        elif this.opname == "LOAD_GLOBAL" and not _names_constructor(this, following):
             origin = _origin(frame.f_globals.get(this.argval))
         else:
             continue
         if origin.partition(".")[0] in _ARRAY_LIBRARIES and this.positions:
             lines.add(this.positions.lineno)
     return lines
+
+
+def _names_constructor(*instructions: dis.Instruction) -> bool:
+    return any(isinstance(i.argval, str) and i.argval in _CONSTRUCTORS for i in instructions)
 
 
 def _origin(value: object) -> str:

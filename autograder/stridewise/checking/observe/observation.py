@@ -62,6 +62,8 @@ class Error(NamedTuple):
     missing_name: str = ""
     # After it, the device ran nothing more.
     stopped_device: bool = False
+    # The number of the argument's buffer, if the error is torch refusing a write into it.
+    refused_write: int | None = None
 
 
 class Observation(NamedTuple):
@@ -80,13 +82,20 @@ class Observation(NamedTuple):
     # For each floating-point input; None where no gradient arrived.
     gradients: Sequence[list[float] | None] = ()
     output: str = ""
+    # The positions of the arguments whose lists, dicts or sets changed.
+    edited: Sequence[int] = ()
+    # The names of its torch calls, views included.
+    called: frozenset[str] = frozenset()
 
 
 def encode(observations: Sequence[Observation]) -> bytes:
-    """Two lines of JSON: what the answer did, and the lines of its code that this refers to."""
+    """Two lines of JSON: what the answer did, and the lines and calls that this refers to."""
     lines: dict[tuple[int, str], int] = {}
+    calls: dict[frozenset[str], int] = {}
 
-    def tagged(value: Line | SeenTensor | Odd) -> object:
+    def tagged(value: Line | SeenTensor | Odd | frozenset[str]) -> object:
+        if isinstance(value, frozenset):
+            return calls.setdefault(value, len(calls))
         if isinstance(value, Line):
             return lines.setdefault((value.number, value.text), len(lines))
         if isinstance(value, Odd):
@@ -95,7 +104,7 @@ def encode(observations: Sequence[Observation]) -> bytes:
         return {"tensor": (*fields, value.misplaced)}
 
     done = json.dumps(observations, default=tagged, separators=(",", ":"), check_circular=False)
-    return f"{done}\n{json.dumps(list(lines))}".encode()
+    return f"{done}\n{json.dumps([list(lines), list(map(sorted, calls))])}".encode()
 
 
 def behaviour_in(data: bytes) -> bytes:
@@ -106,9 +115,9 @@ def behaviour_in(data: bytes) -> bytes:
 def decode(data: bytes) -> list[Observation]:
     """The inverse of `encode`. It raises ValueError on bytes of any other form."""
     try:
-        done, quoted = map(json.loads, data.split(b"\n"))
-        lines = [Line(*line) for line in quoted]
-        return [_observation(Observation(*fields), lines) for fields in done]
+        done, (quoted, named) = map(json.loads, data.split(b"\n"))
+        lines, calls = [Line(*line) for line in quoted], list(map(frozenset, named))
+        return [_observation(Observation(*fields), lines, calls) for fields in done]
     except (TypeError, LookupError, RecursionError, OverflowError) as error:
         raise ValueError(f"not a list of observations: {error}") from None
 
@@ -134,7 +143,7 @@ def _step(lines: list[Line], name: str, line: int, *fields: Any) -> SeenCall:
     return SeenCall(name, lines[line], operations, allocated, *regrouped)
 
 
-def _observation(raw: Any, lines: list[Line]) -> Observation:
+def _observation(raw: Any, lines: list[Line], calls: list[frozenset[str]]) -> Observation:
     return Observation(
         _result(raw.result),
         Error(raw.error[0], raw.error[1], lines[raw.error[2]], *raw.error[3:])
@@ -148,4 +157,6 @@ def _observation(raw: Any, lines: list[Line]) -> Observation:
         [(lines[line], count) for line, count in raw.repeats],
         raw.gradients,
         str(raw.output),
+        raw.edited,
+        calls[raw.called],
     )

@@ -1,12 +1,13 @@
 """Turns whatever an answer returned into plain data."""
 
-import functools
+import inspect
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from stridewise.checking.define.cases import dtype_name
 from stridewise.checking.observe.observation import MOST_VALUES, Odd, SeenTensor
 from stridewise.layout import Layout
 from stridewise.recording.internals import StorageBase, TensorBase
@@ -24,11 +25,6 @@ def true_layout(tensor: torch.Tensor) -> Layout:
 def flat_values(tensor: torch.Tensor) -> list[Any]:
     values: list[Any] = TensorBase.tolist(TensorBase.reshape(TensorBase.detach(tensor), -1))
     return values
-
-
-@functools.cache
-def _dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 class ResultReader:
@@ -60,6 +56,10 @@ class ResultReader:
             return tuple(self.read(item, depth + 1) for item in value)
         if type(value).__module__ == "numpy":
             return bool(value) if name.startswith("bool") else Odd(f"a NumPy {name}")
+        if isinstance(value, type):
+            return Odd(f"the class {value.__name__}")
+        if inspect.isroutine(value):
+            return Odd(f"the uncalled function `{value.__name__}`")
         return Odd(f"an object of type {name}")
 
     def _read_tensor(self, tensor: torch.Tensor) -> SeenTensor | Odd:
@@ -81,7 +81,7 @@ class ResultReader:
         skipped = readable_from_home or is_meta or dtype.is_complex or layout.numel > MOST_VALUES
         values = None if skipped else flat_values(tensor)
         size, misplaced = nbytes // itemsize, self._misplaced(tensor)
-        return SeenTensor(_dtype_name(dtype), layout, home, size, values, misplaced)
+        return SeenTensor(dtype_name(dtype), layout, home, size, values, misplaced)
 
     def _find_home(self, storage: torch.UntypedStorage) -> tuple[int, int, int]:
         """The storage's number, how many bytes into it `storage` starts, and its size."""

@@ -25,9 +25,11 @@ from stridewise.checking.observe.results import ResultReader, flat_values, true_
 from stridewise.recording.calls import COPYING, Call
 from stridewise.recording.frames import is_users_file
 from stridewise.recording.internals import TensorBase, ignoring_subclasses, is_about_devices
-from stridewise.recording.tensors import layout_of, tensors_in
+from stridewise.recording.tensors import first_tensor, layout_of, storage_of, tensors_in
 
 _MOST_REPEATS = 200
+# The operators such as `&=` that torch does not report as a method such as `add_`.
+_AUGMENTED = ("__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__", "__ipow__")
 _prepared: dict[tuple[int, str], "_Run"] = {}
 _UNWATCHED = nullcontext()
 _device = functools.cache(torch.device)
@@ -81,11 +83,17 @@ class _StepRecorder(PlacementRecorder):
     """Also keeps what it takes to say why a call copied."""
 
     _made_new_values: Call | None = None
+    # The last error of a call that works in place, and the tensor that it was to change.
+    refusal: tuple[BaseException, torch.Tensor | None] | None = None
 
     def run_call(
         self, call: Call, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        result = PlacementRecorder.run_call(self, call, function, args, kwargs)
+        try:
+            result = PlacementRecorder.run_call(self, call, function, args, kwargs)
+        except RuntimeError as error:
+            self.refusal = error, _written_by(call, args, kwargs)
+            raise
         if call.allocated and self._made_new_values is not call and (made := layout_of(result)):
             call.regrouped = layout_of(args), made.shape
         return result
@@ -124,6 +132,14 @@ class _StepRecorder(PlacementRecorder):
         return list(steps.values())
 
 
+def _written_by(call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor | None:
+    name = call.name
+    in_place = name.endswith("_") and (not name.endswith("__") or name in _AUGMENTED)
+    if in_place or name == "assignment" or kwargs.get("inplace"):
+        return first_tensor(args)
+    return first_tensor(kwargs.get("out"))
+
+
 class _Run:
     """One call of the answer, on tensors that are built for it alone."""
 
@@ -145,11 +161,11 @@ class _Run:
         self.recorder.wants_view_operations = case.operations
         self.watcher = None
         if case.probe or case.pure:
-            self.watcher, self.recorder.ignored = LineWatcher(probe=case.probe), ()
+            self.watcher, self.recorder.ignored = LineWatcher(case), ()
         self.error: Error | None = None
 
     def _build(self, spec: Input) -> torch.Tensor:
-        home = self.homes[self.case.homes[len(self.tensors)]]
+        home = spec.slots_of(self.homes[self.case.homes[len(self.tensors)]])
         # Detached, because `_base` is often None in real code and must not be relied on.
         tensor: torch.Tensor = TensorBase.detach(TensorBase.as_strided(home, *spec.layout))
         if self.case.gradients and is_float(spec):
@@ -180,6 +196,8 @@ class _Run:
                 (),
                 gradients,
                 capture.take(),
+                self._edited() if self.case.mutable_arguments else (),
+                frozenset([call.name for call in self.recorder.calls]),
             )
 
     def _call(self, answer: Any) -> tuple[Any, Error | None]:
@@ -196,7 +214,14 @@ class _Run:
         except TooManyLines:
             return None, None
         except BaseException as raised:
-            return None, _describe(raised)
+            return None, _describe(raised)._replace(refused_write=self._refused_write(raised))
+
+    def _refused_write(self, raised: BaseException) -> int | None:
+        refusal, target = self.recorder.refusal or (None, None)
+        if refusal is not raised or target is None:
+            return None
+        storage = storage_of(target)
+        return next((n for n, home in enumerate(self.homes) if storage_of(home) is storage), None)
 
     def _read(self, result: object) -> Any:
         try:
@@ -224,8 +249,13 @@ class _Run:
                 reshaped.append(number)
         return written, reshaped
 
+    def _edited(self) -> list[int]:
+        tensors = iter(self.tensors)
+        given = self.case.arguments(lambda _: next(tensors), self.device)
+        return [n for n in self.case.mutable_arguments if not _unchanged(given[n], self.args[n])]
+
     def _impure(self, watcher: LineWatcher) -> Line | None:
-        calls = self.recorder.calls
+        calls = [c for c in self.recorder.calls if not (self.case.literal and c.name == "tensor")]
         return source_line(calls[0].file, calls[0].line) if calls else watcher.impure
 
     def _repeats(self, watcher: LineWatcher) -> list[tuple[Line, int]]:
@@ -245,6 +275,19 @@ class _Run:
         weights = [t.new_tensor(gradient_weights(t.numel())).view(t.shape) for t in outputs]
         found = torch.autograd.grad(outputs, leaves, weights, allow_unused=True)
         return [None if gradient is None else flat_values(gradient) for gradient in found]
+
+
+def _unchanged(before: Any, after: Any) -> bool:
+    """Tensors count by identity, since their contents are compared elsewhere."""
+    if before is after:
+        return True
+    if isinstance(before, torch.Tensor) or not isinstance(after, type(before)):
+        return False
+    if isinstance(before, dict):
+        return before.keys() == after.keys() and all(_unchanged(before[k], after[k]) for k in after)
+    if isinstance(before, tuple | list):
+        return len(before) == len(after) and all(map(_unchanged, before, after))
+    return bool(before == after)
 
 
 def _same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -1,0 +1,33 @@
+from benchmarks.checker import score_unseen
+
+ANSWERS = '''
+def zero_border___right_1(x):
+    """Four writes."""
+    x[0] = x[-1] = x[:, 0] = x[:, -1] = 0
+    return x
+
+def column__right_1(x, j):
+    """Mislabelled: it copies."""
+    return x[:, j].clone()
+
+def column__wrong_1(x, j):
+    """Mislabelled: it is a view."""
+    return x[:, j]
+
+def column__wrong_2(x, j):
+    """A row."""
+    return x[j]
+
+def predict_chunk__right_1():
+    """Pieces of three."""
+    return 0, 3, 6
+'''
+
+
+def test_the_benchmark_names_and_counts_the_misjudged(tmp_path, capsys):
+    (tmp_path / "ch02.py").write_text(ANSWERS)
+    score_unseen(tmp_path, ["01_storage_and_strides", "02_views"], [0])
+    out = capsys.readouterr().out
+    assert "right answers rejected: 1 of 3" in out and "wrong answers accepted: 1 of 2" in out
+    assert "column__right_1: Mislabelled: it copies.\n    ✗ column" in out
+    assert "column__wrong_1" in out and "column__wrong_2" not in out
