@@ -167,7 +167,7 @@ def predict_window_copies():
 #
 # Return the mean of each whole window of the 1-D tensor `x`, as a 1-D tensor. Window `n` holds the
 # `size` elements from `n * step` on. You may assume `1 <= size <= len(x)` and `step >= 1`. The
-# windows can be wide, and a copy of them would break the budget.
+# windows can be wide, and nothing may copy them all, not even a kernel on its own account.
 #
 # ```python
 # >>> moving_average(torch.tensor([1.0, 3.0, 8.0, 1.0, 0.0, 9.0]), 3, 2)

@@ -29,6 +29,7 @@ KINDS = {
     "compact": "a storage of the wrong size",
     "lazy": "a needless copy",
     "budget": "too much memory",
+    "peak": "too much memory at once",
     "only": "an operation that was ruled out",
     "pure": "torch or NumPy in a pure exercise",
     "gradients": "a wrong gradient",

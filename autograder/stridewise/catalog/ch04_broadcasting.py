@@ -18,6 +18,7 @@ from stridewise.checking import (
     Guess,
     InPlace,
     Mistake,
+    Peak,
     Prediction,
     Pure,
     Raises,
@@ -664,7 +665,12 @@ weighted_distances = Exercise(
         Budget(
             lambda result, *arguments: 6 * sum(grid.nbytes for grid in (result, *arguments)),
             "6 × (the bytes of the three arguments + the bytes of the result)",
-        )
+        ),
+        Peak(
+            4_000_000,
+            "float32 inputs with `N`, `K` and `D` all 128",
+            lambda draw: (draw.numbers(128, 128), draw.numbers(128, 128), draw.tensor(128, 128)),
+        ),
     ],
     points=3,
     difficulty="expert",

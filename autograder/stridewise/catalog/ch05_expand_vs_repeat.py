@@ -18,6 +18,7 @@ from stridewise.checking import (
     Guess,
     Input,
     Mistake,
+    Peak,
     Prediction,
     Raises,
     View,
@@ -582,7 +583,12 @@ additive_mask = Exercise(
         Budget(
             lambda _, mask: 32 * len(set(mask.layout.slots())) + 256,
             "32 bytes for each storage slot that `mask` uses, plus 256 bytes",
-        )
+        ),
+        Peak(
+            200_000,
+            "256 flags expanded to `(64, 64, 256)`",
+            lambda draw: (_mask(draw, (256,), (64, 64, 256)),),
+        ),
     ],
     points=3,
     difficulty="hard",
@@ -659,7 +665,12 @@ grouped_scores = Exercise(
         Budget(
             lambda result, q, k: 3 * (q.nbytes + k.nbytes + result.nbytes),
             "3 × (the bytes of `q` + the bytes of `k` + the bytes of the result)",
-        )
+        ),
+        Peak(
+            3_000_000,
+            "a float32 `q` of `(1, 64, 1, 64)` and `k` of `(1, 2, 512, 64)`",
+            lambda draw: (draw.numbers(1, 64, 1, 64), draw.numbers(1, 2, 512, 64)),
+        ),
     ],
     points=3,
     difficulty="expert",

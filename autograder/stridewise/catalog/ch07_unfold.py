@@ -18,6 +18,7 @@ from stridewise.checking import (
     Guess,
     Input,
     Mistake,
+    Peak,
     Prediction,
     Pure,
     View,
@@ -291,7 +292,12 @@ moving_average = Exercise(
         Budget(
             lambda result, x, size, step: 4 * (x.nbytes + result.nbytes),
             "4 × (the bytes of `x` + the bytes of the result)",
-        )
+        ),
+        Peak(
+            500_000,
+            "2,048 float32 samples with a `size` of 1,024 and a `step` of 1",
+            lambda draw: (draw.numbers(2048), 1024, 1),
+        ),
     ],
     points=2,
     section=MATERIALISING,
@@ -329,6 +335,13 @@ moving_average = Exercise(
             calls=synonyms.NEW_TENSOR,
         ),
         Mistake("window-loop", "loop", _average_by_loop, "One reduction covers all the windows."),
+        Mistake(
+            "product-copies-the-windows",
+            "peak",
+            lambda x, size, step: x.unfold(0, size, step) @ x.new_full((size,), 1 / size),
+            "A matrix product cannot read rows that overlap, so its kernel copies every window "
+            "first. A reduction reads them where they are.",
+        ),
     ],
 )
 
@@ -644,7 +657,12 @@ local_attention = Exercise(
         Budget(
             lambda result, q, k, v, radius: 32 * (2 * radius + 1) * q.nbytes + 4096,
             "32 × (2 × `radius` + 1) × the bytes of `q`, plus 4,096 bytes",
-        )
+        ),
+        Peak(
+            1_200_000,
+            "float32 inputs of `(1, 1024, 1)` with a `radius` of 1",
+            lambda draw: (*_attention_inputs(draw, 1, 1024, 1), 1),
+        ),
     ],
     points=4,
     difficulty="expert",

@@ -24,6 +24,7 @@ from stridewise.checking import (
     Lazy,
     LoopsAllowed,
     Mistake,
+    Peak,
     Prediction,
     Pure,
     View,
@@ -69,7 +70,12 @@ last_logits = Exercise(
                 4 * (result.nbytes + hidden.nbytes // hidden.shape[1] + weight.nbytes)
             ),
             "4 × (bytes of the result + bytes of `weight` + bytes of the last tokens)",
-        )
+        ),
+        Peak(
+            50_000,
+            "a float32 `hidden` of `(4, 1024, 16)` and `weight` of `(16, 16)`",
+            lambda draw: (draw.numbers(4, 1024, 16), draw.numbers(16, 16)),
+        ),
     ],
     difficulty="warm-up",
     section=FINDING,
@@ -607,7 +613,17 @@ vit_input = Exercise(
         Budget(
             lambda result, img, weight, cls, pos: 8 * (result.nbytes + img.nbytes + weight.nbytes),
             "8 × (bytes of `img` + bytes of `weight` + bytes of the result)",
-        )
+        ),
+        Peak(
+            6_000_000,
+            "a float32 `img` of `(1, 3, 128, 128)` and `weight` of `(64, 3, 8, 8)`",
+            lambda draw: (
+                draw.numbers(1, 3, 128, 128),
+                draw.numbers(64, 3, 8, 8),
+                draw.numbers(64),
+                draw.numbers(257, 64),
+            ),
+        ),
     ],
     points=3,
     difficulty="hard",
@@ -753,7 +769,12 @@ window_attention = Exercise(
             _window_budget,
             "20 × the bytes of `q` + 10 × the bytes of the scores that are needed, which are "
             "`B * H * W * heads * side ** 2` numbers",
-        )
+        ),
+        Peak(
+            1_000_000,
+            "float32 grids of `(1, 32, 32, 2)` with one head and a `side` of 2",
+            lambda draw: (*(draw.numbers(1, 32, 32, 2) for _ in range(3)), 1, 2),
+        ),
     ],
     points=4,
     difficulty="expert",

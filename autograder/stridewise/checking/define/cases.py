@@ -95,6 +95,8 @@ class Case:
     delicate: bool = False
     # A prediction's case, on which `torch.tensor(...)` is only a way to write a literal.
     literal: bool = False
+    # A large input, on which only the allocator is watched.
+    peak: bool = False
 
     @functools.cached_property
     def inputs(self) -> list[Input]:

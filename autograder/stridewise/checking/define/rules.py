@@ -1,6 +1,10 @@
 """The words that a contract is made of, and what each means. `judge.contract` enforces them."""
 
 from collections.abc import Callable
+from typing import Any
+
+from stridewise.checking.define.draw import Draw
+from stridewise.formatting import counted
 
 # They touch no element and change no layout; `print` and `assert` may run them.
 _HARMLESS = frozenset(("alias", "detach", "_local_scalar_dense", "equal"))
@@ -73,6 +77,28 @@ class Budget(Rule):
     def __init__(self, cap: Callable[..., int], in_words: str) -> None:
         self.cap = cap
         self.meaning = f"the call allocates at most {in_words}, temporaries included"
+
+
+class Peak(Rule):
+    """The allocator's own peak on the one large input that `arguments` draws and `in_words` names.
+
+    The oracle never runs on that input. Leave a wide margin on both sides of `limit` bytes.
+    """
+
+    kind = word = "peak"
+    # Parts of the names of the operations whose scratch varies with the backend or the threads.
+    UNCOUNTED = ("convolution", "conv1d", "conv2d", "conv3d", "conv_", "attention")
+
+    def __init__(
+        self, limit: int, in_words: str, arguments: Callable[[Draw], tuple[Any, ...]]
+    ) -> None:
+        self.limit = limit
+        self.arguments = arguments
+        self.meaning = (
+            f"on {in_words}, the call never holds more than {counted(limit, 'byte')}, even inside "
+            "a kernel. Convolutions and fused attention are not counted here, since their scratch "
+            "space depends on the backend"
+        )
 
 
 class Only(Rule):

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from stridewise.checking.define.cases import Input
+from stridewise.checking.define.cases import Case, Input
 from stridewise.checking.define.exercise import Exercise, Mistake
-from stridewise.checking.define.rules import Exact, InPlace, LoopsAllowed
+from stridewise.checking.define.rules import Exact, InPlace, LoopsAllowed, Peak
 from stridewise.checking.devices import RESTART
 from stridewise.checking.judge.recognition import Likeness
 from stridewise.checking.judge.trial import Failure, Trial
-from stridewise.checking.observe.observation import Line
+from stridewise.checking.observe.observation import Line, SeenPeak
 from stridewise.formatting import counted
 from stridewise.layout import Layout
 from stridewise.verdict import Diagnosis
@@ -25,11 +25,13 @@ _STANDING_RULES = {
 }
 
 
-def passed(exercise: Exercise, trials: Sequence[Trial]) -> Diagnosis:
+def passed(exercise: Exercise, trials: Sequence[Trial], peak: SeenPeak | None) -> Diagnosis:
     checked = ["values"]
     if any(trial.expected.grids for trial in trials):
         checked += ["shape", "dtype", "device"]
-    checked += [rule.word for rule in exercise.contract if rule.kind]
+    checked += [
+        rule.word for rule in exercise.contract if rule.kind and (peak or rule.kind != Peak.kind)
+    ]
     if (trials[0].case.inputs or trials[0].case.mutable_arguments) and not exercise.rule(InPlace):
         checked.append("arguments untouched")
     if not exercise.rule(LoopsAllowed):
@@ -44,6 +46,23 @@ def looped(line: Line, few: int, many: int, known: Mistake | None) -> Diagnosis:
         f"{counted(few, 'step')} on a small input and {many:,} on a larger one.",
         quoted=line.text,
         rule=f"no Python loop over elements, rows or windows. {advice}",
+    )
+
+
+def peaked(
+    exercise: Exercise, rule: Peak, case: Case, peak: SeenPeak, known: Mistake | None
+) -> Diagnosis:
+    held = counted(peak.total, "byte")
+    culprit = f"`{peak.operation}` allocated {peak.share:,} of them"
+    return Diagnosis(
+        f"the values are right, but on a large input the call holds {held} at once"
+        f"{f'; {culprit}' if peak.operation else ''}.",
+        explanation=known.explanation if known else "",
+        remark="" if known else "A kernel may copy an input to other strides or another dtype.",
+        example=tuple(case.code(exercise.id, exercise.parameters)),
+        expected=f"at most {counted(rule.limit, 'byte')}",
+        got=held,
+        rule=f"{rule.word} ({rule.meaning})",
     )
 
 

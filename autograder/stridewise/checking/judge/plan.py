@@ -18,6 +18,7 @@ from stridewise.checking.define.rules import (
     InPlace,
     LoopsAllowed,
     Only,
+    Peak,
     Pure,
     Raises,
     View,
@@ -32,7 +33,7 @@ _GRADIENT_VARIANTS = (0, 4, 5)
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`expected` goes with the first cases. The probes follow them."""
+    """`expected` goes with the first cases. The probes follow them, and a `Peak` rule's is last."""
 
     task: Task
     cases: list[Case]
@@ -49,7 +50,7 @@ def plan_for(task: Task, seed: Seed = 0) -> Plan:
     cases = sorted(_draw_cases(task, seed), key=_size)
     raises = task.rule(Raises)
     expected = [Expected(task.oracle, case, raises.types if raises else ()) for case in cases]
-    return Plan(task, cases + _probes(task), expected)
+    return Plan(task, cases + _probes(task) + _large_cases(task), expected)
 
 
 def _draw_cases(exercise: Exercise, seed: Seed) -> list[Case]:
@@ -105,6 +106,11 @@ def _probes_in(exercise: Exercise, arrangement: arrangements.Arrangement) -> lis
 
     baseline, sizes = probe()
     return [baseline, *(probe(-axis, -axis - 1)[0] for axis in range(1, sizes + 1, 2))]
+
+
+def _large_cases(exercise: Exercise) -> list[Case]:
+    rule = exercise.rule(Peak)
+    return [Case(rule.arguments(Draw(VARIANTS[0], 0, "peak")), peak=True)] if rule else []
 
 
 def _sharing(a: torch.Tensor, b: torch.Tensor) -> str:

@@ -9,6 +9,7 @@ from stridewise.checking.judge.comparison import mismatches
 from stridewise.checking.judge.failures import judge_trial
 from stridewise.checking.judge.plan import Plan
 from stridewise.checking.judge.trial import Failure, Trial
+from stridewise.checking.observe.observation import Observation, SeenPeak
 from stridewise.checking.observe.running import observe
 
 _CASES_COMPARED = 4
@@ -29,10 +30,7 @@ def recognise(
     called = frozenset[str]().union(*(trials[number].seen.called for number in compared))
 
     def known(mistake: Mistake, number: int) -> Trial:
-        key, like = (mistake.name, number), trials[number]
-        if key not in plan.mistakes_seen:
-            (plan.mistakes_seen[key],) = observe(mistake.answer, [like.case])
-        return replace(like, seen=plan.mistakes_seen[key])
+        return replace(trials[number], seen=_seen(mistake, plan, number))
 
     def fails_alike(mistake: Mistake, number: int) -> bool:
         trial = known(mistake, number)
@@ -51,6 +49,22 @@ def recognise(
                 return Likeness(mistake, is_close=True)
             distant = distant or Likeness(mistake, is_close=False)
     return distant
+
+
+def recognise_peak(exercise: Exercise, plan: Plan, peak: SeenPeak) -> Mistake | None:
+    """The mistake in which the same operation holds as many bytes."""
+    for mistake in exercise.mistakes:
+        known = _seen(mistake, plan, -1).peak if mistake.kind == "peak" else None
+        if known and (known.operation, known.share) == (peak.operation, peak.share):
+            return mistake
+    return None
+
+
+def _seen(mistake: Mistake, plan: Plan, number: int) -> Observation:
+    key = mistake.name, number
+    if key not in plan.mistakes_seen:
+        (plan.mistakes_seen[key],) = observe(mistake.answer, [plan.cases[number]])
+    return plan.mistakes_seen[key]
 
 
 def _alike(mine: Trial, known: Trial, kind: str) -> bool:

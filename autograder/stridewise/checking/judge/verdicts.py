@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from stridewise.checking.define.cases import Case
 from stridewise.checking.define.exercise import Exercise, Prediction, Task
+from stridewise.checking.define.rules import Peak
 from stridewise.checking.judge import diagnoses
 from stridewise.checking.judge.failures import PRIORITY, judge_trial
 from stridewise.checking.judge.panels import panels_for
 from stridewise.checking.judge.plan import Plan, Seed, plan_for
 from stridewise.checking.judge.predictions import judge_prediction
-from stridewise.checking.judge.recognition import recognise
+from stridewise.checking.judge.recognition import recognise, recognise_peak
 from stridewise.checking.judge.trial import Failure, Trial
 from stridewise.checking.observe.observation import Line, Observation
 from stridewise.checking.observe.running import observe
@@ -39,13 +40,20 @@ def judge(plan: Plan, observations: Sequence[Observation]) -> Verdict:
     if failures:
         return _failed(task, plan, trials, failures)
     output = next((seen.output for seen in observations if seen.output), "")
+    rule, peak = task.rule(Peak), observations[-1].peak
+    if rule and peak and peak.total > rule.limit:
+        known = recognise_peak(task, plan, peak)
+        diagnosis = diagnoses.peaked(task, rule, plan.cases[-1], peak, known)
+        return Verdict(
+            task.id, rule.kind, diagnosis, known.name if known else None, task.section, (), output
+        )
     if loop := _find_loop(pairs[len(trials) :]):
         # Loops all look alike from outside, so an exercise has at most one such mistake.
         known = next((mistake for mistake in task.mistakes if mistake.kind == "loop"), None)
         diagnosis = diagnoses.looped(*loop, known)
         name = known.name if known else None
         return Verdict(task.id, "loop", diagnosis, name, task.section, (), output)
-    return Verdict(task.id, PASSED, diagnoses.passed(task, trials), output=output)
+    return Verdict(task.id, PASSED, diagnoses.passed(task, trials, peak), output=output)
 
 
 def _find_loop(probes: Sequence[tuple[Case, Observation]]) -> tuple[Line, int, int] | None:

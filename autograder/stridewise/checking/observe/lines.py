@@ -16,6 +16,8 @@ from stridewise.recording.frames import is_users_file
 
 # Far more than any vectorised answer runs, and few enough that a loop ends in well under a second.
 _MOST_LINES = 4000
+# A loop that is fair on small inputs may be long on the large one. It has peaked by then.
+_MOST_LINES_FOR_A_PEAK = 100
 _ARRAY_LIBRARIES = ("torch", "numpy")
 # Naming one computes nothing, and a call that makes a tensor is recorded anyway.
 _CONSTRUCTORS = {"Size", "Tensor", "tensor"}
@@ -37,7 +39,14 @@ class LineWatcher:
         self.counts: dict[tuple[str, int, int], int] = {}
         self.impure: Line | None = None
         self._case = case
+        self._most = _MOST_LINES_FOR_A_PEAK if case.peak else _MOST_LINES
         self._impure_lines: dict[CodeType, set[int | None]] = {}
+
+    @property
+    def looped_in_another_file(self) -> bool:
+        """Than the answer's own, whose line is the first to be counted."""
+        own = next(iter(self.counts), ("",))[0]
+        return any(file != own and count > 1 for (file, _, _), count in self.counts.items())
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -55,13 +64,13 @@ class LineWatcher:
         names = frame.f_globals
         if not is_users_file(str(names.get("__file__"))) or "_tuple_new" in names:
             return None
-        return self._count if self._case.probe else self._inspect
+        return self._inspect if self._case.pure else self._count
 
     def _count(self, frame: FrameType, event: str, arg: Any) -> Any:
         if event == "line":
             key = frame.f_code.co_filename, frame.f_lineno, frame.f_lasti
             self.counts[key] = count = self.counts.get(key, 0) + 1
-            if count > _MOST_LINES:
+            if count > self._most:
                 raise TooManyLines
         return self._count
 

@@ -66,6 +66,14 @@ class Error(NamedTuple):
     refused_write: int | None = None
 
 
+class SeenPeak(NamedTuple):
+    """The most bytes that were alive at once, and the operation that had allocated most of them."""
+
+    total: int
+    operation: str
+    share: int
+
+
 class Observation(NamedTuple):
     result: Any = None
     error: Error | None = None
@@ -86,6 +94,8 @@ class Observation(NamedTuple):
     edited: Sequence[int] = ()
     # The names of its torch calls, views included.
     called: frozenset[str] = frozenset()
+    # On a `Peak` rule's input. None inside a profiler, since torch runs one at a time.
+    peak: SeenPeak | None = None
 
 
 def encode(observations: Sequence[Observation]) -> bytes:
@@ -159,4 +169,5 @@ def _observation(raw: Any, lines: list[Line], calls: list[frozenset[str]]) -> Ob
         str(raw.output),
         raw.edited,
         calls[raw.called],
+        raw.peak and SeenPeak(int(raw.peak[0]), str(raw.peak[1]), int(raw.peak[2])),
     )

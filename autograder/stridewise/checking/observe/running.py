@@ -20,6 +20,7 @@ from stridewise.checking.observe.observation import (
     Odd,
     SeenCall,
 )
+from stridewise.checking.observe.peak import peak_of
 from stridewise.checking.observe.placement import PlacementRecorder
 from stridewise.checking.observe.results import ResultReader, flat_values, true_layout
 from stridewise.recording.calls import COPYING, Call
@@ -45,7 +46,11 @@ def observe(answer: object, cases: Sequence[Case], device: str = "cpu") -> list[
             run = None
             try:
                 run = _prepared.pop((id(case), device), None) or _Run(case, device)
-                observations.append(run.observe(answer, capture))
+                seen = run.observe(answer, capture)
+                if case.probe and run.watcher and run.watcher.looped_in_another_file:
+                    # A library that looks like the learner's own may plan once for each shape.
+                    seen = _Run(case, device).observe(answer, capture)
+                observations.append(seen)
             except Exception as raised:
                 # After an error inside a CUDA kernel, every later call fails, ours too.
                 if is_alive(device):
@@ -146,7 +151,8 @@ class _Run:
     def __init__(self, case: Case, device: str) -> None:
         self.case = case
         # MPS has no float64, so those cases stay on the CPU.
-        if device == "mps" and any(buffer.dtype == "float64" for buffer in case.buffers):
+        # So does a peak, which has to be the same wherever the answer is checked.
+        if case.peak or (device == "mps" and any(b.dtype == "float64" for b in case.buffers)):
             device = "cpu"
         self.device = _device(device)
         self.is_on_cpu = device == "cpu"
@@ -174,6 +180,10 @@ class _Run:
         return tensor
 
     def observe(self, answer: object, capture: Capture) -> Observation:
+        if self.case.peak:
+            peak = peak_of(answer, self.case, self.args)
+            capture.take()
+            return Observation(peak=peak)
         result, self.error = self._call(answer)
         if self.watcher and self.case.probe:
             capture.take()

@@ -92,8 +92,8 @@ def rehearse_observing(exercises: Collection[Sequence[Case]]) -> None:
     names: dict[str, Any] = {"torch": torch}
     exec(_TYPICAL_ANSWER, names)
     for cases in exercises:
-        # A backward pass may start autograd's threads, which do not survive a fork.
-        plain = [case for case in cases if not case.gradients]
+        # Autograd and the profiler may start threads, which do not survive a fork.
+        plain = [case for case in cases if not (case.gradients or case.peak)]
         observe_answer(lambda first=None, *_: first, plain, "cpu")
         observe_answer(names["answer"], plain[:1] + plain[-1:], "cpu")
         is_alive("cpu")

@@ -1,0 +1,55 @@
+"""Measures what the allocator holds while an answer runs, with no recorder to change what runs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from stridewise.checking.define.cases import Case
+from stridewise.checking.define.rules import Peak
+from stridewise.checking.observe.lines import LineWatcher
+from stridewise.checking.observe.observation import SeenPeak
+from stridewise.errors import StridewiseError
+from stridewise.recording import internals
+from stridewise.recording.allocator import Allocations, Block
+
+
+def peak_of(answer: Any, case: Case, args: Sequence[Any]) -> SeenPeak | None:
+    """None if another profiler is in the way."""
+    try:
+        with (
+            internals.unrecorded(),
+            internals.uncompiled() or nullcontext(),
+            Allocations("cpu") as memory,
+        ):
+            _run(answer, case, args)
+    except StridewiseError:
+        return None
+    memory.blocks = list(filter(_is_counted, memory.blocks))
+    shares: Counter[str] = Counter()
+    for block in memory.at_peak:
+        shares[_operation(block)] += block.size
+    operation = max(shares, key=shares.__getitem__, default="")
+    return SeenPeak(memory.peak, operation, shares[operation])
+
+
+def _run(answer: Any, case: Case, args: Sequence[Any]) -> None:
+    try:
+        with LineWatcher(case).watching():
+            answer(*args)
+    except KeyboardInterrupt:
+        raise
+    except BaseException:
+        return  # The other cases say whether it works. What it held until now still counts.
+
+
+def _operations(block: Block) -> list[str]:
+    return [name.removeprefix("aten::") for name in block.within if name.startswith("aten::")]
+
+
+def _operation(block: Block) -> str:
+    return next(iter(_operations(block)), "")
+
+
+def _is_counted(block: Block) -> bool:
+    return not any(part in name for name in _operations(block) for part in Peak.UNCOUNTED)
