@@ -157,23 +157,22 @@ def _compare_tensor(grid: Grid, tensor: SeenTensor, trial: Trial) -> Failure | N
         return misplaced
     values = trial.values(tensor)
     if wrong := wrong_positions(grid, values):
-        if trial.case.delicate and values == array("f", grid.values).tolist():
+        if trial.case.delicate and values == _as_float32(grid):
             return rounded(grid, values, wrong[0])
         return _wrong_values(grid, values, wrong)
     return misplaced if tensor.misplaced else None
 
 
 def rounded(grid: Grid, values: list[Any], position: int) -> Failure:
-    index, wanted, got = (
-        list(list(indices(grid.shape))[position]),
-        grid.values[position],
-        values[position],
-    )
-    headline = (
-        f"the values were rounded on the way: result{index} is {got!r}, not {wanted!r}. "
-        f"Keep {grid.dtype} data in {grid.dtype} throughout"
-    )
-    return Failure("values", headline, repr(wanted), repr(got), is_rounding=True)
+    index = list(list(indices(grid.shape))[position])
+    wanted, got = repr(grid.values[position]), repr(values[position])
+    how = "were rounded on the way, to float32" if _as_float32(grid) == values else "are not exact"
+    headline = f"the values {how}: result{index} is {got}, not {wanted}"
+    return Failure("values", headline, wanted, got, is_rounding=True)
+
+
+def _as_float32(grid: Grid) -> list[float]:
+    return array("f", grid.values).tolist()
 
 
 def _wrong_values(grid: Grid, values: list[Any], wrong: list[int]) -> Failure:

@@ -17,7 +17,12 @@ _NOT_DRAWN = ("raises", "dtype", "device", "only", "pure", "gradients", "budget"
 
 
 def panels_for(exercise: Exercise, trial: Trial, failure: Failure) -> list[Panel]:
-    if failure.kind in _NOT_DRAWN or not trial.case.inputs or not trial.expected.grids:
+    if (
+        failure.kind in _NOT_DRAWN
+        or failure.is_rounding
+        or not trial.case.inputs
+        or not trial.expected.grids
+    ):
         return []
     if trial.seen.edited or (trial.seen.error and failure.kind == "untouched"):
         return []  # No tensor has changed.

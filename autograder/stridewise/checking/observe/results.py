@@ -28,13 +28,16 @@ def flat_values(tensor: torch.Tensor) -> list[Any]:
 
 
 class ResultReader:
-    """`homes` are the arguments' storages, kept alive so that no address is used twice."""
+    """`homes` fill the arguments' `storages`, kept alive so that no address is used twice."""
 
     def __init__(
-        self, homes: Sequence[torch.Tensor], misplaced: Callable[[torch.Tensor], str]
+        self,
+        homes: Sequence[torch.Tensor],
+        storages: Sequence[torch.UntypedStorage],
+        misplaced: Callable[[torch.Tensor], str],
     ) -> None:
         self._homes = homes
-        self._storages = list(map(TensorBase.untyped_storage, homes))
+        self._storages = storages
         self._misplaced = misplaced
         self._others: list[torch.UntypedStorage] = []
 

@@ -159,6 +159,7 @@ class _Run:
         self.templates = [buffer.template for buffer in case.buffers]
         copy = TensorBase.clone if self.is_on_cpu else lambda each: TensorBase.to(each, self.device)
         self.homes: list[torch.Tensor] = list(map(copy, self.templates))
+        self.storages: list[Any] = list(map(TensorBase.untyped_storage, self.homes))
         self.tensors: list[torch.Tensor] = []
         self.args = case.arguments(self._build, self.device)
         self.has_device = bool(self.homes) or case.names_device
@@ -231,11 +232,11 @@ class _Run:
         if refusal is not raised or target is None:
             return None
         storage = storage_of(target)
-        return next((n for n, home in enumerate(self.homes) if storage_of(home) is storage), None)
+        return next((n for n, home in enumerate(self.storages) if home is storage), None)
 
     def _read(self, result: object) -> Any:
         try:
-            return ResultReader(self.homes, self._misplaced).read(result)
+            return ResultReader(self.homes, self.storages, self._misplaced).read(result)
         except Exception:
             return Odd(f"an object of type {type(result).__name__} that cannot be read")
 
@@ -246,7 +247,7 @@ class _Run:
 
     def _changes(self) -> tuple[list[tuple[int, list[Any]]], list[int]]:
         written, reshaped = [], []
-        storages = list(map(TensorBase.untyped_storage, self.homes))
+        storages = self.storages.copy()
         for number, template in enumerate(self.templates):
             home = self.homes[number]
             if storages[number].nbytes() < template.nbytes:
