@@ -45,9 +45,9 @@ class Input:
 
     buffer: Buffer
     expression: str
-    # In elements of `dtype`, which is the buffer's unless the expression views it as another.
     layout: Layout
-    dtype: str
+    # The dtype whose elements `layout` counts, if the expression views the buffer as another.
+    retyped: str = ""
 
     @classmethod
     def over(cls, buffer: Buffer, expression: str) -> "Input":
@@ -55,7 +55,8 @@ class Input:
         tensor = eval(f"base{expression}", {"base": base, "torch": torch})
         if tensor.untyped_storage() is not base.untyped_storage():
             raise ValueError(f"`{expression}` is not a view")
-        return cls(buffer, expression, Layout.of(tensor), dtype_name(tensor.dtype))
+        retyped = "" if tensor.dtype == base.dtype else dtype_name(tensor.dtype)
+        return cls(buffer, expression, Layout.of(tensor), retyped)
 
     def then(self, expression: str) -> "Input":
         """Another view of the same storage, such as `x.then("[1:, ::2]")` or `x.then(".t()")`."""
@@ -66,12 +67,12 @@ class Input:
         return self.layout.shape
 
     @property
-    def is_retyped(self) -> bool:
-        return self.dtype != self.buffer.dtype
+    def dtype(self) -> str:
+        return self.retyped or self.buffer.dtype
 
     def slots_of(self, whole: torch.Tensor) -> torch.Tensor:
         """A tensor that fills the buffer, cut into the slots that `layout` counts."""
-        if not self.is_retyped:
+        if not self.retyped:
             return whole
         dtype = getattr(torch, self.dtype)
         usable = whole.nbytes - whole.nbytes % dtype.itemsize

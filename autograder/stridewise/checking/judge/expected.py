@@ -29,7 +29,7 @@ class Expected:
             grid.dtype = grid.dtype or (case.inputs[0].dtype if case.inputs else "float32")
 
     def _storage_of(self, spec: Input) -> list[Any]:
-        if spec.is_retyped:
+        if spec.retyped:
             return spec.slots_of(spec.buffer.template).tolist()
         return self.contents[self._case.buffers.index(spec.buffer)]
 

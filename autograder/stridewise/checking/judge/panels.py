@@ -26,7 +26,7 @@ def panels_for(exercise: Exercise, trial: Trial, failure: Failure) -> list[Panel
         return []
     if trial.seen.edited or (trial.seen.error and failure.kind == "untouched"):
         return []  # No tensor has changed.
-    if any(spec.is_retyped for spec in trial.case.inputs):
+    if any(spec.retyped for spec in trial.case.inputs):
         return []  # A storage is drawn with slots of one size.
     spec, name = trial.case.inputs[0], trial.names[0]
     grid = trial.expected.grids[failure.part]

@@ -66,7 +66,7 @@ def _draw_cases(exercise: Exercise, seed: Seed) -> list[Case]:
             for args in exercise.cases(draw)
         ]
         if exercise.rule(InPlace):
-            if any(case.inputs[0].is_retyped for case in drawn):
+            if any(case.inputs[0].retyped for case in drawn):
                 raise ValueError("the target of `InPlace` has to have its storage's dtype")
             drawn = [case for case in drawn if not case.inputs[0].layout.overlaps_itself]
         if exercise.rule(Gradients) and number in _GRADIENT_VARIANTS:

@@ -1,6 +1,6 @@
 """Turns observations into a verdict. No code of the learner's runs here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from stridewise.checking.define.cases import Case
 from stridewise.checking.define.exercise import Exercise, Prediction, Task
@@ -21,33 +21,37 @@ _LOOP_GROWTH = 7
 
 
 def evaluate(task: Task, answer: object, *, seed: Seed = 0, device: str = "cpu") -> Verdict:
-    """Observe and judge in one process."""
+    """Observe and judge in one process. A wrong answer is spared the large inputs."""
     plan = plan_for(task, seed)
-    return judge(plan, observe(answer, plan.cases, device))
+    return _judge(plan, lambda part: observe(answer, plan.cases[part], device))
 
 
 def judge(plan: Plan, observations: Sequence[Observation]) -> Verdict:
+    return _judge(plan, lambda part: observations[part])
+
+
+def _judge(plan: Plan, observed: Callable[[slice], Sequence[Observation]]) -> Verdict:
     task = plan.task
+    small, large = slice(len(plan.expected)), slice(len(plan.expected), None)
+    observations = observed(small)
     if isinstance(task, Prediction):
         return judge_prediction(task, plan.expected[0].result, observations[0])
     parameters = task.parameters
-    pairs = list(zip(plan.cases, observations, strict=True))
-    trials = [
-        Trial(parameters, case, expected, seen)
-        for (case, seen), expected in zip(pairs, plan.expected, strict=False)
-    ]
+    rows = zip(plan.cases[small], plan.expected, observations, strict=True)
+    trials = [Trial(parameters, *row) for row in rows]
     failures = {n: f for n, trial in enumerate(trials) if (f := judge_trial(task, trial))}
     if failures:
         return _failed(task, plan, trials, failures)
     output = next((seen.output for seen in observations if seen.output), "")
-    rule, peak = task.rule(Peak), observations[-1].peak
+    probes = list(zip(plan.cases[large], observed(large), strict=True))
+    rule, peak = task.rule(Peak), probes[-1][1].peak if probes else None
     if rule and peak and peak.total > rule.limit:
         known = recognise_peak(task, plan, peak)
         diagnosis = diagnoses.peaked(task, rule, plan.cases[-1], peak, known)
         return Verdict(
             task.id, rule.kind, diagnosis, known.name if known else None, task.section, (), output
         )
-    if loop := _find_loop(pairs[len(trials) :]):
+    if loop := _find_loop(probes):
         # Loops all look alike from outside, so an exercise has at most one such mistake.
         known = next((mistake for mistake in task.mistakes if mistake.kind == "loop"), None)
         diagnosis = diagnoses.looped(*loop, known)

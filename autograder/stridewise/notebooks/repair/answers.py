@@ -9,8 +9,8 @@ from stridewise.notebooks.repair.matching import Piece, Slot
 
 def text_for(slot: Slot, piece: Piece) -> str:
     """The piece's text as the slot would hold it."""
-    is_retyped = slot.cell["cell_type"] == "code" != piece.cell["cell_type"]
-    return code.unfenced(piece.source) if is_retyped else piece.source
+    retyped = slot.cell["cell_type"] == "code" != piece.cell["cell_type"]
+    return code.unfenced(piece.source) if retyped else piece.source
 
 
 def wanted_functions(slot: Slot) -> frozenset[str]:

@@ -25,7 +25,7 @@ def _is_unlabelled(slot: Slot) -> bool:
     return any(cells.grade_id(copy.cell) != cells.grade_id(slot.cell) for copy in slot.copies)
 
 
-def _is_retyped(slot: Slot) -> bool:
+def _retyped(slot: Slot) -> bool:
     return any(copy.cell["cell_type"] != slot.cell["cell_type"] for copy in slot.copies)
 
 
@@ -55,7 +55,7 @@ _REPAIRS: dict[str, Callable[[Slot], bool]] = {
     "Restored missing cells: {}.": _is_missing,
     "Found more than one copy of {}.": lambda slot: len(slot.copies) > 1,
     "Restored the grading metadata of {}.": _is_unlabelled,
-    "Restored the cell type of {}.": _is_retyped,
+    "Restored the cell type of {}.": _retyped,
     "Restored locked cells that were edited, keeping what was added: {}.": _is_edited,
     "Updated cells from another release: {}.": _is_from_another_release,
 }
