@@ -17,12 +17,17 @@ from stridewise import catalog
 from stridewise.checking.judge.verdicts import evaluate
 from helpers import row_by_row
 
-def merge_heads(x):
-    return einops.rearrange(x, "b h t d -> b t (h d)")
+# With seven axes, einops's planning for a new shape runs enough lines to look like a loop.
+def window_attention(q, k, v, heads, side):
+    grid, squares = "b (r i) (c j) (h d)", "b r c h (i j) d"
+    cut = {"i": side, "j": side, "h": heads}
+    q, k, v = (einops.rearrange(t, f"{grid}->{squares}", **cut) for t in (q, k, v))
+    mixed = (q @ k.mT / q.shape[-1] ** 0.5).softmax(-1) @ v
+    return einops.rearrange(mixed, f"{squares}->{grid}", i=side)
 
 print(einops.__file__)
 for _ in range(2):
-    print(evaluate(catalog.find("merge_heads"), merge_heads).kind)
+    print(evaluate(catalog.find("window_attention"), window_attention).kind)
 print(evaluate(catalog.find("scale_rows"), lambda x, w: row_by_row(x, w)).kind)
 """
 HELPERS = """
