@@ -6,15 +6,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stridewise.catalog import synonyms
+from stridewise.catalog.softmax import LARGEST_SCORE, OVERFLOWS, naive_softmax, softmax
 from stridewise.checking import (
     Arguments,
     Budget,
     Draw,
+    Exact,
     Exercise,
     Grid,
     Guess,
     Input,
     Mistake,
+    Peak,
     Prediction,
     Pure,
     View,
@@ -235,12 +239,14 @@ token_windows = Exercise(
             lambda x, size: x.unfold(1, size, 1).reshape(x.shape[0], -1, size, x.shape[2]),
             "`unfold` puts the window axis after the features. `reshape` keeps that reading "
             "order, so each 'token' is a mixture of several.",
+            calls=synonyms.REGROUPING,
         ),
         Mistake(
             "window-axis-left-last",
             "shape",
             lambda x, size: x.unfold(1, size, 1),
             "`unfold` appends the window axis at the end, whichever axis it slides along.",
+            calls=["unfold"],
         ),
         Mistake(
             "flattened-first",
@@ -286,7 +292,12 @@ moving_average = Exercise(
         Budget(
             lambda result, x, size, step: 4 * (x.nbytes + result.nbytes),
             "4 × (the bytes of `x` + the bytes of the result)",
-        )
+        ),
+        Peak(
+            500_000,
+            "2,048 float32 samples with a `size` of 1,024 and a `step` of 1",
+            lambda draw: (draw.numbers(2048), 1024, 1),
+        ),
     ],
     points=2,
     section=MATERIALISING,
@@ -321,8 +332,16 @@ moving_average = Exercise(
             _average_by_kernel,
             "A tensor made without `device=` is on the CPU, and cannot be combined with one on a "
             "GPU.",
+            calls=synonyms.NEW_TENSOR,
         ),
         Mistake("window-loop", "loop", _average_by_loop, "One reduction covers all the windows."),
+        Mistake(
+            "product-copies-the-windows",
+            "peak",
+            lambda x, size, step: x.unfold(0, size, step) @ x.new_full((size,), 1 / size),
+            "A matrix product cannot read rows that overlap, so its kernel copies every window "
+            "first. A reduction reads them where they are.",
+        ),
     ],
 )
 
@@ -367,6 +386,7 @@ frame_signal = Exercise(
     id="frame_signal",
     oracle=_frame_signal,
     cases=_frame_signal_cases,
+    contract=[Exact()],
     points=2,
     section=FRAMES,
     hints=[
@@ -403,6 +423,7 @@ frame_signal = Exercise(
             _frames_with_float_zeros,
             "The integer samples have become floats. A new tensor is float32 unless you name a "
             "dtype; `F.pad` and `x.new_zeros` keep that of `x`.",
+            calls=synonyms.NEW_TENSOR,
         ),
     ],
 )
@@ -431,6 +452,7 @@ trailing_max = Exercise(
     id="trailing_max",
     oracle=_trailing_max,
     cases=_trailing_max_cases,
+    contract=[Exact()],
     points=2,
     section=ATTENTION,
     hints=[
@@ -505,6 +527,7 @@ patchify = Exercise(
     id="patchify",
     oracle=_patchify,
     cases=_patchify_cases,
+    contract=[Exact()],
     points=3,
     difficulty="hard",
     section=PATCHES,
@@ -553,10 +576,9 @@ def _local_attention(q: Grid, k: Grid, v: Grid, radius: int) -> Grid:
         for t in range(tokens):
             near = range(max(t - radius, 0), min(t + radius + 1, tokens))
             scores = [sum(q[b, t, d] * k[b, s, d] for d in range(features)) for s in near]
-            weights = {s: math.exp(x / features**0.5) for s, x in zip(near, scores, strict=True)}
-            total = sum(weights.values())
+            weights = dict(zip(near, softmax([x / features**0.5 for x in scores]), strict=True))
             for d in range(features):
-                out[b, t, d] = sum(weights[s] * v[b, s, d] for s in near) / total
+                out[b, t, d] = sum(weights[s] * v[b, s, d] for s in near)
     return out
 
 
@@ -576,8 +598,14 @@ def _local_attention_cases(draw: Draw) -> Arguments:
         yield *_attention_inputs(draw, 2, 80, 2), 1
         # Long enough that even one (T, T) matrix of bools is over the budget.
         yield *_attention_inputs(draw, 1, 420, 1), 1
-        # Scores near -128, in float64 so that a softmax written out by hand does not underflow.
-        columns = [8.0, 8.0, 8.0], [-16.0, -16.125, -15.875], [1.0, 2.0, 4.0]
+        # The lowest scores beside the padding, and the highest in between. The last keys, which
+        # a `roll` brings round to the first query, would outscore that one's own.
+        top = LARGEST_SCORE / 8
+        columns = (
+            [-8.0, 8.0, -8.0, 8.0, 8.0],
+            [top, top - 0.125, top - 0.25, -top, 0.125 - top],
+            [1.0, 2.0, 4.0, 8.0, 16.0],
+        )
         yield *(draw.given([[[x] for x in column]], "float64") for column in columns), 1
 
 
@@ -617,6 +645,10 @@ def _attention_masked_weakly(q: Tensor, k: Tensor, v: Tensor, radius: int) -> Te
     return _mixed(scores.softmax(-1), v, radius)
 
 
+def _attention_overflowing(q: Tensor, k: Tensor, v: Tensor, radius: int) -> Tensor:
+    return _mixed(naive_softmax(_scores(q, k, radius) + _real(q, radius).log()), v, radius)
+
+
 local_attention = Exercise(
     id="local_attention",
     oracle=_local_attention,
@@ -625,7 +657,12 @@ local_attention = Exercise(
         Budget(
             lambda result, q, k, v, radius: 32 * (2 * radius + 1) * q.nbytes + 4096,
             "32 × (2 × `radius` + 1) × the bytes of `q`, plus 4,096 bytes",
-        )
+        ),
+        Peak(
+            1_200_000,
+            "float32 inputs of `(1, 1024, 1)` with a `radius` of 1",
+            lambda draw: (*_attention_inputs(draw, 1, 1024, 1), 1),
+        ),
     ],
     points=4,
     difficulty="expert",
@@ -665,6 +702,13 @@ local_attention = Exercise(
             _attention_dense,
             "This scores every pair of tokens and then throws most of them away. Compute only the "
             "`2 * radius + 1` scores that each query needs.",
+        ),
+        Mistake(
+            "maximum-not-subtracted",
+            "values",
+            _attention_overflowing,
+            OVERFLOWS,
+            calls=synonyms.EXPONENTIAL,
         ),
     ],
 )

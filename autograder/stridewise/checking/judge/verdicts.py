@@ -1,82 +1,63 @@
 """Turns observations into a verdict. No code of the learner's runs here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from stridewise.checking.define.cases import Case
 from stridewise.checking.define.exercise import Exercise, Prediction, Task
-from stridewise.checking.define.rules import InPlace
+from stridewise.checking.define.rules import Peak
 from stridewise.checking.judge import diagnoses
-from stridewise.checking.judge.comparison import compare
-from stridewise.checking.judge.contract import judge_rule
-from stridewise.checking.judge.descriptions import blame
+from stridewise.checking.judge.failures import PRIORITY, judge_trial
 from stridewise.checking.judge.panels import panels_for
 from stridewise.checking.judge.plan import Plan, Seed, plan_for
 from stridewise.checking.judge.predictions import judge_prediction
-from stridewise.checking.judge.recognition import recognise
+from stridewise.checking.judge.recognition import recognise, recognise_peak
 from stridewise.checking.judge.trial import Failure, Trial
 from stridewise.checking.observe.observation import Line, Observation
 from stridewise.checking.observe.running import observe
-from stridewise.verdict import KINDS, NOT_ATTEMPTED, PASSED, Verdict
+from stridewise.verdict import NOT_ATTEMPTED, PASSED, Verdict
 
 # A probe adds 32 to a size. A loop over windows 4 apart then runs 8 more times; doubling, 5.
 _LOOP_GROWTH = 7
-_PRIORITY = {kind: rank for rank, kind in enumerate(KINDS)}
 
 
 def evaluate(task: Task, answer: object, *, seed: Seed = 0, device: str = "cpu") -> Verdict:
-    """Observe and judge in one process."""
+    """Observe and judge in one process. A wrong answer is spared the large inputs."""
     plan = plan_for(task, seed)
-    return judge(plan, observe(answer, plan.cases, device))
+    return _judge(plan, lambda part: observe(answer, plan.cases[part], device))
 
 
 def judge(plan: Plan, observations: Sequence[Observation]) -> Verdict:
+    return _judge(plan, lambda part: observations[part])
+
+
+def _judge(plan: Plan, observed: Callable[[slice], Sequence[Observation]]) -> Verdict:
     task = plan.task
+    small, large = slice(len(plan.expected)), slice(len(plan.expected), None)
+    observations = observed(small)
     if isinstance(task, Prediction):
         return judge_prediction(task, plan.expected[0].result, observations[0])
     parameters = task.parameters
-    pairs = list(zip(plan.cases, observations, strict=True))
-    trials = [
-        Trial(parameters, case, expected, seen)
-        for (case, seen), expected in zip(pairs, plan.expected, strict=False)
-    ]
+    rows = zip(plan.cases[small], plan.expected, observations, strict=True)
+    trials = [Trial(parameters, *row) for row in rows]
     failures = {n: f for n, trial in enumerate(trials) if (f := judge_trial(task, trial))}
     if failures:
         return _failed(task, plan, trials, failures)
     output = next((seen.output for seen in observations if seen.output), "")
-    if loop := _find_loop(pairs[len(trials) :]):
+    probes = list(zip(plan.cases[large], observed(large), strict=True))
+    rule, peak = task.rule(Peak), probes[-1][1].peak if probes else None
+    if rule and peak and peak.total > rule.limit:
+        known = recognise_peak(task, plan, peak)
+        diagnosis = diagnoses.peaked(task, rule, plan.cases[-1], peak, known)
+        return Verdict(
+            task.id, rule.kind, diagnosis, known.name if known else None, task.section, (), output
+        )
+    if loop := _find_loop(probes):
         # Loops all look alike from outside, so an exercise has at most one such mistake.
         known = next((mistake for mistake in task.mistakes if mistake.kind == "loop"), None)
         diagnosis = diagnoses.looped(*loop, known)
         name = known.name if known else None
         return Verdict(task.id, "loop", diagnosis, name, task.section, (), output)
-    return Verdict(task.id, PASSED, diagnoses.passed(task, trials), output=output)
-
-
-def judge_trial(exercise: Exercise, trial: Trial) -> Failure | None:
-    changed = _changed_argument(exercise, trial)
-    failure = compare(trial)
-    # A changed argument explains wrong values, not the other way round.
-    if changed and (failure is None or failure.kind in ("values", "shape")):
-        return changed
-    if failure and failure.kind == "values" and exercise.rule(InPlace) and not trial.seen.written:
-        lost = f": {blame(trial.seen.steps)}" if trial.allocated else ""
-        return failure._replace(headline=f"nothing was written to `{trial.names[0]}`{lost}")
-    if failure or trial.expected.error:
-        return failure
-    broken = [failure for rule in exercise.contract if (failure := judge_rule(rule, trial))]
-    return min(broken, key=lambda failure: _PRIORITY[failure.kind], default=None)
-
-
-def _changed_argument(exercise: Exercise, trial: Trial) -> Failure | None:
-    for number in trial.seen.reshaped:
-        name, layout = trial.names[number], trial.case.inputs[number].layout
-        headline = f"the answer changed the shape, strides or storage of `{name}` itself"
-        wanted = f"`{name}` in its own storage, with {layout}"
-        return Failure("untouched", headline, wanted, "another layout or another storage")
-    for buffer, _ in trial.seen.written:
-        if buffer > 0 or not exercise.rule(InPlace) or trial.expected.error:
-            return Failure("untouched", f"the answer wrote into `{trial.buffer_name(buffer)}`")
-    return None
+    return Verdict(task.id, PASSED, diagnoses.passed(task, trials, peak), output=output)
 
 
 def _find_loop(probes: Sequence[tuple[Case, Observation]]) -> tuple[Line, int, int] | None:
@@ -103,16 +84,15 @@ def _failed(
         failures[number] = Failure("error", "this input reaches a `raise NotImplementedError`")
     # A stopped device comes first, since nothing can be checked until that is dealt with.
     stopped = [n for n in failures if (error := trials[n].seen.error) and error.stopped_device]
-    first = min(stopped or failures, key=lambda n: (_PRIORITY[failures[n].kind], n))
+    first = min(stopped or failures, key=lambda n: (PRIORITY[failures[n].kind], n))
     trial, failure = trials[first], failures[first]
-    alike = [number for number in failures if failures[number].kind == failure.kind]
-    mistake = recognise(exercise, plan, {number: trials[number] for number in alike}, failure.kind)
+    likeness = recognise(exercise, plan, trials, failures, failure.kind)
     pattern = diagnoses.pattern(trials, failures, failure.kind)
     return Verdict(
         exercise.id,
         failure.kind,
-        diagnoses.failed(exercise, trial, failure, mistake, pattern),
-        mistake.name if mistake else None,
+        diagnoses.failed(exercise, trial, failure, likeness, pattern),
+        likeness.mistake.name if likeness else None,
         exercise.section,
         panels_for(exercise, trial, failure),
         trial.seen.output,

@@ -20,14 +20,17 @@ from stridewise.checking.observe.observation import (
     Odd,
     SeenCall,
 )
+from stridewise.checking.observe.peak import peak_of
 from stridewise.checking.observe.placement import PlacementRecorder
 from stridewise.checking.observe.results import ResultReader, flat_values, true_layout
 from stridewise.recording.calls import COPYING, Call
 from stridewise.recording.frames import is_users_file
 from stridewise.recording.internals import TensorBase, ignoring_subclasses, is_about_devices
-from stridewise.recording.tensors import layout_of, tensors_in
+from stridewise.recording.tensors import first_tensor, layout_of, storage_of, tensors_in
 
 _MOST_REPEATS = 200
+# The operators such as `&=` that torch does not report as a method such as `add_`.
+_AUGMENTED = ("__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__", "__ipow__")
 _prepared: dict[tuple[int, str], "_Run"] = {}
 _UNWATCHED = nullcontext()
 _device = functools.cache(torch.device)
@@ -43,7 +46,11 @@ def observe(answer: object, cases: Sequence[Case], device: str = "cpu") -> list[
             run = None
             try:
                 run = _prepared.pop((id(case), device), None) or _Run(case, device)
-                observations.append(run.observe(answer, capture))
+                seen = run.observe(answer, capture)
+                if case.probe and run.watcher and run.watcher.looped_in_another_file:
+                    # A library that looks like the learner's own may plan once for each shape.
+                    seen = _Run(case, device).observe(answer, capture)
+                observations.append(seen)
             except Exception as raised:
                 # After an error inside a CUDA kernel, every later call fails, ours too.
                 if is_alive(device):
@@ -81,11 +88,17 @@ class _StepRecorder(PlacementRecorder):
     """Also keeps what it takes to say why a call copied."""
 
     _made_new_values: Call | None = None
+    # The last error of a call that works in place, and the tensor that it was to change.
+    refusal: tuple[BaseException, torch.Tensor | None] | None = None
 
     def run_call(
         self, call: Call, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        result = PlacementRecorder.run_call(self, call, function, args, kwargs)
+        try:
+            result = PlacementRecorder.run_call(self, call, function, args, kwargs)
+        except RuntimeError as error:
+            self.refusal = error, _written_by(call, args, kwargs)
+            raise
         if call.allocated and self._made_new_values is not call and (made := layout_of(result)):
             call.regrouped = layout_of(args), made.shape
         return result
@@ -124,19 +137,29 @@ class _StepRecorder(PlacementRecorder):
         return list(steps.values())
 
 
+def _written_by(call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor | None:
+    name = call.name
+    in_place = name.endswith("_") and (not name.endswith("__") or name in _AUGMENTED)
+    if in_place or name == "assignment" or kwargs.get("inplace"):
+        return first_tensor(args)
+    return first_tensor(kwargs.get("out"))
+
+
 class _Run:
     """One call of the answer, on tensors that are built for it alone."""
 
     def __init__(self, case: Case, device: str) -> None:
         self.case = case
         # MPS has no float64, so those cases stay on the CPU.
-        if device == "mps" and any(buffer.dtype == "float64" for buffer in case.buffers):
+        # So does a peak, which has to be the same wherever the answer is checked.
+        if case.peak or (device == "mps" and any(b.dtype == "float64" for b in case.buffers)):
             device = "cpu"
         self.device = _device(device)
         self.is_on_cpu = device == "cpu"
         self.templates = [buffer.template for buffer in case.buffers]
         copy = TensorBase.clone if self.is_on_cpu else lambda each: TensorBase.to(each, self.device)
         self.homes: list[torch.Tensor] = list(map(copy, self.templates))
+        self.storages: list[Any] = list(map(TensorBase.untyped_storage, self.homes))
         self.tensors: list[torch.Tensor] = []
         self.args = case.arguments(self._build, self.device)
         self.has_device = bool(self.homes) or case.names_device
@@ -145,11 +168,11 @@ class _Run:
         self.recorder.wants_view_operations = case.operations
         self.watcher = None
         if case.probe or case.pure:
-            self.watcher, self.recorder.ignored = LineWatcher(probe=case.probe), ()
+            self.watcher, self.recorder.ignored = LineWatcher(case), ()
         self.error: Error | None = None
 
     def _build(self, spec: Input) -> torch.Tensor:
-        home = self.homes[self.case.homes[len(self.tensors)]]
+        home = spec.slots_of(self.homes[self.case.homes[len(self.tensors)]])
         # Detached, because `_base` is often None in real code and must not be relied on.
         tensor: torch.Tensor = TensorBase.detach(TensorBase.as_strided(home, *spec.layout))
         if self.case.gradients and is_float(spec):
@@ -158,6 +181,10 @@ class _Run:
         return tensor
 
     def observe(self, answer: object, capture: Capture) -> Observation:
+        if self.case.peak:
+            peak = peak_of(answer, self.case, self.args)
+            capture.take()
+            return Observation(peak=peak)
         result, self.error = self._call(answer)
         if self.watcher and self.case.probe:
             capture.take()
@@ -180,6 +207,8 @@ class _Run:
                 (),
                 gradients,
                 capture.take(),
+                self._edited() if self.case.mutable_arguments else (),
+                frozenset([call.name for call in self.recorder.calls]),
             )
 
     def _call(self, answer: Any) -> tuple[Any, Error | None]:
@@ -196,11 +225,18 @@ class _Run:
         except TooManyLines:
             return None, None
         except BaseException as raised:
-            return None, _describe(raised)
+            return None, _describe(raised)._replace(refused_write=self._refused_write(raised))
+
+    def _refused_write(self, raised: BaseException) -> int | None:
+        refusal, target = self.recorder.refusal or (None, None)
+        if refusal is not raised or target is None:
+            return None
+        storage = storage_of(target)
+        return next((n for n, home in enumerate(self.storages) if home is storage), None)
 
     def _read(self, result: object) -> Any:
         try:
-            return ResultReader(self.homes, self._misplaced).read(result)
+            return ResultReader(self.homes, self.storages, self._misplaced).read(result)
         except Exception:
             return Odd(f"an object of type {type(result).__name__} that cannot be read")
 
@@ -211,7 +247,7 @@ class _Run:
 
     def _changes(self) -> tuple[list[tuple[int, list[Any]]], list[int]]:
         written, reshaped = [], []
-        storages = list(map(TensorBase.untyped_storage, self.homes))
+        storages = self.storages.copy()
         for number, template in enumerate(self.templates):
             home = self.homes[number]
             if storages[number].nbytes() < template.nbytes:
@@ -224,8 +260,13 @@ class _Run:
                 reshaped.append(number)
         return written, reshaped
 
+    def _edited(self) -> list[int]:
+        tensors = iter(self.tensors)
+        given = self.case.arguments(lambda _: next(tensors), self.device)
+        return [n for n in self.case.mutable_arguments if not _unchanged(given[n], self.args[n])]
+
     def _impure(self, watcher: LineWatcher) -> Line | None:
-        calls = self.recorder.calls
+        calls = [c for c in self.recorder.calls if not (self.case.literal and c.name == "tensor")]
         return source_line(calls[0].file, calls[0].line) if calls else watcher.impure
 
     def _repeats(self, watcher: LineWatcher) -> list[tuple[Line, int]]:
@@ -245,6 +286,19 @@ class _Run:
         weights = [t.new_tensor(gradient_weights(t.numel())).view(t.shape) for t in outputs]
         found = torch.autograd.grad(outputs, leaves, weights, allow_unused=True)
         return [None if gradient is None else flat_values(gradient) for gradient in found]
+
+
+def _unchanged(before: Any, after: Any) -> bool:
+    """Tensors count by identity, since their contents are compared elsewhere."""
+    if before is after:
+        return True
+    if isinstance(before, torch.Tensor) or not isinstance(after, type(before)):
+        return False
+    if isinstance(before, dict):
+        return before.keys() == after.keys() and all(_unchanged(before[k], after[k]) for k in after)
+    if isinstance(before, tuple | list):
+        return len(before) == len(after) and all(map(_unchanged, before, after))
+    return bool(before == after)
 
 
 def _same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
