@@ -220,7 +220,7 @@ def test_a_waiver_outlasts_a_regrade_and_can_be_undone(room):
     assert [standing(room), standing(room, "bob")] == [("graded", "8"), ("partial", "6")]
     with pytest.raises(StridewiseError, match="nothing to undo"):
         waive(room.course, NAME, "a-test", undo=True)
-    with pytest.raises(StridewiseError, match="Choose from: .*why"):
+    with pytest.raises(StridewiseError, match=r"Choose from: .*why"):
         waive(room.course, NAME, "z")
 
 
