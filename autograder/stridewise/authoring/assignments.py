@@ -32,10 +32,10 @@ Unless an exercise says otherwise:
 Anything else that the statement and its contract do not forbid is accepted."""
 
 
-def built_assignment(source: Path) -> str:
+def built_assignment(source: Path, text: str | None = None) -> str:
     """Adds the ground rules, each contract and check cell, and nbgrader's metadata."""
     cells: list[NotebookNode] = []
-    for cell in source_cells(source):
+    for cell in source_cells(source, text):
         marks, cell.metadata = cell.metadata, NotebookNode()
         if "exercise" not in marks and "written" not in marks:
             cells.append(cell)

@@ -1,11 +1,11 @@
 """Makes an ordinary nbgrader course from the bundled material."""
 
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from stridewise.authoring.release import generate_in
+from stridewise.authoring.upgrade.manifest import Manifest, chapter_files, page_files, place_of
 from stridewise.course.chapters import select
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
@@ -35,25 +35,31 @@ def init_course(folder: Path, chapters: Sequence[str] = ()) -> list[str]:
             f"nbgrader reads the brackets in {folder.resolve()} as a pattern, and would find no "
             "notebook there. Choose a path without brackets."
         )
-    if not (folder / CONFIG_FILE).is_file():
+    is_new = not (folder / CONFIG_FILE).is_file()
+    if is_new:
         if folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise StridewiseError(f"{folder} holds other files. Name a new or an empty folder.")
         course_id = re.sub(r"[^A-Za-z0-9]+", "-", folder.resolve().name).strip("-") or "stridewise"
         write_atomically(folder / CONFIG_FILE, _CONFIG.format(course_id=course_id))
-    course, material = Course.open(folder), material_root()
+    course = Course.open(folder)
+    manifest = Manifest(set(assignment_names())) if is_new else Manifest.read(course)
     added = [name for name in names if not course.folder("release", name).exists()]
-    for page in (material / "chapters").glob("*.md"):
-        _copy(page, course.root / "chapters")
+    _copy_missing(course, manifest, page_files())
     for name in added:
-        source = course.folder("source", name)
-        _copy(material / "chapters" / f"{name}.ipynb", course.root / "chapters")
-        _copy(material / "solutions" / f"{name}.py", source.parent)
-        _copy(material / "solutions" / name / f"{name}.ipynb", source)
-        generate_in(course, name)
+        add_chapter(course, manifest, name)
     return added
 
 
-def _copy(file: Path, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / file.name).exists():
-        shutil.copyfile(file, folder / file.name)
+def add_chapter(course: Course, manifest: Manifest, name: str) -> None:
+    _copy_missing(course, manifest, chapter_files(name))
+    generate_in(course, name)
+    manifest.offered.add(name)
+    manifest.write(course)
+
+
+def _copy_missing(course: Course, manifest: Manifest, files: list[str]) -> None:
+    for file in files:
+        if not place_of(course, file).exists():
+            write_atomically(place_of(course, file), (material_root() / file).read_bytes())
+            manifest.record(file, material_root())
+    manifest.write(course)

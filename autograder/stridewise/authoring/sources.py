@@ -8,7 +8,9 @@ import jupytext
 import nbformat
 from nbformat import NotebookNode
 
+from stridewise.errors import StridewiseError
 from stridewise.files import read_text
+from stridewise.formatting import shortened
 
 _METADATA = {
     "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
@@ -16,9 +18,19 @@ _METADATA = {
 }
 
 
-def source_cells(path: Path) -> list[NotebookNode]:
-    text = read_text(path).replace("\r\n", "\n")
-    cells: list[NotebookNode] = jupytext.reads(text, fmt="py:percent").cells
+def source_text(path: Path) -> str:
+    return read_text(path).replace("\r\n", "\n")
+
+
+def source_cells(path: Path, text: str | None = None) -> list[NotebookNode]:
+    """`text` stands in for the file's own."""
+    text = source_text(path) if text is None else text
+    try:
+        cells: list[NotebookNode] = jupytext.reads(text, fmt="py:percent").cells
+    except Exception as error:
+        # jupytext passes on whatever its YAML, JSON and notebook libraries raise.
+        cause = shortened(str(error), 200)
+        raise StridewiseError(f"{path} cannot be read as cells: {cause}. Mend it.") from None
     for cell in cells:
         cell.metadata.pop("lines_to_next_cell", None)
     return cells

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from stridewise.cli.output import EXIT_FAILED
+from stridewise.cli.output import EXIT_FAILED, EXIT_UNUSABLE
 
 app = typer.Typer()
 course_app = typer.Typer(help="Set up a course for a class.", no_args_is_help=True)
@@ -30,6 +30,20 @@ def init(
     added = init_course(directory, chapter or ())
     print(f"Added to {directory}: {', '.join(added) or 'nothing, as it has them all'}.")
     print("Hand out chapters/ and exercises/. Run the instructor's commands in that folder.")
+
+
+@course_app.command("upgrade")
+def upgrade(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+) -> None:
+    """Bring in corrections and new chapters, keeping your edits and all grades."""
+    from stridewise.authoring.upgrade.applying import upgrade_course
+    from stridewise.grading.course import Course
+
+    report = upgrade_course(Course.open(Path.cwd()), dry_run=dry_run)
+    print("\n".join(report.lines()))
+    if report.errors:
+        raise typer.Exit(EXIT_UNUSABLE)
 
 
 @app.command()

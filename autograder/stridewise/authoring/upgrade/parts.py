@@ -1,0 +1,114 @@
+"""Cuts the two forms of an assignment into cells that can be compared, and joins them again."""
+
+import copy
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import NamedTuple
+
+from nbformat import NotebookNode
+
+from stridewise.course.outline import CHECK_SUFFIX
+from stridewise.formatting import shortened
+from stridewise.notebooks import cells
+from stridewise.notebooks.markers import released_text
+
+_STATEMENT = "-statement"
+_MARKER = re.compile(r"^(?=# ?%%(?:\s|$))", re.MULTILINE)
+_NAME = re.compile(r"""\b(?:exercise|written)=["']([^"']+)""")
+# Such an id only counts cells, so it names another one after an insertion.
+_NUMBERED = re.compile(r"given-\d+")
+
+
+class Fingerprint(NamedTuple):
+    # Empty for a cell that is known only by its text and its place.
+    name: str
+    kind: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class Part:
+    fingerprint: Fingerprint
+    text: str
+    # What an answer or a score depends on. Prose and solutions are not in it.
+    stake: str
+    cell: NotebookNode | None = None
+
+    @property
+    def exercise(self) -> str:
+        return self.fingerprint.name.removesuffix(_STATEMENT).removesuffix(CHECK_SUFFIX)
+
+    @property
+    def title(self) -> str:
+        name = self.fingerprint.name
+        if name.endswith(_STATEMENT):
+            return f"the statement of `{self.exercise}`"
+        if name:
+            return f"the check of `{self.exercise}`" if name != self.exercise else f"`{name}`"
+        lines = (line.strip("# ") for line in self.text.splitlines() if not _MARKER.match(line))
+        return f'the cell "{shortened(next(filter(None, lines), ""), 40)}"'
+
+
+def digest(*content: object) -> str:
+    """Manifests hold these, so they have to stay the same in every release."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def source_parts(text: str) -> list[Part]:
+    """Slices of the text, since writing it through jupytext would reformat the other cells."""
+    parts: list[Part] = []
+    for chunk in filter(None, _MARKER.split(text)):
+        tidy = "\n".join(line.rstrip() for line in chunk.strip().splitlines())
+        header, _, body = tidy.partition("\n")
+        kind = "markdown" if "[markdown]" in header else "code"
+        name = found[1] if (found := _NAME.search(header)) else ""
+        stake = tidy if kind == "code" else ""
+        if name:
+            label = {"nbgrader": {"solution": True}}
+            stake = header + released_text({"cell_type": kind, "source": body, "metadata": label})
+            if parts and parts[-1].fingerprint[:2] == ("", "markdown"):
+                statement = parts[-1].fingerprint._replace(name=name + _STATEMENT)
+                parts[-1] = replace(parts[-1], fingerprint=statement)
+        parts.append(Part(Fingerprint(name, kind, digest(tidy)), chunk, stake))
+    return parts
+
+
+def joined_source(parts: Sequence[Part]) -> str:
+    texts = [part.text for part in parts]
+    spaced = [text if text.endswith("\n\n") else f"{text.rstrip()}\n\n" for text in texts[:-1]]
+    return "".join([*spaced, *(f"{text.rstrip()}\n" for text in texts[-1:])])
+
+
+def notebook_parts(notebook: NotebookNode) -> list[Part]:
+    parts = []
+    for cell in notebook.cells:
+        name = "" if _NUMBERED.fullmatch(cells.grade_id(cell)) else cells.grade_id(cell)
+        role = [cells.is_answer(cell), cells.is_graded(cell), cells.points(cell)]
+        is_prose = cell.cell_type != "code" and not cells.is_answer(cell)
+        stake = digest(role, "" if is_prose else released_text(cell))
+        fingerprint = Fingerprint(name, cell.cell_type, digest(role, cell.source.strip()))
+        parts.append(Part(fingerprint, cell.source, stake, cell))
+    return parts
+
+
+def joined_cells(pairs: Sequence[tuple[Part | None, Part]]) -> list[NotebookNode]:
+    """Each pair is the course's cell, if it had one, and what is to stand there."""
+    taken = {cells.grade_id(old.cell) for old, _ in pairs if old and old.cell}
+    free = (name for number in count() if (name := f"given-{number}") not in taken)
+    joined = []
+    for old, new in pairs:
+        assert new.cell
+        cell = copy.deepcopy(new.cell)
+        if old and old.cell:
+            # The id ties a student's copy to this cell. Tags and the like are the instructor's.
+            cell.id, cell.metadata = old.cell.id, NotebookNode(old.cell.metadata | cell.metadata)
+            if name := cells.grade_id(old.cell):
+                cell.metadata["nbgrader"]["grade_id"] = name
+        elif not new.fingerprint.name:
+            cell.id = cell.metadata["nbgrader"]["grade_id"] = next(free)
+        joined.append(cell)
+    return joined
