@@ -46,6 +46,10 @@ def built_assignment(source: Path, text: str | None = None) -> str:
         statement = _labelled(cells[-1], f"{name}-statement", locked=True)
         if "written" in marks:
             points = marks.get("points", 1)
+            if not isinstance(points, int | float):
+                raise StridewiseError(
+                    f"{source}: give `{name}` a number of points, as in points=2."
+                )
             statement.source += f"\n\n*{counted(points, 'point')}, marked by your instructor*"
             cells.append(_labelled(cell, name, grade=True, solution=True, points=points))
             continue

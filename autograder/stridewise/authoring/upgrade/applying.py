@@ -53,7 +53,9 @@ class _Upgrade:
                 else:
                     self._add(name)
         if self.backups.exists():
-            self.report.backups.append(f"The files as they were are in {self._shown(self.backups)}/.")
+            self.report.backups.append(
+                f"The files as they were are in {self._shown(self.backups)}/."
+            )
         return self.report
 
     @contextlib.contextmanager
@@ -67,15 +69,15 @@ class _Upgrade:
             self.report.errors[subject] = [f"{cause} Check its permissions and the disk space."]
 
     def _add(self, name: str) -> None:
-        places = [place_of(self.course, file) for file in chapter_files(name)]
-        given = [(material_root() / file).read_bytes() for file in chapter_files(name)]
+        places = {file: place_of(self.course, file) for file in chapter_files(name)}
         # An interrupted upgrade leaves our own files, which are no obstacle.
-        for path, content in zip(places, given, strict=True):
-            if path.exists() and path.read_bytes() != content:
-                raise StridewiseError(
-                    f"Stridewise has a new chapter of this name, and {self._shown(path)} is your "
-                    "own. Rename yours."
-                )
+        if any(
+            path.exists() and path.read_bytes() != (material_root() / file).read_bytes()
+            for file, path in places.items()
+        ):
+            clash = ["a new chapter has the name of one of yours"]
+            self._apply(Plan(conflicts=dict.fromkeys(places, clash), offered={name}))
+            return
         if not self.dry_run:
             self._back_up_gradebook()
             for file in chapter_files(name):
@@ -129,6 +131,7 @@ class _Upgrade:
                     write_atomically(path, old)
             raise
         # Last, so that the next upgrade finishes an interrupted one.
+        self.manifest.offered |= plan.offered
         self.manifest.editions |= plan.editions
         self.manifest.cells |= plan.cells
         self.manifest.write(self.course)

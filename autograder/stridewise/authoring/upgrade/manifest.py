@@ -13,6 +13,7 @@ from stridewise.authoring.upgrade.parts import (
     Fingerprint,
     Part,
     digest,
+    marks_of,
     notebook_parts,
     source_parts,
 )
@@ -39,10 +40,7 @@ class Edition(NamedTuple):
         whole = text = digest(source_text(path).strip())
         if path.suffix == ".ipynb":
             written = (cell for cell in read_notebook(path).cells if cell.source.strip())
-            marks = ("tags", "slideshow")
-            text = digest(
-                [(c.cell_type, c.source, [c.metadata.get(m) or None for m in marks]) for c in written]
-            )
+            text = digest([(cell.cell_type, cell.source, marks_of(cell)) for cell in written])
         return cls(whole, text)
 
 

@@ -29,6 +29,10 @@ class Fingerprint(NamedTuple):
     kind: str
     digest: str
 
+    @property
+    def exercise(self) -> str:
+        return self.name.removesuffix(_STATEMENT).removesuffix(CHECK_SUFFIX)
+
 
 @dataclass(frozen=True)
 class Part:
@@ -40,7 +44,7 @@ class Part:
 
     @property
     def exercise(self) -> str:
-        return self.fingerprint.name.removesuffix(_STATEMENT).removesuffix(CHECK_SUFFIX)
+        return self.fingerprint.exercise
 
     @property
     def title(self) -> str:
@@ -56,6 +60,11 @@ class Part:
 def digest(*content: object) -> str:
     """Manifests hold these, so they have to stay the same in every release."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def marks_of(cell: NotebookNode) -> list[object]:
+    """The metadata that a person sets, as against what an editor leaves behind."""
+    return [cell.metadata.get(key) or None for key in ("tags", "slideshow")]
 
 
 def source_parts(text: str) -> list[Part]:

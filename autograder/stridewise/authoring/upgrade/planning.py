@@ -18,8 +18,10 @@ from stridewise.authoring.upgrade.manifest import (
 from stridewise.authoring.upgrade.merge import Merged, merge
 from stridewise.authoring.upgrade.parts import (
     Fingerprint,
+    Part,
     joined_cells,
     joined_source,
+    marks_of,
     notebook_parts,
 )
 from stridewise.errors import StridewiseError
@@ -40,6 +42,7 @@ class Plan:
     conflicts: dict[str, list[str]] = field(default_factory=dict)
     held: dict[str, list[str]] = field(default_factory=dict)
     # For the manifest, once the files are written.
+    offered: set[str] = field(default_factory=set)
     editions: dict[str, Edition] = field(default_factory=dict)
     cells: dict[str, list[Fingerprint]] = field(default_factory=dict)
     # What `stridewise build` would bring in from the catalog, such as other points.
@@ -120,21 +123,27 @@ def _is_built_from(
     source: Path, notebook: NotebookNode, base: list[Fingerprint], newer: set[Fingerprint]
 ) -> bool:
     """If not, a rebuild would lose an edit to the notebook, or hand out a draft in the source."""
-    built = notebook_parts(nbformat.reads(built_assignment(source), 4))
-    found = notebook_parts(notebook)
-    if not is_as_built(notebook) or len(built) != len(found):
+    built = nbformat.reads(built_assignment(source), 4)
+    if not is_as_built(notebook) or _settings(built) != _settings(notebook):
         return False
-    # These may differ only because the catalog has changed. Points are not under the seal.
-    moved = {each.name for each in newer.difference(base) if each.name}
+    moved = {each.exercise for each in newer.difference(base) if each.name}
+
+    def differs_by_catalog(old: Part, new: Part) -> bool:
+        assert old.cell
+        if old.fingerprint.name != new.fingerprint.name or cells.is_answer(old.cell):
+            return False
+        # Points that were set in Formgrader do not break the seal.
+        return old.exercise in moved and (old.fingerprint in base or not cells.is_test(old.cell))
+
+    pairs = zip(notebook_parts(notebook), notebook_parts(built), strict=True)
     return all(
-        old.fingerprint == new.fingerprint
-        or (
-            old.fingerprint.name == new.fingerprint.name
-            and old.fingerprint.name in moved
-            and (old.fingerprint in base or not (old.cell and cells.is_graded(old.cell)))
-        )
-        for old, new in zip(found, built, strict=True)
+        old.fingerprint == new.fingerprint or differs_by_catalog(old, new) for old, new in pairs
     )
+
+
+def _settings(notebook: NotebookNode) -> list[object]:
+    """What an instructor may set in Jupyter without breaking the seal."""
+    return [notebook.metadata.get("kernelspec", {}).get("name"), *map(marks_of, notebook.cells)]
 
 
 def _saved_like(path: Path, text: str) -> bytes:

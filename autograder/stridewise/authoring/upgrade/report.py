@@ -40,7 +40,11 @@ class Report:
             ("Kept as you wrote it, though Stridewise changed it too", self.conflicts, _CONFLICTS),
             ("Held back, because there are submissions", self.held, _HELD),
             ("Not rebuilt, because a score could move", self.unbuilt, _UNBUILT),
-            ("Not generated, because your own edits could move a score", self.unreleased, _UNRELEASED),
+            (
+                "Not generated, because your own edits could move a score",
+                self.unreleased,
+                _UNRELEASED,
+            ),
             ("Not upgraded", self.errors, _ERRORS),
         ]
         lines = []
