@@ -46,7 +46,7 @@ def built_assignment(source: Path, text: str | None = None) -> str:
         statement = _labelled(cells[-1], f"{name}-statement", locked=True)
         if "written" in marks:
             points = marks.get("points", 1)
-            if not isinstance(points, int | float):
+            if type(points) not in (int, float):
                 raise StridewiseError(
                     f"{source}: give `{name}` a number of points, as in points=2."
                 )

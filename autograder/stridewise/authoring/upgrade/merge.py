@@ -81,9 +81,9 @@ def _keyed(base: Sequence[Fingerprint], parts: Sequence[Part]) -> dict[str, Part
 
 def _keys(base: Sequence[Fingerprint], found: Sequence[Fingerprint]) -> list[str]:
     """A cell without a name is the base's that has its text, or else that stood in its place."""
-    tokens = ([each.name or each.digest for each in side] for side in (base, found))
+    old, new = ([each.name or each.digest for each in side] for side in (base, found))
     keys = [each.name or f"+{each.digest}" for each in found]
-    blocks = SequenceMatcher(None, *tokens, autojunk=False).get_opcodes()
+    blocks = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
     free = [index for index, each in enumerate(base) if not each.name]
 
     def pair(places: range, among: range, by: slice) -> None:

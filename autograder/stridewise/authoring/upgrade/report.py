@@ -33,7 +33,7 @@ class Report:
     backups: list[str] = field(default_factory=list)
 
     def lines(self) -> list[str]:
-        sections = [
+        sections: list[tuple[str, dict[str, list[str]], str]] = [
             ("Updated", self.taken, ""),
             ("New chapters", {name: [] for name in self.added}, ""),
             ("Generated again, for you to hand out", {name: [] for name in self.released}, ""),
