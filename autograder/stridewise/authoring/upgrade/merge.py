@@ -49,7 +49,7 @@ def merge(
             merged.pairs.append((ours.get(key), part))
     for key in _interleaved(list(theirs), list(was)):
         # A conflict is told once. What was held back, or is not there to change, is offered again.
-        is_open = key in held or (key in was and key not in ours)
+        is_open = key in held or (key in was and key in theirs and key not in ours)
         if fingerprint := was.get(key) if is_open else _print(theirs.get(key)):
             merged.base.append(fingerprint)
     return merged
