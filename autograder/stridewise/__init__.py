@@ -6,13 +6,16 @@ Names load on first use, so that the command line starts without importing torch
 import importlib
 from typing import Any
 
+__version__ = "0.2.0"
+
 _HOMES = {
     "StridewiseError": "errors",
     "show": "explain.show",
     "Picture": "explain.picture.picture",
     "explain_view": "explain.views",
     "explain_broadcast": "explain.broadcasting",
-    "trace": "explain.tracing",
+    "trace": "explain.memory.tracing",
+    "measure": "explain.memory.measuring",
     "explore": "explain.explorer.explore",
     "check": "learner.checker",
     "CheckFailed": "learner.checker",

@@ -5,10 +5,12 @@ import math
 import torch
 from torch import Tensor
 
+from stridewise.catalog import synonyms
 from stridewise.checking import (
     Arguments,
     Budget,
     Draw,
+    Exact,
     Exercise,
     Fresh,
     Gradients,
@@ -16,6 +18,7 @@ from stridewise.checking import (
     Guess,
     Input,
     Mistake,
+    Peak,
     Prediction,
     Raises,
     View,
@@ -139,7 +142,7 @@ independent_rows = Exercise(
     id="independent_rows",
     oracle=lambda v, n: Grid.of([n, v.shape[0]], lambda _, j: v[j]),
     cases=_independent_rows_cases,
-    contract=[Fresh()],
+    contract=[Fresh(), Exact()],
     points=2,
     section=WRITING,
     hints=[
@@ -159,7 +162,7 @@ independent_rows = Exercise(
             "only-expanded",
             "fresh",
             lambda v, n: v.expand(n, -1),
-            "Every row of an expansion is `v` itself.",
+            "Every row of the result is `v` itself, as the rows of an expansion are.",
         ),
         Mistake(
             "cloned-too-early",
@@ -173,6 +176,7 @@ independent_rows = Exercise(
             lambda v, n: torch.zeros(n, len(v), device=v.device) + v,
             "A new tensor is float32 unless you name a dtype, and the result has to have that of "
             "`v`.",
+            calls=synonyms.NEW_TENSOR,
         ),
     ],
 )
@@ -319,7 +323,7 @@ prepend_token = Exercise(
     id="prepend_token",
     oracle=_prepend_token,
     cases=_prepend_token_cases,
-    contract=[Gradients()],
+    contract=[Gradients(), Exact()],
     points=2,
     section=TOKEN,
     hints=[
@@ -338,8 +342,9 @@ prepend_token = Exercise(
             "detached",
             "gradients",
             lambda x, token: torch.cat([token.detach().expand(len(x), 1, -1), x], 1),
-            "`detach()`, `.data` and `torch.tensor(...)` cut a tensor off from its gradient, so "
-            "the token would never learn.",
+            "The token is cut off from its gradient, so it would never learn. Use `token` as it "
+            "is: `detach()`, `.data`, `torch.tensor(...)` and `nn.Parameter(...)` all start a new"
+            " history.",
         ),
         Mistake(
             "overwrites-the-first",
@@ -371,6 +376,7 @@ repeat_kv = Exercise(
     id="repeat_kv",
     oracle=_repeat_kv,
     cases=_repeat_kv_cases,
+    contract=[Exact()],
     points=2,
     section=GROUPED,
     hints=[
@@ -424,6 +430,7 @@ upsample = Exercise(
     id="upsample",
     oracle=_upsample,
     cases=_upsample_cases,
+    contract=[Exact()],
     points=2,
     section=UPSAMPLING,
     hints=[
@@ -576,7 +583,12 @@ additive_mask = Exercise(
         Budget(
             lambda _, mask: 32 * len(set(mask.layout.slots())) + 256,
             "32 bytes for each storage slot that `mask` uses, plus 256 bytes",
-        )
+        ),
+        Peak(
+            200_000,
+            "256 flags expanded to `(64, 64, 256)`",
+            lambda draw: (_mask(draw, (256,), (64, 64, 256)),),
+        ),
     ],
     points=3,
     difficulty="hard",
@@ -606,6 +618,7 @@ additive_mask = Exercise(
             "values",
             lambda mask: ~mask * -math.inf,
             "0 times infinity is `nan`. Choose between the two values, and do not multiply.",
+            calls=synonyms.PRODUCT,
         ),
         Mistake(
             "storage-converted",
@@ -652,7 +665,12 @@ grouped_scores = Exercise(
         Budget(
             lambda result, q, k: 3 * (q.nbytes + k.nbytes + result.nbytes),
             "3 × (the bytes of `q` + the bytes of `k` + the bytes of the result)",
-        )
+        ),
+        Peak(
+            3_000_000,
+            "a float32 `q` of `(1, 64, 1, 64)` and `k` of `(1, 2, 512, 64)`",
+            lambda draw: (draw.numbers(1, 64, 1, 64), draw.numbers(1, 2, 512, 64)),
+        ),
     ],
     points=3,
     difficulty="expert",

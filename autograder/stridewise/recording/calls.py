@@ -4,7 +4,8 @@ Two torch modes work together. The function mode sees a call as it was written (
 dispatch mode sees the operations that it turned into (`clone`, `_unsafe_view`) and their storages.
 """
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,9 +23,13 @@ COPYING = frozenset(
         *("clone", "_to_copy", "_reshape_copy", "repeat", "cat", "stack", "flip", "roll"),
         *("index", "index_select", "gather", "take", "masked_select", "embedding", "im2col"),
         *("constant_pad_nd", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle"),
+        *(f"{view}_copy" for view in ("t", "transpose", "permute", "view", "expand", "narrow")),
         *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
     }
 )
+# Those that copy into existing memory: the positions of the source, and of the argument whose
+# size is written.
+COPYING_INTO = {"copy_": (1, 0), "index_copy_": (3, 3), "index_put_": (2, 2)}
 _WRITTEN_AS = {"__getitem__": "indexing", "__setitem__": "assignment"}
 
 
@@ -48,12 +53,18 @@ class Recorder:
     """A context manager that fills `calls`. Subclasses wrap `run_call` or `run_operation`."""
 
     # Calls that only read a tensor's outline are half of all calls, and are left out.
-    ignored: Container[str] = frozenset(
+    ignored: Collection[str] = frozenset(
         ("shape", "ndim", "dtype", "size", "dim", "stride", "storage_offset", "numel", "__len__")
     )
 
     # Without them, a call that can only make a view lists no operations, and is far quicker.
     wants_view_operations = True
+
+    # Whether a view outside any call as written, as in the backward pass, becomes a call.
+    wants_lone_views = True
+
+    # Told of each storage that an operation adds or enlarges.
+    note_storage: Callable[[Call, Any], None] | None = None
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
@@ -103,6 +114,8 @@ class Recorder:
                 known[id(storage)] = (storage, size)
                 call.allocated += size
                 call.scalar_bytes += size if tensor.ndim == 0 else 0
+                if self.note_storage:
+                    self.note_storage(call, storage)
         return result
 
     def begin(self, name: str) -> Call:
@@ -150,15 +163,16 @@ class _DispatchMode(internals.DispatchMode):
     ) -> Any:
         recorder, kwargs = self.recorder, kwargs or {}
         if id(func) not in _operations:
-            name = func.overloadpacket.__name__
-            is_view = func.is_view and name != "lift_fresh"
-            _operations[id(func)] = func, name, is_view, internals.is_composite(func)
+            _operations[id(func)] = _facts_about(func)
         _, name, is_view, is_composite = _operations[id(func)]
         if is_composite and all(map(layout_of, tensors_in((args, kwargs)))):
             # Inference mode hands over `reshape` and its like whole, which would hide the copy.
             with self:
                 return internals.run_composite(func, args, kwargs)
         if (call := recorder.current) is None:
+            if is_view and not recorder.wants_lone_views:
+                return func(*args, **kwargs)
+
             # A few constructors, such as from_numpy, never pass through the function mode.
             def again(*args: Any, **kwargs: Any) -> Any:
                 return self.__torch_dispatch__(func, types, args, kwargs)
@@ -177,6 +191,22 @@ class _DispatchMode(internals.DispatchMode):
                 call.regrouped = layout_of(args), tuple(args[1])
             raise
 
+
+def _facts_about(operation: Any) -> tuple[Any, str, bool, bool]:
+    if internals.is_higher_order(operation):
+        return operation, operation.name(), False, False
+    name = operation.overloadpacket.__name__
+    is_view = operation.is_view and name != "lift_fresh"
+    return operation, name, is_view, internals.is_composite(operation)
+
+
+def paused() -> AbstractContextManager[None]:
+    """No recorder sees what runs inside, and other modes still do."""
+    return internals.without_modes(_FunctionMode, _DispatchMode)
+
+
+# Torch's compiler may be loaded, and so not be held back, only after a recorder has begun.
+internals.never_compile(_FunctionMode.__torch_function__, _DispatchMode.__torch_dispatch__)
 
 # By id, as an operation is slow to hash: itself, its name, whether it is a view, or composite.
 _operations: dict[int, tuple[Any, str, bool, bool]] = {}

@@ -13,10 +13,12 @@ from stridewise.checking.define.cases import Case
 from stridewise.checking.define.draw import VARIANTS, Draw, Variant
 from stridewise.checking.define.exercise import Exercise, Prediction, Task
 from stridewise.checking.define.rules import (
+    Exact,
     Gradients,
     InPlace,
     LoopsAllowed,
     Only,
+    Peak,
     Pure,
     Raises,
     View,
@@ -31,7 +33,7 @@ _GRADIENT_VARIANTS = (0, 4, 5)
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`expected` goes with the first cases. The probes follow them."""
+    """`expected` goes with the first cases. The probes follow them, and a `Peak` rule's is last."""
 
     task: Task
     cases: list[Case]
@@ -43,12 +45,12 @@ class Plan:
 @functools.lru_cache(maxsize=256)
 def plan_for(task: Task, seed: Seed = 0) -> Plan:
     if isinstance(task, Prediction):
-        case = Case((), pure=True)
+        case = Case((), pure=True, literal=True)
         return Plan(task, [case], [Expected(functools.partial(_truth, task), case, ())])
     cases = sorted(_draw_cases(task, seed), key=_size)
     raises = task.rule(Raises)
     expected = [Expected(task.oracle, case, raises.types if raises else ()) for case in cases]
-    return Plan(task, cases + _probes(task), expected)
+    return Plan(task, cases + _probes(task) + _large_cases(task), expected)
 
 
 def _draw_cases(exercise: Exercise, seed: Seed) -> list[Case]:
@@ -56,9 +58,16 @@ def _draw_cases(exercise: Exercise, seed: Seed) -> list[Case]:
     parameters = exercise.parameters
     pure, operations = bool(exercise.rule(Pure)), bool(exercise.rule(Only))
     for number, variant in enumerate(VARIANTS):
-        draw = Draw(variant, number, f"{seed}/{exercise.id}/{number}")
-        drawn = [Case(args, pure=pure, operations=operations) for args in exercise.cases(draw)]
+        draw = Draw(
+            variant, number, f"{seed}/{exercise.id}/{number}", exact=bool(exercise.rule(Exact))
+        )
+        drawn = [
+            Case(args, pure=pure, operations=operations, delicate=draw.delicate)
+            for args in exercise.cases(draw)
+        ]
         if exercise.rule(InPlace):
+            if any(case.inputs[0].retyped for case in drawn):
+                raise ValueError("the target of `InPlace` has to have its storage's dtype")
             drawn = [case for case in drawn if not case.inputs[0].layout.overlaps_itself]
         if exercise.rule(Gradients) and number in _GRADIENT_VARIANTS:
             drawn += [replace(case, gradients=True) for case in drawn[:1]]
@@ -67,14 +76,14 @@ def _draw_cases(exercise: Exercise, seed: Seed) -> list[Case]:
     return list(cases.values())
 
 
-def _size(case: Case) -> tuple[bool, int]:
-    """An empty tensor, or a matrix of one row, shows little about layout: those come last."""
+def _size(case: Case) -> tuple[bool, bool, int]:
+    """An empty tensor or a single row shows little, and long numbers read badly: those go last."""
     if not case.inputs:
-        return False, len(repr(case.args))
+        return False, False, len(repr(case.args))
     sizes = [max(spec.layout.numel, spec.buffer.template.numel()) for spec in case.inputs]
     shape = case.inputs[0].shape
     long_axes = sum(size > 1 for size in shape)
-    return 0 in shape or long_axes < (2 if len(shape) > 1 else 1), sum(sizes)
+    return 0 in shape or long_axes < (2 if len(shape) > 1 else 1), case.delicate, sum(sizes)
 
 
 def _probes(exercise: Exercise) -> list[Case]:
@@ -97,6 +106,11 @@ def _probes_in(exercise: Exercise, arrangement: arrangements.Arrangement) -> lis
 
     baseline, sizes = probe()
     return [baseline, *(probe(-axis, -axis - 1)[0] for axis in range(1, sizes + 1, 2))]
+
+
+def _large_cases(exercise: Exercise) -> list[Case]:
+    rule = exercise.rule(Peak)
+    return [Case(rule.arguments(Draw(VARIANTS[0], 0, "peak")), peak=True)] if rule else []
 
 
 def _sharing(a: torch.Tensor, b: torch.Tensor) -> str:
