@@ -9,7 +9,7 @@ from pathlib import Path
 from stridewise.authoring.course_init import add_chapter
 from stridewise.authoring.release import generate_in
 from stridewise.authoring.upgrade.manifest import Manifest, chapter_files, page_files, place_of
-from stridewise.authoring.upgrade.planning import Plan, plan_assignment, plan_reading
+from stridewise.authoring.upgrade.planning import UpgradePlan, plan_assignment, plan_reading
 from stridewise.authoring.upgrade.report import NEW_VERSIONS, Report
 from stridewise.errors import StridewiseError
 from stridewise.files import files_under, write_atomically
@@ -76,7 +76,7 @@ class _Upgrade:
             for file, path in places.items()
         ):
             clash = ["a new chapter has the name of one of yours"]
-            self._apply(Plan(conflicts=dict.fromkeys(places, clash), offered={name}))
+            self._apply(UpgradePlan(conflicts=dict.fromkeys(places, clash), offered={name}))
             return
         if not self.dry_run:
             self._back_up_gradebook()
@@ -85,7 +85,7 @@ class _Upgrade:
             add_chapter(self.course, self.manifest, name)
         self.report.added.append(name)
 
-    def _apply(self, plan: Plan, assignment: str = "") -> None:
+    def _apply(self, plan: UpgradePlan, assignment: str = "") -> None:
         release = self.course.folder("release", assignment) if assignment else None
         # A release that the instructor took away is not brought back.
         if not (release and release.is_dir() and chapter_files(assignment)[2] in plan.writes):
@@ -108,7 +108,7 @@ class _Upgrade:
         with self.course.gradebook() as gradebook:
             return cell_changes(find_assignment(gradebook, name), templates)
 
-    def _write(self, plan: Plan, assignment: str, release: Path | None) -> None:
+    def _write(self, plan: UpgradePlan, assignment: str, release: Path | None) -> None:
         for file in plan.conflicts | plan.held:
             path, content = self.course.root / NEW_VERSIONS / file, material_root() / file
             if not path.exists() or path.read_bytes() != content.read_bytes():

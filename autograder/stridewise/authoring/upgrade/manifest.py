@@ -10,8 +10,8 @@ from packaging.version import Version
 from stridewise import __version__
 from stridewise.authoring.sources import source_text
 from stridewise.authoring.upgrade.parts import (
+    CellPart,
     Fingerprint,
-    Part,
     digest,
     marks_of,
     notebook_parts,
@@ -99,7 +99,7 @@ class Manifest:
             write_atomically(path, content)
 
 
-def parts_of(path: Path) -> list[Part]:
+def parts_of(path: Path) -> list[CellPart]:
     if path.suffix == ".py":
         return source_parts(source_text(path))
     return notebook_parts(read_notebook(path))

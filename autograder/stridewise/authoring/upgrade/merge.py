@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
-from stridewise.authoring.upgrade.parts import Fingerprint, Part
+from stridewise.authoring.upgrade.parts import CellPart, Fingerprint
 
 
 @dataclass
 class Merged:
     # The course's cell, if it had one, and what is to stand there.
-    pairs: list[tuple[Part | None, Part]] = field(default_factory=list)
+    pairs: list[tuple[CellPart | None, CellPart]] = field(default_factory=list)
     # What the next upgrade compares with.
     base: list[Fingerprint] = field(default_factory=list)
     # In words.
@@ -20,7 +20,11 @@ class Merged:
 
 
 def merge(
-    base: Sequence[Fingerprint], course: Sequence[Part], package: Sequence[Part], *, frozen: bool
+    base: Sequence[Fingerprint],
+    course: Sequence[CellPart],
+    package: Sequence[CellPart],
+    *,
+    frozen: bool,
 ) -> Merged:
     """If `frozen`, only changes to prose and solutions are taken."""
     was = dict(zip(_keys(base, base), base, strict=True))
@@ -55,18 +59,18 @@ def merge(
     return merged
 
 
-def _print(part: Part | None) -> Fingerprint | None:
+def _print(part: CellPart | None) -> Fingerprint | None:
     return part.fingerprint if part else None
 
 
-def _is_safe(old: Part | None, new: Part | None) -> bool:
+def _is_safe(old: CellPart | None, new: CellPart | None) -> bool:
     """Even added prose is not: it renumbers the cells that students have handed in."""
     if old is None or new is None:
         return False
     return (old.fingerprint.kind, old.stake) == (new.fingerprint.kind, new.stake)
 
 
-def _change(old: Part | None, new: Part | None) -> str:
+def _change(old: CellPart | None, new: CellPart | None) -> str:
     if old and new:
         return old.title
     part = old or new
@@ -75,7 +79,7 @@ def _change(old: Part | None, new: Part | None) -> str:
     return f"{title} ({'removed' if old else 'new'})"
 
 
-def _keyed(base: Sequence[Fingerprint], parts: Sequence[Part]) -> dict[str, Part]:
+def _keyed(base: Sequence[Fingerprint], parts: Sequence[CellPart]) -> dict[str, CellPart]:
     return dict(zip(_keys(base, [part.fingerprint for part in parts]), parts, strict=True))
 
 

@@ -35,7 +35,7 @@ class Fingerprint(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
+class CellPart:
     fingerprint: Fingerprint
     text: str
     # What an answer or a score depends on. Prose and solutions are not in it.
@@ -67,9 +67,9 @@ def marks_of(cell: NotebookNode) -> list[object]:
     return [cell.metadata.get(key) or None for key in ("tags", "slideshow")]
 
 
-def source_parts(text: str) -> list[Part]:
+def source_parts(text: str) -> list[CellPart]:
     """Slices of the text, since writing it through jupytext would reformat the other cells."""
-    parts: list[Part] = []
+    parts: list[CellPart] = []
     for chunk in filter(None, _MARKER.split(text)):
         tidy = "\n".join(line.rstrip() for line in chunk.strip().splitlines())
         header, _, body = tidy.partition("\n")
@@ -82,17 +82,17 @@ def source_parts(text: str) -> list[Part]:
             if parts and parts[-1].fingerprint[:2] == ("", "markdown"):
                 statement = parts[-1].fingerprint._replace(name=name + _STATEMENT)
                 parts[-1] = replace(parts[-1], fingerprint=statement)
-        parts.append(Part(Fingerprint(name, kind, digest(tidy)), chunk, stake))
+        parts.append(CellPart(Fingerprint(name, kind, digest(tidy)), chunk, stake))
     return parts
 
 
-def joined_source(parts: Sequence[Part]) -> str:
+def joined_source(parts: Sequence[CellPart]) -> str:
     texts = [part.text for part in parts]
     spaced = [text if text.endswith("\n\n") else f"{text.rstrip()}\n\n" for text in texts[:-1]]
     return "".join([*spaced, *(f"{text.rstrip()}\n" for text in texts[-1:])])
 
 
-def notebook_parts(notebook: NotebookNode) -> list[Part]:
+def notebook_parts(notebook: NotebookNode) -> list[CellPart]:
     parts = []
     for cell in notebook.cells:
         name = "" if _NUMBERED.fullmatch(cells.grade_id(cell)) else cells.grade_id(cell)
@@ -100,11 +100,11 @@ def notebook_parts(notebook: NotebookNode) -> list[Part]:
         is_prose = cell.cell_type != "code" and not cells.is_answer(cell)
         stake = digest(role, "" if is_prose else released_text(cell))
         fingerprint = Fingerprint(name, cell.cell_type, digest(role, cell.source.strip()))
-        parts.append(Part(fingerprint, cell.source, stake, cell))
+        parts.append(CellPart(fingerprint, cell.source, stake, cell))
     return parts
 
 
-def joined_cells(pairs: Sequence[tuple[Part | None, Part]]) -> list[NotebookNode]:
+def joined_cells(pairs: Sequence[tuple[CellPart | None, CellPart]]) -> list[NotebookNode]:
     """Each pair is the course's cell, if it had one, and what is to stand there."""
     taken = {cells.grade_id(old.cell) for old, _ in pairs if old and old.cell}
     free = (name for number in count() if (name := f"given-{number}") not in taken)

@@ -17,8 +17,8 @@ from stridewise.authoring.upgrade.manifest import (
 )
 from stridewise.authoring.upgrade.merge import Merged, merge
 from stridewise.authoring.upgrade.parts import (
+    CellPart,
     Fingerprint,
-    Part,
     joined_cells,
     joined_source,
     marks_of,
@@ -33,7 +33,7 @@ from stridewise.notebooks.reading import read_notebook
 
 
 @dataclass
-class Plan:
+class UpgradePlan:
     """Every key is a file's path in the package."""
 
     writes: dict[str, bytes] = field(default_factory=dict)
@@ -55,13 +55,13 @@ class Plan:
                 told[file] = changes
 
 
-def plan_reading(course: Course, manifest: Manifest, file: str) -> Plan:
+def plan_reading(course: Course, manifest: Manifest, file: str) -> UpgradePlan:
     path, given = place_of(course, file), material_root() / file
     was, new = manifest.editions.get(file), Edition.of(given)
     is_new_page = was is None and path.suffix == ".md"
     if was == new or not (path.exists() or is_new_page):
-        return Plan()
-    plan, found = Plan(editions={file: new}), Edition.of(path) if path.exists() else None
+        return UpgradePlan()
+    plan, found = UpgradePlan(editions={file: new}), Edition.of(path) if path.exists() else None
     if found and found.whole == new.whole:
         return plan
     if found is None or found.text in (new.text, was and was.text):
@@ -71,10 +71,10 @@ def plan_reading(course: Course, manifest: Manifest, file: str) -> Plan:
     return plan
 
 
-def plan_assignment(course: Course, manifest: Manifest, name: str, *, frozen: bool) -> Plan:
+def plan_assignment(course: Course, manifest: Manifest, name: str, *, frozen: bool) -> UpgradePlan:
     """If `frozen`, it has submissions."""
     _, source, notebook = chapter_files(name)
-    plan, merges = Plan(), {}
+    plan, merges = UpgradePlan(), {}
     files = [f for f in (source, notebook) if f in manifest.cells and place_of(course, f).exists()]
     given = {file: parts_of(material_root() / file) for file in files}
     if all([part.fingerprint for part in given[f]] == manifest.cells[f] for f in files):
@@ -128,7 +128,7 @@ def _is_built_from(
         return False
     moved = {each.exercise for each in newer.difference(base) if each.name}
 
-    def differs_by_catalog(old: Part, new: Part) -> bool:
+    def differs_by_catalog(old: CellPart, new: CellPart) -> bool:
         assert old.cell
         if old.fingerprint.name != new.fingerprint.name or cells.is_answer(old.cell):
             return False
