@@ -7,7 +7,6 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from stridewise.grading.gradebook.standings import Standings
 from typer.testing import CliRunner
 
 from stridewise import material
@@ -24,6 +23,7 @@ from stridewise.authoring.upgrade.parts import joined_source, source_parts
 from stridewise.cli.main import app
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course
+from stridewise.grading.gradebook.standings import Standings
 from tests.stock import run_module, submit
 
 ROOT = Path(__file__).parents[2]
