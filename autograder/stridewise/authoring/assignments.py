@@ -33,10 +33,10 @@ Unless an exercise says otherwise:
 Anything else that the statement and its contract do not forbid is accepted."""
 
 
-def built_assignment(source: Path) -> str:
+def built_assignment(source: Path, text: str | None = None) -> str:
     """Adds the ground rules, each contract and check cell, and nbgrader's metadata."""
     cells: list[NotebookNode] = []
-    for cell in source_cells(source):
+    for cell in source_cells(source, text):
         marks, cell.metadata = cell.metadata, NotebookNode()
         if "exercise" not in marks and "written" not in marks:
             cells.append(cell)
@@ -47,6 +47,10 @@ def built_assignment(source: Path) -> str:
         statement = _labelled(cells[-1], f"{name}-statement", locked=True)
         if "written" in marks:
             points = marks.get("points", 1)
+            if type(points) not in (int, float):
+                raise StridewiseError(
+                    f"{source}: give `{name}` a number of points, as in points=2."
+                )
             statement.source += f"\n\n*{counted(points, 'point')}, marked by your instructor*"
             cells.append(_labelled(cell, name, grade=True, solution=True, points=points))
             continue
