@@ -63,7 +63,8 @@ def last_logits(hidden, weight):
 # begins at the start of a line, and an element takes `itemsize` bytes: 1, 2, 4 or 8.
 #
 # `shape` and `strides` are tuples of the same length, at least 1. No size is 0, and no stride is
-# negative. The tensors are small enough for you to visit every element.
+# negative. The strides and `offset` count elements, as in torch. The tensors are small enough for
+# you to visit every element.
 #
 # ```python
 # >>> lines_touched((32,), (1,), 0, 4), lines_touched((32,), (16,), 0, 4)

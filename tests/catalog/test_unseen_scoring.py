@@ -1,4 +1,5 @@
-from benchmarks.checker import score_unseen
+from benchmarks.checker import UNSEEN, score_unseen
+from stridewise import catalog
 
 ANSWERS = '''
 def zero_border___right_1(x):
@@ -31,3 +32,10 @@ def test_the_benchmark_names_and_counts_the_misjudged(tmp_path, capsys):
     assert "right answers rejected: 1 of 3" in out and "wrong answers accepted: 1 of 2" in out
     assert "column__right_1: Mislabelled: it copies.\n    ✗ column" in out
     assert "column__wrong_1" in out and "column__wrong_2" not in out
+
+
+def test_the_unseen_answers_are_judged_as_the_manual_says(capsys):
+    score_unseen(UNSEEN, list(catalog.bundled()), [0])
+    lines = capsys.readouterr().out.splitlines()
+    misjudged = [line.partition(":")[0] for line in lines if "__" in line.partition(":")[0]]
+    assert misjudged == [f"{n}__wrong_1" for n in ("shares_elements", "unsort", "rebuild_image")]

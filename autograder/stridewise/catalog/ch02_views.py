@@ -85,6 +85,7 @@ def _channels_first_cases(draw: Draw) -> Arguments:
     yield (draw.tensor(*draw.sizes(draw.turn(3, 3, 4))),)
     if draw.once:
         yield (draw.tensor(2, 1, 2, 3, 2),)
+        yield (draw.tensor(3, 2, 1, 2, 2).then(".transpose(0, 1)"),)
 
 
 channels_first = Exercise(

@@ -674,6 +674,7 @@ def _flat_alias_cases(draw: Draw) -> Arguments:
         yield (line.then(".view(3, 4)[1:2, :3]"),)
         # As many elements as slots from the first to the last, yet with gaps.
         yield (line.then("[:4:3].expand(2, 2)"),)
+        yield (line.then(".as_strided((2, 2, 2), (5, 1, 1))"),)
 
 
 def _by_stride(x: Tensor) -> list[int]:

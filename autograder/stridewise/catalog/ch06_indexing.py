@@ -240,7 +240,8 @@ def _fill_column_where(x: Grid, rows: Grid, j: int, value: float) -> Grid:
 def _fill_column_where_cases(draw: Draw) -> Arguments:
     height, width = draw.sizes(2)
     rows = draw.given([row % 3 != 1 for row in range(height)], "bool")
-    value = -(10**8) - 1 if draw.delicate else draw.turn(-7, 0)
+    rounded_in_float32 = 0.1 if draw.variant.dtype == "float64" else -(10**8) - 1
+    value = rounded_in_float32 if draw.delicate else draw.turn(-7, 0)
     yield draw.tensor(height, width), rows, draw.turn(width - 1, 0, width // 2), value
     if draw.once:
         yield draw.tensor(3, 2), draw.given([False, True, False], "bool"), 0, 2.5
