@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import sqlite3
 import subprocess
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from benchmarks.grading import ASSIGNMENT, STRIDEWISE, write_class
@@ -29,6 +31,9 @@ def main() -> None:
         print(f"grade, nothing changed: {timed(course, 'grade', ASSIGNMENT)}")
         for _ in range(3):
             print(f"export (target: 10 s): {timed(course, 'export', ASSIGNMENT)}")
+        with closing(sqlite3.connect(course / "gradebook.db")) as db:
+            db.execute("DROP TABLE stridewise_provenance")
+        print(f"export, with no provenance: {timed(course, 'export', ASSIGNMENT)}")
 
 
 if __name__ == "__main__":

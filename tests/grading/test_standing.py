@@ -22,6 +22,14 @@ from tests.lms.samples import rows_of, tree, zipped
 FIRST = {**RIGHT, "a": "def a():\n    return 0", "why": "Because."}
 SECOND = {**RIGHT, "why": "Because."}
 
+BROKEN_POLICY = """
+from nbgrader.plugins import BasePlugin
+
+class Policy(BasePlugin):
+    def late_submission_penalty(self, student, score, seconds):
+        return "a lot"
+"""
+
 
 @pytest.fixture(scope="module")
 def marked(tmp_path_factory):
@@ -131,6 +139,20 @@ def test_the_late_penalty_counts_marks_given_after_grading(room):
     assert "7.65 / 9" in page(room)
 
 
+@pytest.mark.parametrize("plugin", ["no_such.Policy", "policy.Policy"])
+def test_a_broken_late_policy_is_named_and_gives_no_score(room, plugin):
+    (room.root / "policy.py").write_text(BROKEN_POLICY)
+    with room.course.gradebook() as gradebook:
+        gradebook.update_or_create_assignment(NAME, duedate=datetime(2030, 1, 1))
+    room.submit("ada", FIRST, timestamp="2030-01-02 00:00:00 UTC")
+    room.grade()
+    room.configure(f"c.AssignLatePenalties.plugin_class = {plugin!r}")
+    with pytest.raises(StridewiseError, match=r"late-penalty plugin.*Mend"):
+        row(room)
+    room.configure('c.AssignLatePenalties.plugin_class = "stridewise.lms.late.LatePolicy"')
+    assert standing(room) == ("graded", "7.2")
+
+
 def test_a_refused_attempt_counts_once_it_is_mended_by_hand(room, tmp_path):
     (tmp_path / "download.zip").write_bytes(zipped([f"ada/{n}.py" for n in range(2001)]))
     assert collect(room.course, NAME, tmp_path / "download.zip").unplaced
@@ -164,6 +186,7 @@ def test_grade_mends_what_formgraders_autograde_button_leaves(room):
     shown = tree(room.folder("bob", "autograded"))
     nbgrader(room.root, "autograde", NAME, "--student", "bob", "--force")
     assert tree(room.folder("bob", "autograded")) != shown
+    assert standing(room, "bob") == ("ungraded", "")
     assert room.grade()["bob"].score == before.score == 7
     assert room.report.unchanged == 1
     assert '"grade_id": "why"' in (room.folder("bob", "autograded") / "main.ipynb").read_text()

@@ -109,7 +109,7 @@ class _Batch:
                 f"The gradebook follows the source's cells: {'; '.join(changes)}. "
                 f"`stridewise build {name}` renews what is handed out."
             )
-            self._back_up()
+            self._back_up(why="")
             follow_source(gradebook, name, self._assignment.templates)
         self._seed = derive(course_seed(course, keep=not dry_run), name)
         deciding = self._settings.deciding, resources.device_name, derive(self._seed, "id")
@@ -129,9 +129,9 @@ class _Batch:
         self._gradebook.db.remove()
         return book
 
-    def _back_up(self) -> None:
+    def _back_up(self, why: str = "Older scores now record what they were given for. ") -> None:
         if not self._is_backed_up:
-            self._warn(self._course.back_up_gradebook())
+            self._warn(why + self._course.back_up_gradebook())
         self._is_backed_up = True
 
     def run(self, only: str | None, force: bool, progress: Callable[[int, int], None]) -> Summary:
@@ -158,8 +158,8 @@ class _Batch:
         book = self._read_book()
         rows = [row for _, row in sorted(self._rows.items())]
         by_student = {row.record.student: row for row in rows if row.record.score is not None}
-        scored = list(map(book.of, by_student))
-        self._writer.save_penalties(each for each in scored if each.has_score)
+        scored = [each for each in map(book.of, by_student) if each.has_score]
+        self._writer.save_penalties(scored)
         for standing in scored:
             by_student[standing.student].warnings.extend(standing.warnings)
         if only is None and (refused := [s for s in book.refused if s not in self._rows]):

@@ -15,6 +15,7 @@ from stridewise.grading.assignment import Assignment
 from stridewise.grading.course import Course, find_assignment
 from stridewise.grading.gradebook.lateness import Lateness
 from stridewise.grading.gradebook.provenance import (
+    autograded_digest,
     read_autograded,
     shows_assignment,
     shows_submission,
@@ -115,7 +116,7 @@ class Standings:
             standing.status = "graded" if standing.is_overruled else "failed"
             return
         elif standing.penalties:
-            standing.stale = self._why_stale(standing, files)
+            standing.stale = self._what_changed(standing, files) or self._what_is_amiss(standing)
         elif student in self._submitters:
             standing.status, standing.warnings = "ungraded", ["Not graded yet."]
             return
@@ -124,22 +125,18 @@ class Standings:
         if standing.stale:
             standing.status, standing.notes = "ungraded", []
             standing.warnings = [
-                f"Since it was graded, {' and '.join(standing.stale)}. Grade again."
+                f"Since it was graded, {' and '.join(standing.stale)}. Run `stridewise grade`."
             ]
         elif any(mark.is_pending for mark in standing.marks.values()):
             standing.status = "partial"
         else:
             standing.status = "repaired" if record and record.status == "repaired" else "graded"
 
-    def _why_stale(self, standing: Standing, files: Files | None) -> list[Reason]:
+    def _what_changed(self, standing: Standing, files: Files | None) -> list[Reason]:
         given_for, assignment = standing.provenance, self._assignment
         if given_for:
             is_same = files is None or digest_files(files) == given_for.submission
-            fits = (
-                assignment.digest == given_for.assignment
-                if assignment
-                else not self._source_is_broken
-            )
+            fits = not assignment or assignment.digest == given_for.assignment
         else:
             folder = self.course.folder("autograded", self.name, standing.student)
             graded = read_autograded(folder, self.notebooks)
@@ -149,21 +146,25 @@ class Standings:
                 and (not graded or shows_submission(folder, graded, files, assignment))
             )
             fits = not (assignment and graded) or shows_assignment(folder, graded, assignment)
-        reasons = [Reason.SUBMISSION] * (not is_same) + [Reason.ASSIGNMENT] * (not fits)
-        if reasons:
-            return reasons
-        automatic = [
-            (standing.marks[key], key) for key, c in self.cells.items() if not c.is_marked_by_hand
-        ]
-        if standing.is_damaged or (given_for and not standing.record):
+        fits = fits and not (given_for and self._source_is_broken)
+        return [Reason.SUBMISSION] * (not is_same) + [Reason.ASSIGNMENT] * (not fits)
+
+    def _what_is_amiss(self, standing: Standing) -> list[Reason]:
+        """With the scores themselves, though neither the submission nor the assignment changed."""
+        given_for, record = standing.provenance, standing.record
+        if standing.is_damaged or (given_for and not record):
             return [Reason.INCOMPLETE]
-        recorded = (
-            {(c.notebook, c.grade_id): c.score for c in standing.record.cells}
-            if standing.record
-            else {}
-        )
-        for mark, key in automatic:
-            if mark.is_waived:
+        if given_for and record and record.status == "repaired":
+            # nbgrader starts again from the file as it came, and may take an answer for a blank.
+            folder = self.course.folder("autograded", self.name, standing.student)
+            if (
+                folder.is_dir()
+                and autograded_digest(folder, self.notebooks) != given_for.autograded
+            ):
+                return [Reason.OVERWRITTEN]
+        recorded = {(c.notebook, c.grade_id): c.score for c in (record.cells if record else ())}
+        for key, mark in standing.marks.items():
+            if mark.is_waived or self.cells[key].is_marked_by_hand:
                 continue
             if key in recorded and recorded[key] != mark.auto_score:
                 return [Reason.OVERWRITTEN]
