@@ -60,7 +60,7 @@ def test_the_instructors_guide(tmp_path):
 
 
 def test_the_authors_exercise_is_graded_like_a_bundled_one(tmp_path):
-    definition, statement = blocks("docs/authoring.md", "python")
+    definition, statement, _ = blocks("docs/authoring.md", "python")
     init_course(tmp_path, ["02_views"])
     (tmp_path / "solutions/02_views/own_exercises.py").write_text(definition)
     with (tmp_path / "solutions/02_views.py").open("a") as source:

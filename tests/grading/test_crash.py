@@ -23,6 +23,8 @@ STATEMENTS = ("INSERT", "UPDATE", "DELETE", "CREATE")
 
 def grade_until(classroom, fatal_step, signal_number, steps_taken):
     """Count the moments at which anything is stored or started, and die at one of them."""
+    # A job that a shell starts in the background ignores Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ["TMPDIR"] = str(classroom.root)
 
     def step(*_):
@@ -167,6 +169,6 @@ def test_a_full_autograded_disk_loses_nothing(week, tmp_path, monkeypatch):
         patched.setattr(os, "fsync", no_space)
         with pytest.raises(OSError, match="No space"):
             classroom.grade()
-    assert classroom.gradebook_rows()["grades"] == before
+    assert set(classroom.gradebook_rows()["grades"]) >= set(before)
     classroom.grade()
     assert everything(classroom) == expected

@@ -3,6 +3,7 @@
 import json
 import shutil
 from datetime import datetime
+from unittest.mock import Mock
 
 import pytest
 from typer.testing import CliRunner
@@ -95,6 +96,19 @@ def test_only_a_changed_answer_awaits_marking_and_its_mark_is_kept(room):
     room.grade()
     assert (standing(room), row(room)["notes"]) == (("graded", "8"), "")
     assert "Say more." in page(room)
+
+
+def test_a_crash_while_saving_does_not_move_a_mark_to_a_new_answer(room, monkeypatch):
+    room.submit("ada", FIRST | {"why": "Another reason."})
+    with monkeypatch.context() as patched:
+        patched.setattr("stridewise.grading.batch.write_autograded", Mock(side_effect=OSError))
+        with pytest.raises(OSError):
+            room.grade()
+    # Formgrader still shows the first answer.
+    room.mark("ada", "why", 2)
+    room.grade()
+    assert standing(room) == ("partial", "6.5")
+    assert "why had 2" in row(room)["notes"]
 
 
 def test_an_override_is_named_on_the_page_and_when_it_hides_a_better_score(room):

@@ -1,7 +1,7 @@
 """A student's folder, read and turned into a job."""
 
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 
 from nbformat import NotebookNode
@@ -46,7 +46,7 @@ def read_files(folder: Path, assignment: Assignment, most_bytes: int) -> Files:
     return without_clashes(read_submitted(folder, assignment.ignored, most_bytes), assignment.files)
 
 
-def _timestamp(files: Files, zone: tzinfo) -> datetime | None:
+def _timestamp(files: Files, zone: tzinfo = UTC) -> datetime | None:
     """Without its zone, as the gradebook keeps it."""
     text = decode_text(files.get(TIMESTAMP_FILE, b"")).strip()
     if not text:
