@@ -7,6 +7,7 @@ To grade one folder with no course and no gradebook, call `grading.single.grade_
 """
 
 import json
+import sys
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -111,6 +112,8 @@ def _cell_from(data: dict[str, Any]) -> CellRecord:
         data["diagnosis"] = Diagnosis.from_data(data["diagnosis"])
     if sections.find(data.get("section_id", "")):
         data["section"] = sections.heading(data["section_id"])
+    # A class repeats the same few names and messages thousands of times.
+    data |= {name: sys.intern(text) for name, text in data.items() if isinstance(text, str)}
     return CellRecord(**data)
 
 
