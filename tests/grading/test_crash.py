@@ -169,6 +169,10 @@ def test_a_full_autograded_disk_loses_nothing(week, tmp_path, monkeypatch):
         patched.setattr(os, "fsync", no_space)
         with pytest.raises(OSError, match="No space"):
             classroom.grade()
-    assert set(classroom.gradebook_rows()["grades"]) >= set(before)
+    # Whichever submission finished first is in the gradebook already, whole.
+    states = classroom.gradebook_rows()["grades"], before, expected[0]["grades"]
+    for student in ("again", "half", "perfect"):
+        now, old, new = ([row for row in rows if row[0] == student] for rows in states)
+        assert now in (old, new)
     classroom.grade()
     assert everything(classroom) == expected
