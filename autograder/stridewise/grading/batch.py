@@ -176,7 +176,7 @@ class _Batch:
             files = self._book.read_files(student)
             before = self._book.of(student, files)
             self._admit(before)
-            reasons = self._reasons(before, files, force)
+            reasons = self._reasons(before, force)
             if before.has_score and before.record and not reasons:
                 self._keep(before, before.record, files)
                 return None
@@ -192,7 +192,7 @@ class _Batch:
         self._running[student] = before, reasons, files
         return files
 
-    def _reasons(self, before: Standing, files: Files, force: bool) -> list[Reason]:
+    def _reasons(self, before: Standing, force: bool) -> list[Reason]:
         """Another version alone is no reason: an upgrade changes no score by itself."""
         reasons, given_for = list(before.stale), before.provenance
         if not before.record or before.record.status == "failed":

@@ -11,7 +11,7 @@ from stridewise.grading.grader import Grader, Resources, Warn, limits_for
 from stridewise.grading.records import SubmissionRecord
 from stridewise.grading.seed import new_seed
 from stridewise.grading.settings import Settings
-from stridewise.grading.submissions.loading import read_files
+from stridewise.grading.submissions.workdir import read_files
 
 
 def _print_warning(text: str) -> None:
@@ -38,7 +38,8 @@ def grade_folder(
     seed = seed or new_seed()
     settings = Settings.read(config)
     try:
-        files = read_files(submission, assignment, limits_for(assignment, settings).disk_bytes)
+        most_bytes = limits_for(assignment, settings).disk_bytes
+        files = read_files(submission, assignment.ignored, assignment.files, most_bytes)
     except StridewiseError as error:
         return SubmissionRecord.failure(student, str(error))
     with Grader(assignment, settings, seed, resources, [submission], warn) as grader:

@@ -10,7 +10,7 @@ from nbgrader import api
 
 from stridewise.digests import digest_files
 from stridewise.errors import StridewiseError
-from stridewise.files import Files, read_submitted
+from stridewise.files import Files
 from stridewise.grading.assignment import Assignment
 from stridewise.grading.course import Course, find_assignment
 from stridewise.grading.gradebook.lateness import Lateness
@@ -26,7 +26,7 @@ from stridewise.grading.gradebook.standing import Reason, Standing
 from stridewise.grading.settings import Settings
 from stridewise.grading.submissions.receipts import Receipt, Receipts
 from stridewise.grading.submissions.timestamps import course_zone, read_timestamp
-from stridewise.grading.submissions.workdir import without_clashes
+from stridewise.grading.submissions.workdir import read_files
 
 REFUSED = "`collect` could not read the files that were handed in."
 
@@ -100,8 +100,8 @@ class Standings:
 
     def read_files(self, student: str) -> Files:
         folder = self.course.folder("submitted", self.name, student)
-        files = read_submitted(folder, self.course.directory.ignore, self._most_bytes)
-        return without_clashes(files, self._assignment.files if self._assignment else {})
+        given = self._assignment.files if self._assignment else {}
+        return read_files(folder, self.course.directory.ignore, given, self._most_bytes)
 
     def _decide(self, standing: Standing, folder: Path, files: Files | None) -> None:
         record, student = standing.record, standing.student

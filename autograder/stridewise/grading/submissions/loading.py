@@ -9,7 +9,7 @@ from nbformat import NotebookNode
 from stridewise.errors import StridewiseError
 from stridewise.execution.program import Program, program_of, steps_of
 from stridewise.execution.supervision.supervisor import Job
-from stridewise.files import Files, decode_text, read_submitted
+from stridewise.files import Files, decode_text
 from stridewise.grading.assignment import Assignment
 from stridewise.grading.submissions.timestamps import (
     EXAMPLE_TIME,
@@ -40,10 +40,6 @@ class Submission:
     def job(self) -> Job:
         present = (program for name, program in self.programs.items() if name not in self.absent)
         return Job(list(map(steps_of, present)), self.working_files)
-
-
-def read_files(folder: Path, assignment: Assignment, most_bytes: int) -> Files:
-    return without_clashes(read_submitted(folder, assignment.ignored, most_bytes), assignment.files)
 
 
 def _timestamp(files: Files, zone: tzinfo = UTC) -> datetime | None:

@@ -2,12 +2,16 @@
 
 import re
 from collections import defaultdict
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
-from stridewise.files import Files, decode_text
+from stridewise.files import Files, decode_text, read_submitted
 from stridewise.notebooks.choosing import COPY_MARKS
 
 _MARKED_MODULE = re.compile(rf"(\w+)(?:{COPY_MARKS})+\.py")
+
+
+def read_files(folder: Path, ignored: list[str], given: Files, most_bytes: int) -> Files:
+    return without_clashes(read_submitted(folder, ignored, most_bytes), given)
 
 
 def without_clashes(files: Files, given: Files) -> Files:
