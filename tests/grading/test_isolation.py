@@ -48,6 +48,9 @@ FORBIDDEN = {
     "an abstract socket": "socket.socket(socket.AF_UNIX).connect('\\0' + marker)",
 }
 ALLOWED = {
+    "importing every public name": "from stridewise import *; from stridewise.props import *",
+    "%cd, which keeps a history": "get_ipython().run_line_magic('cd', '-q .')",
+    "writing where a bare %cd leads": "open(get_ipython().home_dir + '/note', 'w').close()",
     "its own folder": "open('mine.txt', 'w').close(); shutil.copy('mine.txt', 'copy.txt')",
     "a temporary file": "tempfile.TemporaryFile().close()",
     "a library in the home folder": "import module",

@@ -16,6 +16,7 @@ import socket
 import sys
 import tempfile
 import traceback
+import types
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -46,6 +47,9 @@ class _Sandbox:
         elif self.isolation is Isolation.LANDLOCK:
             landlock.version()
             self._rules = landlock.rules_for(launch.access)
+        if self.isolation is not Isolation.NONE:
+            # The sandbox hides it, and `from stridewise import *` has to work all the same.
+            sys.modules["stridewise.catalog"] = types.ModuleType("stridewise.catalog")
         home = str(self.folder)
         os.environ.update(HOME=home, USERPROFILE=home, TMPDIR=home)
 

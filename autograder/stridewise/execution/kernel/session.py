@@ -79,6 +79,7 @@ def report_failure(channel: socket.socket, error: BaseException) -> None:
 def run(channel: socket.socket, shell: Shell, setup: Setup, scratch: Path) -> NoReturn:
     hardware, order = receive_object(channel)
     _move_into(scratch, {**order.files, **setup.files})
+    shell.move_home(scratch / "home")
     session = _Session(shell, setup, hardware, order)
     if sys.platform != "linux":
         # Linux ends a kernel along with its parent. Here, the closing of the channel has to.

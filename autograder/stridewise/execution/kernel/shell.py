@@ -9,6 +9,8 @@ import re
 import subprocess
 import sys
 import traceback
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from IPython.core.displayhook import DisplayHook
@@ -92,6 +94,7 @@ def _is_cell(filename: str) -> bool:
 class Shell(InteractiveShell):
     allowance: Allowance | None = None
     _stop: Stop | None = None
+    _open_profile: Callable[[Path], Any]
 
     @classmethod
     def start(cls) -> "Shell":
@@ -100,6 +103,7 @@ class Shell(InteractiveShell):
         shell = cls.instance(config=config, displayhook_class=_Results, display_pub_class=_Displays)
         for name in _INSTALLER_MAGICS:
             shell.register_magic_function(_skip_installer, "line", name)
+        shell._open_profile = type(shell.db)
         builtins.input = getpass.getpass = _refuse_input
         return shell
 
@@ -121,6 +125,11 @@ class Shell(InteractiveShell):
         self._stop, lines = describe(error)
         OUTPUTS.error(type(error).__name__, self._stop.text, lines)
         return self._stop
+
+    def move_home(self, home: Path) -> None:
+        """`%cd` and `%store` write to IPython's profile, and the server's is not the notebook's."""
+        self.home_dir = str(home)
+        self.db = self._open_profile(home / ".ipython")
 
     def take_over_streams(self) -> None:
         sys.stdout, sys.stderr = Stream(OUTPUTS, "stdout"), Stream(OUTPUTS, "stderr")
