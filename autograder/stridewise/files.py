@@ -70,6 +70,14 @@ def read_text(path: Path) -> str:
         raise StridewiseError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
+def relative_path(path: Path, here: Path) -> Path:
+    try:
+        return Path(os.path.relpath(path, here))
+    except ValueError:
+        # On Windows, another drive.
+        return path
+
+
 def environment_parts(folder: str, entries: Collection[str]) -> set[str]:
     """A folder's entries that belong to a virtual environment. Work may lie beside them."""
     is_environment = folder == "venv" or not _ENVIRONMENT_MARKS.isdisjoint(entries)

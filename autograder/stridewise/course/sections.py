@@ -2,9 +2,12 @@
 
 import functools
 import re
+from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from stridewise.course.outline import heading_of, plain_cells
+from stridewise.files import relative_path
 from stridewise.material import material_root
 
 _ID = re.compile(r"(\w+)#([\w-]+)")
@@ -29,6 +32,13 @@ def heading(name: str) -> str:
     """An instructor's exercise, and what version 1 stored, may give the heading itself."""
     section = find(name)
     return section.heading if section else name
+
+
+def link(notebook: Path, here: Path, heading: str = "") -> str:
+    """The address of a notebook, or of one of its headings, for a page in the folder `here`."""
+    # JupyterLab names a heading by its text, with dashes for spaces, and decodes nothing.
+    anchor = quote(heading.replace("`", "").replace(" ", "-"), safe=",?':")
+    return quote(relative_path(notebook, here).as_posix()) + (f"#{anchor}" if anchor else "")
 
 
 @functools.cache

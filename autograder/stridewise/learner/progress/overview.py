@@ -1,11 +1,10 @@
 """Progress in words and bars: text for a terminal, Markdown with links for a notebook."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import quote
 
 from stridewise.course import chapters, sections
+from stridewise.files import relative_path
 from stridewise.learner.progress.points import ChapterProgress, Progress
 from stridewise.learner.workspace.folder import Workspace
 from stridewise.learner.workspace.journal import Slip
@@ -26,7 +25,8 @@ def as_text(progress: Progress, workspace: Workspace, here: Path) -> str:
     lines += ["", f"{_total(progress)}   ({_LEGEND})"]
     if progress.next:
         assignment, exercise_id = progress.next
-        lines.append(f"Next: {exercise_id}, in {_path(workspace.notebook(assignment.name), here)}")
+        notebook = relative_path(workspace.notebook(assignment.name), here)
+        lines.append(f"Next: {exercise_id}, in {notebook}")
     else:
         lines.append(_FINISHED)
     for mistake, slips in progress.recurring.items():
@@ -37,10 +37,7 @@ def as_text(progress: Progress, workspace: Workspace, here: Path) -> str:
 
 def as_markdown(progress: Progress, workspace: Workspace, here: Path) -> str:
     def link(text: str, path: Path, heading: str = "") -> str:
-        # JupyterLab names a heading by its text, with dashes for spaces, and decodes nothing.
-        name = quote(heading.replace("`", "").replace(" ", "-"), safe=",?':")
-        anchor = f"#{name}" if heading else ""
-        return f"[{text}]({quote(_path(path, here).replace(os.sep, '/'))}{anchor})"
+        return f"[{text}]({sections.link(path, here, heading)})"
 
     rows = [
         f"| {link(s.chapter.title, workspace.notebook(s.chapter.name))} | `{_bar(s)}` "
@@ -98,11 +95,3 @@ def _sections(slips: list[Slip]) -> Iterator[tuple[str, str]]:
         (chapters.with_exercise(slip.exercise).name, sections.heading(slip.section_id))
         for slip in slips[-2:]
     )
-
-
-def _path(path: Path, here: Path) -> str:
-    try:
-        return os.path.relpath(path, here)
-    except ValueError:
-        # On Windows, another drive.
-        return str(path)
