@@ -17,6 +17,7 @@ _HOMES = {
     "trace": "explain.memory.tracing",
     "measure": "explain.memory.measuring",
     "explore": "explain.explorer.explore",
+    "ask": "learner.questions.asking",
     "check": "learner.checker",
     "CheckFailed": "learner.checker",
     "hint": "learner.interactive",

@@ -50,3 +50,9 @@ def table(rows: Sequence[Sequence[str]], align: str) -> list[str]:
         "  ".join(f"{cell:{align[i]}{widths[i]}}" for i, cell in enumerate(row)).rstrip()
         for row in rows
     ]
+
+
+def error_line(kind: type, message: object) -> str:
+    """One line, so that nbval can set its wording aside: that changes between torch versions."""
+    text = " ".join(str(message).split()).partition(" (Triggered internally")[0]
+    return f"{kind.__name__}: {text}"

@@ -7,9 +7,11 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode
 
+from stridewise.authoring.questions import fold_explanations
 from stridewise.authoring.sources import is_as_built, new_notebook, sealed, source_cells
 from stridewise.errors import StridewiseError
 from stridewise.files import read_text
+from stridewise.learner.questions.page import without_script
 
 # The tag of a cell that measures time. nbval runs it without comparing its output.
 TIMING = "nbval-ignore-output"
@@ -26,6 +28,12 @@ def _stored(source: Path) -> NotebookNode | None:
     return stored
 
 
+def _unexecuted(source: Path) -> NotebookNode:
+    cells = source_cells(source)
+    fold_explanations(cells, source)
+    return new_notebook(cells)
+
+
 def is_current(source: Path) -> bool:
     """Whether the notebook has the source's cells and the outputs that it was built with.
 
@@ -36,13 +44,13 @@ def is_current(source: Path) -> bool:
     def outline(notebook: NotebookNode) -> list[object]:
         return [(cell.id, cell.cell_type, cell.source, cell.metadata) for cell in notebook.cells]
 
-    fresh = new_notebook(source_cells(source))
+    fresh = _unexecuted(source)
     return stored is not None and is_as_built(stored) and outline(stored) == outline(fresh)
 
 
 def built_chapter(source: Path, *, retime: bool = False) -> str:
     """An unchanged timing cell keeps its stored output, unless `retime` is set."""
-    notebook = new_notebook(source_cells(source))
+    notebook = _unexecuted(source)
     _execute(notebook, source)
     stored = None if retime else _stored(source)
     timings = {cell.id: cell.get("outputs") for cell in stored.cells} if stored else {}
@@ -51,6 +59,8 @@ def built_chapter(source: Path, *, retime: bool = False) -> str:
             cell.outputs = timings[cell.id]
         for output in cell.get("outputs", ()):
             output.get("data", {}).pop(_WIDGET, None)
+            if "text/html" in output.get("data", {}):
+                output.data["text/html"] = without_script(output.data["text/html"])
             if "execution_count" in output:
                 output.execution_count = cell.execution_count
             if output.get("name") == "stderr":

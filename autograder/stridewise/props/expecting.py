@@ -4,11 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-
-def _announce(kind: type, message: object) -> None:
-    # One line, so that nbval can set its wording aside: that changes between torch versions.
-    text = " ".join(str(message).split()).partition(" (Triggered internally")[0]
-    print(f"{kind.__name__}: {text}")
+from stridewise.formatting import error_line
 
 
 @contextmanager
@@ -16,7 +12,7 @@ def expect_error(kind: type[Exception] = RuntimeError) -> Iterator[None]:
     try:
         yield
     except kind as error:
-        _announce(type(error), error)
+        print(error_line(type(error), error))
     else:
         raise AssertionError(f"This was expected to raise {kind.__name__}, and did not.")
 
@@ -28,4 +24,4 @@ def expect_warning() -> Iterator[None]:
         yield
     if not caught:
         raise AssertionError("This was expected to warn, and did not.")
-    _announce(caught[0].category, caught[0].message)
+    print(error_line(caught[0].category, caught[0].message))

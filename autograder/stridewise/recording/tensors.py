@@ -32,6 +32,10 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
         return None
 
 
+def sharing(a: torch.Tensor, b: torch.Tensor) -> str:
+    return "view" if a.untyped_storage() is b.untyped_storage() else "copy"
+
+
 def layout_of(value: object) -> Layout | None:
     """The layout of the first tensor in `value`, if it has one."""
     tensor = first_tensor(value)

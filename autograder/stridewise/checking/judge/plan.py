@@ -25,6 +25,7 @@ from stridewise.checking.define.rules import (
 )
 from stridewise.checking.judge.expected import Expected
 from stridewise.checking.observe.observation import Observation
+from stridewise.recording.tensors import sharing
 
 Seed = int | str
 # Gradients are found by nudging every element in turn, so only a few small cases have them.
@@ -113,12 +114,8 @@ def _large_cases(exercise: Exercise) -> list[Case]:
     return [Case(rule.arguments(Draw(VARIANTS[0], 0, "peak")), peak=True)] if rule else []
 
 
-def _sharing(a: torch.Tensor, b: torch.Tensor) -> str:
-    return "view" if a.untyped_storage() is b.untyped_storage() else "copy"
-
-
 def _truth(prediction: Prediction) -> Any:
-    names = {"torch": torch, "F": torch.nn.functional, "sharing": _sharing}
+    names = {"torch": torch, "F": torch.nn.functional, "sharing": sharing}
     try:
         exec(textwrap.dedent(prediction.code), names)
     except (RuntimeError, IndexError, ValueError):

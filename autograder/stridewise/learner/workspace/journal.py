@@ -1,4 +1,4 @@
-"""What a learner has done that no notebook shows: hints taken, passes, and mended mistakes."""
+"""What a learner has done that no notebook shows: hints taken, passes, guesses and mistakes."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,6 +15,7 @@ _THIS_PROCESS: dict[str, Any] = {}
 _PARTS: dict[str, Callable[[Any], bool]] = {
     "hints": lambda taken: isinstance(taken, int) and taken >= 0,
     "passed": lambda passed: passed is True,
+    "guesses": lambda right: isinstance(right, bool),
     "slips": lambda row: isinstance(row, list) and list(map(type, row)) == [str, str, str],
 }
 _REMEDY = "The next `hint` or `check` writes it again, without the damaged part."
@@ -62,6 +63,14 @@ class Journal:
                 slips[key] = list(slip)
                 for old in list(slips)[:-_MISTAKES_KEPT]:
                     del slips[old]
+
+    def record_guesses(self, guesses: dict[str, bool]) -> None:
+        with self._editing("guesses") as known:
+            known.update(guesses)
+
+    def guesses(self) -> dict[str, bool]:
+        """For each of the chapters' questions that was answered, whether it last was right."""
+        return dict(self._read().get("guesses", {}))
 
     def forget(self, exercise: str) -> None:
         for part in ("hints", "passed"):

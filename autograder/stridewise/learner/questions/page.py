@@ -1,0 +1,83 @@
+"""A question as HTML: a folded answer, which `question.js` turns into a form where it may run."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from html import escape
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stridewise.course.questions import explanation_class
+from stridewise.learner.questions.parts import QuestionPart
+
+_HERE = Path(__file__).parent
+_SCRIPT = re.compile(r"<script>.*</script>", re.DOTALL)
+
+
+class HeldOutput(NamedTuple):
+    data: dict[str, Any]
+    metadata: dict[str, Any]
+
+    @property
+    def text(self) -> str:
+        return str(self.data.get("text/plain", "")).rstrip("\n")
+
+    @property
+    def html(self) -> str:
+        if png := self.data.get("image/png"):
+            width = self.metadata.get("image/png", {}).get("width")
+            size = f' width="{width}"' if width else ""
+            return f'<p><img src="data:image/png;base64,{png}"{size} alt="{escape(self.text)}"></p>'
+        if "text/html" in self.data:
+            return str(self.data["text/html"])
+        return f'<pre style="margin: 8px 0">{escape(self.text)}</pre>'
+
+
+@dataclass(frozen=True)
+class FoldedQuestion:
+    id: str
+    parts: Sequence[QuestionPart]
+    outputs: Sequence[HeldOutput]
+
+    def __repr__(self) -> str:
+        """What a terminal prints, and what nbval compares."""
+        answers = (f"Answer: {_labelled(part.label, part.answer)}" for part in self.parts)
+        return "\n".join([*(output.text for output in self.outputs), *answers])
+
+    def _repr_html_(self) -> str:
+        asked = [_labelled(part.label, " / ".join(part.options) or "?") for part in self.parts]
+        answers = [_labelled(part.label, part.answer) for part in self.parts]
+        data = {
+            "id": self.id,
+            "explanation": explanation_class(self.id),
+            "parts": list(map(asdict, self.parts)),
+        }
+        return (
+            f'<div class="sw-question" data-question="{escape(json.dumps(data))}">'
+            f'<div class="sw-asked">{_list(asked)}</div>'
+            "<details><summary>Show the answer, or run the cell to be asked first</summary>"
+            f'<div class="sw-answers">{_list(answers)}</div>'
+            f'<div class="sw-shown">{"".join(output.html for output in self.outputs)}</div>'
+            f"</details></div><script>{script()}</script>"
+        )
+
+
+def script() -> str:
+    """Makes a form of every question on the page. It needs no kernel."""
+    style, code = ((_HERE / f"question.{kind}").read_text("utf-8") for kind in ("css", "js"))
+    return f"(() => {{\nconst STYLE = {json.dumps(style)};\n{code}}})();"
+
+
+def without_script(html: str) -> str:
+    """For a built chapter, whose outputs no Jupyter trusts."""
+    return _SCRIPT.sub("", html) if html.startswith('<div class="sw-question"') else html
+
+
+def _labelled(label: str, text: str) -> str:
+    return (" " if label.endswith(("?", ":", ".")) else ": ").join(filter(None, (label, text)))
+
+
+def _list(items: Sequence[str]) -> str:
+    marked = (re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(item)) for item in items)
+    return f"<ul>{''.join(f'<li>{item}</li>' for item in marked)}</ul>"

@@ -1,0 +1,30 @@
+"""Carries the reader's answers from the page to the journal."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import anywidget
+
+from stridewise.learner.workspace.folder import Workspace
+from stridewise.learner.workspace.journal import Journal
+
+
+class _Recorder(anywidget.AnyWidget):
+    """It is never displayed, so a saved notebook holds no widget that could go missing."""
+
+    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace = workspace
+        self.on_msg(self._record)
+
+    def _record(self, _widget: object, answers: dict[str, Any], _buffers: object) -> None:
+        Journal.of(self._workspace).record_guesses({k: bool(v) for k, v in answers.items()})
+        self.send(answers)
+
+
+@functools.cache
+def recorder_for(workspace: Workspace) -> object:
+    return _Recorder(workspace)
