@@ -20,6 +20,7 @@ _HOMES = {
     "ask": "learner.questions.asking",
     "check": "learner.checker",
     "CheckFailed": "learner.checker",
+    "summary": "learner.summary",
     "hint": "learner.interactive",
     "solution": "learner.interactive",
     "reset": "learner.interactive",

@@ -65,6 +65,9 @@ class Diagnosis:
     missing_name: str = ""
     # Of a known mistake that fails as the answer does here, but differs from it elsewhere.
     suggestion: str = ""
+    # The learner's line that the cause blames: its number, and its text.
+    line: int = 0
+    line_text: str = ""
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
@@ -73,19 +76,26 @@ class Diagnosis:
     @property
     def sentences(self) -> list[str]:
         lead = [self.explanation, f"Here {self.cause}"] if self.explanation else [self.cause]
+        return [*lead, *self.asides]
+
+    @property
+    def asides(self) -> list[str]:
         suggestion = self.suggestion and f"This may be the reason. {self.suggestion}"
-        return [*lead, *filter(None, (self.remark, suggestion))]
+        return list(filter(None, (self.remark, suggestion)))
+
+    @property
+    def facts(self) -> dict[str, str]:
+        facts = {"Expected": self.expected, "Got": self.got, "Rule": self.rule}
+        return {label: text for label, text in facts.items() if text}
 
     def details(self, width: int | None = None) -> list[str]:
         """The lines under the sentences, which keep their layout."""
         lines = [f"    {self.quoted}"] if self.quoted else []
         if self.example:
             lines += ["", "Smallest failing input:", *(f"    {line}" for line in self.example)]
-        facts = {"Expected:": self.expected, "Got:": self.got, "Rule:": self.rule}
         return lines + [
-            _wrapped(f"{label:{_LABEL_WIDTH}}{text}", width, _LABEL_WIDTH)
-            for label, text in facts.items()
-            if text
+            _wrapped(f"{label + ':':{_LABEL_WIDTH}}{text}", width, _LABEL_WIDTH)
+            for label, text in self.facts.items()
         ]
 
 
@@ -132,6 +142,14 @@ class Verdict:
     @property
     def mark(self) -> str:
         return "✓" if self.passed else "✗" if self.attempted else "○"
+
+    @property
+    def label(self) -> str:
+        return f"{self.exercise} ({self.kind.replace('_', ' ')})"
+
+    @property
+    def output_caption(self) -> str:
+        return f"On {'one of the inputs' if self.passed else 'this input'} your code printed"
 
     @property
     def message(self) -> str:

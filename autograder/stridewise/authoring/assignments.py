@@ -13,6 +13,7 @@ from stridewise.checking.define.exercise import Exercise, Task
 from stridewise.course.outline import CHECK_SUFFIX
 from stridewise.errors import StridewiseError
 from stridewise.formatting import counted
+from stridewise.notebooks.cells import SUMMARY, is_test
 
 _GROUND_RULES = """\
 Replace each `raise NotImplementedError()` with your answer, and run the check under it. When you
@@ -31,10 +32,16 @@ Unless an exercise says otherwise:
 - No Python loop runs over elements, rows or windows.
 
 Anything else that the statement and its contract do not forbid is accepted."""
+# It names no exercise, so it stays true of a notebook that is then edited in Formgrader.
+_SUMMARY_CODE = """\
+# Run > Run All Cells checks every answer, and sums up here.
+import stridewise
+
+stridewise.summary()"""
 
 
 def built_assignment(source: Path, text: str | None = None) -> str:
-    """Adds the ground rules, each contract and check cell, and nbgrader's metadata."""
+    """Adds the ground rules, each contract and check cell, the summary, and nbgrader's metadata."""
     cells: list[NotebookNode] = []
     for cell in source_cells(source, text):
         marks, cell.metadata = cell.metadata, NotebookNode()
@@ -64,6 +71,8 @@ def built_assignment(source: Path, text: str | None = None) -> str:
     cells.insert(1, _labelled(new_markdown_cell(_GROUND_RULES), "ground-rules", locked=True))
     for number, cell in enumerate(cell for cell in cells if not cell.metadata):
         _labelled(cell, f"given-{number}", locked=True)
+    if any(map(is_test, cells)):
+        cells.append(_labelled(new_code_cell(_SUMMARY_CODE), SUMMARY, locked=True))
     return sealed(new_notebook(cells))
 
 

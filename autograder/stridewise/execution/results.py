@@ -35,6 +35,10 @@ class CellResult:
         return f"{self.block.place} stopped{line} {how} {_worded(self.stop, discreet)}"
 
 
+def _as_text(verdict: Verdict) -> Output:
+    return {"output_type": "stream", "name": "stdout", "text": verdict.message + "\n"}
+
+
 @dataclass(frozen=True)
 class Assessor:
     # Makes a verdict of an exercise's id and what the kernel sent for it.
@@ -43,6 +47,8 @@ class Assessor:
     discreet: bool = False
     # A course may have some output dropped before it counts.
     tidy: Callable[[list[Output]], list[Output]] = list
+    # A card takes time to draw, which is spent only on a notebook that is kept.
+    show: Callable[[Verdict], Output] = _as_text
 
     def results(self, program: Program, replies: Sequence[Reply]) -> Iterator[CellResult]:
         remaining = iter(replies)
@@ -66,8 +72,9 @@ class Assessor:
                 break
             if step.exercise:
                 verdict = self.verdict_on(step.exercise, reply.checked)
-                outputs += _as_check_shows(verdict)
+                outputs.append(self.show(verdict))
                 if not verdict.passed:
+                    outputs.append(error_output("CheckFailed", verdict.label))
                     break
         outputs = self.tidy(outputs)
         if not cells.is_test(block.cell):
@@ -136,9 +143,3 @@ def _worded(stop: Stop, discreet: bool) -> str:
 
 def _is_complaint(output: Output) -> bool:
     return output["output_type"] == "error" or output.get("name") == "stderr"
-
-
-def _as_check_shows(verdict: Verdict) -> list[Output]:
-    text = {"output_type": "stream", "name": "stdout", "text": verdict.message + "\n"}
-    failure = error_output("CheckFailed", f"{verdict.exercise} ({verdict.kind})")
-    return [text] if verdict.passed else [text, failure]

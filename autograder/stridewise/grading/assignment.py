@@ -101,7 +101,7 @@ def _scoring_parts(template: NotebookNode) -> Iterator[tuple[str, float, str]]:
         code = cell.source if cell.cell_type == "code" else ""
         if cells.is_graded(cell) or cells.is_task(cell):
             yield code, float(cells.points(cell)), grade_id(cell)
-        elif code:
+        elif code and grade_id(cell) != cells.SUMMARY:
             yield code, 0.0, ""
 
 

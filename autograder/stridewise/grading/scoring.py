@@ -9,6 +9,7 @@ from nbformat import NotebookNode
 from nbgrader import preprocessors, utils
 from traitlets.config import Config
 
+from stridewise.card import verdict_card
 from stridewise.errors import StridewiseError
 from stridewise.execution.kernel.outputs import Output, error_output
 from stridewise.execution.kernel.protocol import Reply
@@ -34,7 +35,7 @@ class Scorer:
         self._filters = [each for kind in filters if (each := kind(config=config)).enabled]
         mark = preprocessors.ClearHiddenTests(config=config).begin_test_delimeter
         has_hidden_tests = any(mark in source for source in assignment.code)
-        self._assessor = Assessor(self._verdict_on, has_hidden_tests, self._filtered)
+        self._assessor = Assessor(self._verdict_on, has_hidden_tests, self._filtered, _as_card)
 
     def score(self, submission: Submission, replies: list[list[Reply]]) -> SubmissionRecord:
         """Also fills the submission's notebooks with their outputs."""
@@ -91,6 +92,12 @@ class Scorer:
         if self._judge and exercise and not (verdict.passed or verdict.section_id):
             verdict = replace(verdict, section_id=self._judge.section_id(exercise))
         return CellRecord.of(notebook, name, score, most, verdict)
+
+
+def _as_card(verdict: Verdict) -> Output:
+    # nbgrader's feedback shows this output, and the answer may have printed a secret input.
+    data = {"text/plain": verdict.message, "text/html": verdict_card(replace(verdict, output=""))}
+    return {"output_type": "display_data", "data": data, "metadata": {}}
 
 
 def _not_run(program: Program) -> Iterator[CellResult]:

@@ -1,18 +1,26 @@
 """`check`, as a notebook or a script calls it."""
 
+import os
 import sys
+import textwrap
 from pathlib import Path
 
 from stridewise import catalog
 from stridewise.checking.devices import RESTART, is_alive, resolve_device
 from stridewise.checking.judge.verdicts import evaluate
 from stridewise.errors import StridewiseError
-from stridewise.explain.picture.picture import Picture
-from stridewise.explain.show import display
-from stridewise.learner.reporting import report
+from stridewise.explain.show import display, notebook_shell
+from stridewise.learner.cell_runs import cell_runs, running_cell
+from stridewise.learner.reporting import VerdictCard
 from stridewise.learner.workspace.folder import Workspace
 from stridewise.learner.workspace.journal import Journal
+from stridewise.notebooks import cells
 from stridewise.verdict import Verdict
+
+# `nbgrader validate` cuts off longer lines.
+_VALIDATE_WIDTH = 83
+# From an assignment's import cell on, since its first answer may raise before any check has run.
+_RUNS = cell_runs()
 
 
 class CheckFailed(AssertionError):
@@ -23,8 +31,13 @@ class CheckFailed(AssertionError):
         self.verdict = verdict
 
     def _render_traceback_(self) -> list[str]:
-        # IPython prints these lines in place of the stack. The diagnosis is already on screen.
-        return [f"CheckFailed: {self.verdict.exercise} ({self.verdict.kind.replace('_', ' ')})"]
+        # IPython prints these lines in place of the stack.
+        lines = [f"CheckFailed: {self.verdict.label}"]
+        if os.environ.get("NBGRADER_VALIDATING"):
+            # Validate shows them and nothing else. Anywhere else, the card is on the page.
+            for line in self.verdict.text(_VALIDATE_WIDTH).splitlines():
+                lines += textwrap.wrap(line, _VALIDATE_WIDTH, subsequent_indent=" " * 8) or [""]
+        return lines
 
 
 def check(exercise_id: str, answer: object, *, device: str | None = None, seed: int = 0) -> None:
@@ -35,14 +48,16 @@ def check(exercise_id: str, answer: object, *, device: str | None = None, seed: 
         raise StridewiseError(
             f"An earlier error has stopped the device, so `{task.id}` was not checked. {RESTART}"
         )
-    verdict = evaluate(task, answer, seed=seed, device=device)
-    _print(report(verdict))
+    verdict = _RUNS.refusal(task.id, answer) or evaluate(task, answer, seed=seed, device=device)
+    _RUNS.record(verdict, answer)
+    shown = VerdictCard(verdict, answer, cells.grade_id(running_cell()))
+    if notebook_shell():
+        display(shown)
+    else:
+        _print(repr(shown))
     Journal.of(Workspace.around(Path.cwd())).record(verdict)
-    if verdict.passed:
-        return
-    if verdict.panels:
-        display(Picture(verdict.panels))
-    raise CheckFailed(verdict)
+    if not verdict.passed:
+        raise CheckFailed(verdict)
 
 
 def _print(text: str) -> None:

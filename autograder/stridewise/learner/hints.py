@@ -5,10 +5,12 @@ from pathlib import Path
 from stridewise import catalog
 from stridewise.errors import StridewiseError
 from stridewise.learner.reporting import reread
-from stridewise.learner.workspace.journal import Journal
+from stridewise.learner.workspace.journal import Asker, Journal
 
 
-def next_hints(exercise_id: str, folder: Path, journal: Journal, reveal: str) -> str:
+def next_hints(
+    exercise_id: str, folder: Path, journal: Journal, reveal: str, asker: Asker | None = None
+) -> str:
     """The hints taken so far and one more, as Markdown. `reveal` is how to get the solution."""
     if not isinstance(exercise_id, str):
         raise StridewiseError('Give the exercise id in quotes: hint("column").')
@@ -16,10 +18,10 @@ def next_hints(exercise_id: str, folder: Path, journal: Journal, reveal: str) ->
     if not task.hints:
         return f"`{task.id}` has no hints."
     total = len(task.hints)
-    taken = journal.next_hint(task.id, total)
+    taken = journal.next_hint(task.id, total, asker)
     parts = [f"Hint {n} of {total}: {text}" for n, text in enumerate(task.hints[:taken], 1)]
     if taken < total:
-        parts.append("Ask again for one more step.")
+        parts.append(f"{'Run this cell again now' if asker else 'Ask again'} for one more step.")
     elif catalog.assignment_of(task.id):
         parts.append(
             f"That was the last hint. {reread(task.section)}, or see the solution with `{reveal}`."

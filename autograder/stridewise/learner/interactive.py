@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from stridewise.explain.show import display
+from stridewise.explain.show import display, notebook_shell
+from stridewise.learner.cell_runs import running_cell
 from stridewise.learner.hints import next_hints
 from stridewise.learner.workspace.folder import Workspace
-from stridewise.learner.workspace.journal import Journal
+from stridewise.learner.workspace.journal import Asker, Journal
+
+# The id and the execution count of each run of a cell that called `hint`.
+_HINT_RUNS: set[tuple[str, int]] = set()
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,21 @@ class _Page:
 
 
 def hint(exercise_id: str) -> None:
-    """Show one more hint than last time, from a nudge to nearly the answer."""
+    """Show one more hint than last time, from a nudge to nearly the answer.
+
+    In a notebook that takes a new cell, or the same cell twice in a row: Run All spends no hint.
+    """
     journal = Journal.of(Workspace.around(Path.cwd()))
     reveal = f'solution("{exercise_id}", reveal=True)'
-    display(_Page(next_hints(exercise_id, Path.cwd(), journal, reveal)))
+    display(_Page(next_hints(exercise_id, Path.cwd(), journal, reveal, _asker())))
+
+
+def _asker() -> Asker | None:
+    if not (shell := notebook_shell()):
+        return None
+    cell, count = running_cell()["id"], shell.execution_count
+    _HINT_RUNS.add((cell, count))
+    return Asker(cell, insists=(cell, count - 1) in _HINT_RUNS)
 
 
 # The rest import what they need when called: `hint` has to work with torch alone.

@@ -1,10 +1,66 @@
 """A verdict as a learner reads it."""
 
+import inspect
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from stridewise import card
 from stridewise.course import sections
 from stridewise.explain.picture.picture import Picture
+from stridewise.learner.open_notebook import chapter_file, notebook_folder
 from stridewise.verdict import Verdict
 
 _WIDTH = 96
+
+
+@dataclass(frozen=True)
+class VerdictCard:
+    """For a notebook. A console, which shows no HTML, gets the text."""
+
+    verdict: Verdict
+    answer: object
+    # The grade id of the test cell that it is for.
+    test: str = ""
+
+    def __repr__(self) -> str:
+        picture = [Picture(self.verdict.panels).text] if self.verdict.panels else []
+        return "\n".join([report(self.verdict), *picture])
+
+    def _repr_html_(self) -> str:
+        verdict = self.verdict
+        return card.verdict_card(
+            verdict,
+            source=_numbered_lines(self.answer) if verdict.diagnosis.line else (),
+            advice=_advice(verdict) if verdict.section_id else "",
+            classes=" ".join(card_classes(self.test, verdict.mark)) if self.test else "",
+        )
+
+
+def card_classes(test: str, mark: str) -> tuple[str, str]:
+    """By which a summary's style finds a test's card, and reads its result."""
+    return f"sw-test-{test.encode().hex()}", f"sw-mark-{ord(mark):x}"
+
+
+def _numbered_lines(answer: Any) -> list[tuple[int, str]]:
+    try:
+        lines, first = inspect.getsourcelines(answer)
+    except Exception:
+        return []  # It may be any object, and its file may be gone or changed.
+    return list(enumerate(lines, first))
+
+
+def _advice(verdict: Verdict) -> str:
+    section, here = sections.find(verdict.section_id), notebook_folder()
+    # An instructor's exercise may give only a heading, of the chapter with the assignment's name.
+    path = chapter_file(section.chapter if section else here.name)
+    # Formgrader and nbgrader's feedback show the card on a page that no relative link leads from.
+    is_reachable = not os.environ.get("NBGRADER_EXECUTION")
+    address = sections.link(path, here, verdict.section) if path and is_reachable else ""
+    where = f" in chapter {card.text(section.chapter)}" if section else ""
+    hint = card.prose(f'`hint("{verdict.exercise}")`')
+    heading = card.link(card.prose(f'"{verdict.section}"'), address)
+    return f"Reread {heading}{where}, or run {hint} in a new cell."
 
 
 def report(verdict: Verdict, *, in_terminal: bool = False) -> str:
@@ -13,8 +69,7 @@ def report(verdict: Verdict, *, in_terminal: bool = False) -> str:
     if in_terminal and verdict.panels:
         parts.append(Picture(verdict.panels).text)
     if verdict.output:
-        which = "one of the inputs" if verdict.passed else "this input"
-        parts.append(f"On {which} your code printed:\n{verdict.output}")
+        parts.append(f"{verdict.output_caption}:\n{verdict.output}")
     if verdict.section_id:
         name = verdict.exercise
         hint = f"run `stridewise hint {name}`" if in_terminal else f'take a hint("{name}")'

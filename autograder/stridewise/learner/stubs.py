@@ -25,7 +25,7 @@ def as_script(assignment: Chapter) -> str:
     for cell in assignment.outline.cells:
         if cell["cell_type"] != "code":
             blocks.append(_commented(cell["source"]))
-        elif not cells.is_graded(cell):
+        elif not cells.is_graded(cell) and cells.grade_id(cell) != cells.SUMMARY:
             blocks.append(cell["source"] + "\n")
     return "\n\n".join(blocks).rstrip() + "\n"
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 Cell = Mapping[str, Any]
+# The grade id of the cell that the build puts at the end of an assignment.
+SUMMARY = "run-all-summary"
 
 
 def _label(cell: Cell) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
 from stridewise.authoring.upgrade.parts import CellPart, Fingerprint
+from stridewise.notebooks.cells import SUMMARY
 
 
 @dataclass
@@ -66,7 +67,7 @@ def _print(part: CellPart | None) -> Fingerprint | None:
 def _is_safe(old: CellPart | None, new: CellPart | None) -> bool:
     """Even added prose is not: it renumbers the cells that students have handed in."""
     if old is None or new is None:
-        return False
+        return new is not None and new.fingerprint.name == SUMMARY  # It comes last, and is not run.
     return (old.fingerprint.kind, old.stake) == (new.fingerprint.kind, new.stake)
 
 

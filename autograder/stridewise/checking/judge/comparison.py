@@ -56,7 +56,7 @@ def compare(trial: Trial) -> Failure | None:
                 return about_part(failure, part, trial)
     if failure is None and trial.seen.off_device:
         line, how = trial.seen.off_device
-        return Failure("device", f"this would break on a GPU: line {line.number} {how}")
+        return Failure("device", f"this would break on a GPU: line {line.number} {how}", line=line)
     return failure
 
 
@@ -78,7 +78,8 @@ def _compare_errors(trial: Trial) -> Failure | None:
         if error is not None and name in error.types:
             return None
         reason = f", because {wanted}" if str(wanted) else ""
-        return Failure("raises", f"this input should raise {name}{reason}", name, got)
+        line = error.line if error else None
+        return Failure("raises", f"this input should raise {name}{reason}", name, got, line=line)
     assert error is not None
     if error.in_backward:
         return Failure("error", "the call returned, but `backward` then raised", got=got)
@@ -91,7 +92,7 @@ def _compare_errors(trial: Trial) -> Failure | None:
         headline = f"`{last.name}`{on_line(last.line)} raised, because {why_no_view(last)}"
     elif error.line.text:
         headline += f" in `{error.line.text}`"
-    return Failure(kind, headline, described(trial.expected.result), got)
+    return Failure(kind, headline, described(trial.expected.result), got, line=error.line)
 
 
 def _compare_form(wanted: Any, got: Any, trial: Trial) -> Failure | None:

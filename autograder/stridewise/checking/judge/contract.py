@@ -28,15 +28,18 @@ def _require_views(trial: Trial, kind: str, views: list[Layout | None]) -> Failu
             continue
         if tensor.home == 0:
             headline = f"{_RIGHT} they come from other slots of `{name}`'s storage"
-            got = f"a view with {tensor.layout}"
+            got, line = f"a view with {tensor.layout}", None
         else:
-            headline, got = f"{_RIGHT} {blame(trial.seen.steps)}", "a copy, in another storage"
+            culprit, line = blame(trial.seen.steps)
+            headline, got = f"{_RIGHT} {culprit}", "a copy, in another storage"
         return about_part(
-            Failure(kind, headline, f"a view of `{name}` with {view}", got), part, trial
+            Failure(kind, headline, f"a view of `{name}` with {view}", got, line=line), part, trial
         )
     if trial.allocated:
-        headline = f"the result is the right view, but on the way {blame(trial.seen.steps)}"
-        return Failure(kind, headline, "0 bytes allocated", counted(trial.allocated, "byte"))
+        culprit, line = blame(trial.seen.steps)
+        headline = f"the result is the right view, but on the way {culprit}"
+        got = counted(trial.allocated, "byte")
+        return Failure(kind, headline, "0 bytes allocated", got, line=line)
     return None
 
 
@@ -44,9 +47,9 @@ def _require_at_most(trial: Trial, kind: str, cap: int) -> Failure | None:
     if trial.allocated <= cap:
         return None
     total = counted(trial.allocated, "byte")
-    largest = blame(trial.seen.steps, copies_first=False)
+    largest, line = blame(trial.seen.steps, copies_first=False)
     headline = f"{_RIGHT} the call allocated {total}; {largest}"
-    return Failure(kind, headline, f"at most {counted(cap, 'byte')}", total)
+    return Failure(kind, headline, f"at most {counted(cap, 'byte')}", total, line=line)
 
 
 @judge_rule.register
@@ -119,10 +122,11 @@ def _in_place(rule: rules.InPlace, trial: Trial) -> Failure | None:
     values = [after[slot] for slot in slots]
     if wrong_positions(grid, values):
         headline = f"the result is right, but `{name}` itself does not hold it"
-        if trial.allocated:
-            headline += f": {blame(trial.seen.steps)}, and the write went there"
+        culprit, line = blame(trial.seen.steps)
+        if line:
+            headline += f": {culprit}, and the write went there"
         shown = (f"{name} = {nested(grid.shape, held)}" for held in (grid.values, values))
-        return Failure(rule.kind, headline, next(shown), next(shown))
+        return Failure(rule.kind, headline, next(shown), next(shown), line=line)
     if outside := sorted(set(mismatches(before, after, exact=True)) - set(slots)):
         headline = f"`{name}` is right, but the answer also wrote outside it"
         got = f"{counted(len(outside), 'other slot')} changed, from slot {outside[0]} on"
@@ -156,7 +160,8 @@ def _only(rule: rules.Only, trial: Trial) -> Failure | None:
         for operation in step.operations:
             if not rule.allows(operation):
                 headline = f"{_RIGHT} {called(step)} runs the operation `{operation}`"
-                return Failure(rule.kind, f"{headline}, which this exercise rules out")
+                headline += ", which this exercise rules out"
+                return Failure(rule.kind, headline, line=step.line)
     return None
 
 
@@ -166,7 +171,7 @@ def _pure(rule: rules.Pure, trial: Trial) -> Failure | None:
     if line is None:
         return None
     where = f"line {line.number}" if line.number else "the answer"
-    return Failure(rule.kind, f"the result is right, but {where} uses torch or NumPy")
+    return Failure(rule.kind, f"the result is right, but {where} uses torch or NumPy", line=line)
 
 
 @judge_rule.register

@@ -42,15 +42,15 @@ def why_no_view(step: SeenCall) -> str:
     )
 
 
-def blame(steps: Sequence[SeenCall], *, copies_first: bool = True) -> str:
-    """The call that copied most, or failing that allocated most, and why it did."""
+def blame(steps: Sequence[SeenCall], *, copies_first: bool = True) -> tuple[str, Line | None]:
+    """The call that copied most, or failing that allocated most, and why it did; and its line."""
     step = max(
         (step for step in steps if step.allocated),
         key=lambda step: (copies_first and step.source is not None, step.allocated),
         default=None,
     )
     if step is None:
-        return "the result is in memory of its own"
+        return "the result is in memory of its own", None
     verb = "allocated" if step.source is None else "copied"
     reason = why_no_view(step)
     if step.name == "contiguous":
@@ -60,7 +60,7 @@ def blame(steps: Sequence[SeenCall], *, copies_first: bool = True) -> str:
     elif step.name == "tensor":
         reason = "even a small tensor is memory. Keep sizes as Python integers"
     because = f", because {reason}" if reason else ""
-    return f"{called(step)} {verb} {counted(step.allocated, 'byte')}{because}"
+    return f"{called(step)} {verb} {counted(step.allocated, 'byte')}{because}", step.line
 
 
 def number(value: Any) -> str:

@@ -46,6 +46,8 @@ def looped(line: Line, few: int, many: int, known: Mistake | None) -> Diagnosis:
         f"{counted(few, 'step')} on a small input and {many:,} on a larger one.",
         quoted=line.text,
         rule=f"no Python loop over elements, rows or windows. {advice}",
+        line=line.number,
+        line_text=line.text,
     )
 
 
@@ -101,6 +103,7 @@ def failed(
     if error and error.in_backward and failure.kind == "error":
         example[-1] += ".sum().backward()" if len(trial.tensors) == 1 else "[0].sum().backward()"
         rule = rules["gradients"]
+    line = failure.line or Line()
     return Diagnosis(
         failure.headline + ("" if failure.headline[-1] in ".?" else "."),
         explanation=likeness.mistake.explanation if likeness and likeness.is_close else "",
@@ -111,4 +114,6 @@ def failed(
         got=failure.got,
         rule=rule,
         missing_name=error.missing_name if error else "",
+        line=line.number,
+        line_text=line.text,
     )

@@ -18,8 +18,9 @@ def judge_trial(exercise: Exercise, trial: Trial) -> Failure | None:
     if changed and (failure is None or failure.kind in ("values", "shape", "error")):
         return changed
     if failure and failure.kind == "values" and exercise.rule(InPlace) and not trial.seen.written:
-        lost = f": {blame(trial.seen.steps)}" if trial.allocated else ""
-        return failure._replace(headline=f"nothing was written to `{trial.names[0]}`{lost}")
+        culprit, line = blame(trial.seen.steps)
+        headline = f"nothing was written to `{trial.names[0]}`{f': {culprit}' if line else ''}"
+        return failure._replace(headline=headline, line=line)
     if failure or trial.expected.error:
         return failure
     broken = [failure for rule in exercise.contract if (failure := judge_rule(rule, trial))]
@@ -47,5 +48,5 @@ def _changed_argument(exercise: Exercise, trial: Trial) -> Failure | None:
         name = trial.buffer_name(error.refused_write)
         headline = f"the answer tries to write into its argument `{name}`{on_line(error.line)}"
         got = f"a write that torch refused: {error.message}"
-        return Failure("untouched", headline, f"`{name}` left as it was", got)
+        return Failure("untouched", headline, f"`{name}` left as it was", got, line=error.line)
     return None

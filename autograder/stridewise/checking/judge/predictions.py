@@ -23,11 +23,17 @@ def judge_prediction(prediction: Prediction, truth: Any, seen: Observation) -> V
     truth, given, guess = meaning(truth), meaning(seen.result), None
     if seen.impure:
         kind = "pure"
-        diagnosis = Diagnosis("write your prediction as a literal, without running torch.")
+        cause = "write your prediction as a literal, without running torch."
+        diagnosis = Diagnosis(cause, line=seen.impure.number, line_text=seen.impure.text)
     elif error:
         kind = "error"
         cause = f"{error.types[0]}: {error.message}. Return a literal; words need quotes."
-        diagnosis = Diagnosis(cause, missing_name=error.missing_name)
+        diagnosis = Diagnosis(
+            cause,
+            missing_name=error.missing_name,
+            line=error.line.number,
+            line_text=error.line.text,
+        )
     elif _same(truth, given):
         return Verdict(name, PASSED, Diagnosis("that is what torch does."), output=seen.output)
     else:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from stridewise.checking.define.cases import Case, instances_in
 from stridewise.checking.judge.expected import Expected
-from stridewise.checking.observe.observation import Observation, SeenTensor
+from stridewise.checking.observe.observation import Line, Observation, SeenTensor
 
 
 class Failure(NamedTuple):
@@ -20,6 +20,8 @@ class Failure(NamedTuple):
     part: int = 0
     # The values are wrong only as float32 would make them, or by less than the tolerance.
     is_rounding: bool = False
+    # The answer's line that the headline blames.
+    line: Line | None = None
 
 
 @dataclass

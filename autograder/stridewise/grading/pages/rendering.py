@@ -1,26 +1,20 @@
 """Filling the templates. Every value is escaped, and the pages forbid scripts besides."""
 
-import base64
 import functools
 import re
-from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from stridewise.explain.picture.panel import Panel
-from stridewise.explain.picture.picture import Picture
+from stridewise import card
 from stridewise.grading.records import CellRecord
+from stridewise.verdict import Diagnosis
 
-MAX_SHOWN_CHARACTERS = 20_000
-_KEPT_PICTURES = 512
 _LEXER = PythonLexer()
 _FORMATTER = HtmlFormatter(nowrap=True)
-# A class repeats its mistakes on the same inputs, and drawing is most of a page's cost.
-_pictures: dict[str, Markup] = {}
 
 
 def render(template: str, **values: object) -> bytes:
@@ -36,7 +30,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (number, clipped, prose, python, picture, lead, details, chapter_title)
+    filters = (number, prose, python, lead, found, chapter_title)
     environment.filters |= {each.__name__: each for each in filters}
     return environment
 
@@ -51,45 +45,24 @@ def chapter_title(assignment: str) -> str:
     return f"chapter {int(digits[0])}" if digits else assignment
 
 
-def clipped(text: str) -> str:
-    left_out = len(text) - MAX_SHOWN_CHARACTERS
-    if left_out <= 0:
-        return text
-    return f"{text[:MAX_SHOWN_CHARACTERS]}\n… and {left_out:,} more characters"
-
-
 def prose(text: str) -> Markup:
-    """Text as it was typed, with `code` set as code."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(clipped(text)))))
+    return Markup(card.prose(text))
 
 
 def python(source: str) -> Markup:
-    return Markup(highlight(clipped(source), _LEXER, _FORMATTER))
+    return Markup(highlight(card.clipped(source), _LEXER, _FORMATTER))
 
 
 def lead(finding: CellRecord) -> str:
     """The opening sentences, to flow with the page."""
     if finding.diagnosis is None:
         return "" if "\n" in finding.message else finding.message
-    text = "\n".join(finding.diagnosis.sentences)
-    # Only a word is capitalised, never a name from the code.
-    return text[0].upper() + text[1:] if re.match(r"[a-z]+ ", text) else text
+    return card.capitalised("\n".join(finding.diagnosis.sentences))
 
 
-def details(finding: CellRecord) -> str:
-    """What keeps its layout. Version 1 and stock nbgrader left a message, and no fields."""
-    if finding.diagnosis is None:
-        return "" if lead(finding) else finding.message
-    return "\n".join(finding.diagnosis.details()).strip("\n")
-
-
-def picture(panels: Sequence[Panel]) -> Markup:
-    key = repr(panels)
-    if key not in _pictures:
-        if len(_pictures) >= _KEPT_PICTURES:
-            del _pictures[next(iter(_pictures))]
-        drawn = Picture(panels)
-        _pictures[key] = Markup('<img src="data:image/png;base64,{}" width="{}" alt="{}">').format(
-            base64.b64encode(drawn.png).decode(), drawn.size[0], drawn.text
-        )
-    return _pictures[key]
+def found(finding: CellRecord) -> Markup:
+    """As on a card. Version 1 and stock nbgrader left a message, which keeps its layout."""
+    if finding.diagnosis or lead(finding):
+        diagnosis = finding.diagnosis or Diagnosis(finding.message)
+        return Markup(card.diagnosis_html(diagnosis, finding.panels))
+    return Markup(f"<pre>{card.text(finding.message)}</pre>{card.figure(finding.panels, '')}")

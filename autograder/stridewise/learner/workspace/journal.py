@@ -14,6 +14,7 @@ _MISTAKES_KEPT = 30
 _THIS_PROCESS: dict[str, Any] = {}
 _PARTS: dict[str, Callable[[Any], bool]] = {
     "hints": lambda taken: isinstance(taken, int) and taken >= 0,
+    "hint_cells": lambda ids: isinstance(ids, list) and all(type(each) is str for each in ids),
     "passed": lambda passed: passed is True,
     "guesses": lambda right: isinstance(right, bool),
     "slips": lambda row: isinstance(row, list) and list(map(type, row)) == [str, str, str],
@@ -35,6 +36,15 @@ class Slip(NamedTuple):
         return cls(verdict.exercise, KINDS[verdict.kind], verdict.section_id)
 
 
+class Asker(NamedTuple):
+    """The notebook cell that calls `hint`."""
+
+    # Its id, where the front end sends one.
+    cell: str
+    # It is running twice in a row, which Run All never does.
+    insists: bool
+
+
 class Journal:
     """Kept in the file `path`. With none, or one that cannot be written, kept in memory."""
 
@@ -45,12 +55,23 @@ class Journal:
     def of(cls, workspace: Workspace | None) -> "Journal":
         return cls(workspace.state / "journal.json" if workspace else None)
 
-    def next_hint(self, exercise: str, available: int) -> int:
-        """How many hints to show: one more than last time."""
+    def next_hint(self, exercise: str, available: int, asker: Asker | None = None) -> int:
+        """How many hints to show: one more than last time, unless a cell is merely run again."""
+        is_asked_for = asker is None or self._wants_more(exercise, asker)
         with self._editing("hints") as hints:
-            taken: int = min(hints.get(exercise, 0) + 1, available)
+            taken: int = min(hints.get(exercise, 0) + is_asked_for, available)
             hints[exercise] = taken
         return taken
+
+    def _wants_more(self, exercise: str, asker: Asker) -> bool:
+        with self._editing("hint_cells") as cells:
+            known = cells.get(exercise, [])
+            # With hints taken and no cell on record, any cell may be one from before the record.
+            is_new = known and asker.cell and asker.cell not in known
+            if not (asker.insists or is_new) and self._read().get("hints", {}).get(exercise):
+                return False
+            cells[exercise] = list(dict.fromkeys([*known, asker.cell]))
+        return True
 
     def record(self, verdict: Verdict) -> None:
         if verdict.passed:
@@ -73,7 +94,7 @@ class Journal:
         return dict(self._read().get("guesses", {}))
 
     def forget(self, exercise: str) -> None:
-        for part in ("hints", "passed"):
+        for part in ("hints", "hint_cells", "passed"):
             with self._editing(part) as entries:
                 entries.pop(exercise, None)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from stridewise.notebooks import cells
+from stridewise.notebooks import cells, code
 from stridewise.notebooks.repair.matching import Piece, Slot, has_own_id
 
 _NAMED = 4
@@ -16,6 +16,8 @@ def _is_elsewhere(slot: Slot) -> bool:
 
 
 def _is_missing(slot: Slot) -> bool:
+    if cells.grade_id(slot.cell) == cells.SUMMARY:
+        return False  # Older releases have none, and grading skips it.
     return slot.chosen is None and bool(cells.grade_id(slot.cell) or slot.released.strip())
 
 
@@ -36,10 +38,20 @@ def _is_edited(slot: Slot) -> bool:
     )
 
 
+def _runs_alike(slot: Slot, copy: Piece) -> bool:
+    """Whether today's cell only has other prose, or more imports. No score depends on either."""
+    if slot.cell["cell_type"] != "code":
+        return True
+    old, new = copy.source, slot.released
+    nodes = (node for text in (old, new) for each in code.statements(text) for node in each.nodes)
+    only_imports = all(isinstance(node, code.IMPORTS) for node in nodes)
+    return only_imports and code.bound_names(old) < code.bound_names(new)
+
+
 def _is_from_another_release(slot: Slot) -> bool:
     for copy in (copy for copy in slot.copies if copy.source != slot.released):
         saved, given = (set(text.split()) for text in (copy.source, slot.released))
-        if saved == given or not cells.is_as_released(copy.cell):
+        if saved == given or not cells.is_as_released(copy.cell) or _runs_alike(slot, copy):
             continue
         # A template's text also differs from what was given by custom stubs and markers, and by
         # the tests that nbgrader generates.

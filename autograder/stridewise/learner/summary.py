@@ -1,0 +1,190 @@
+"""`summary`, the last cell of an assignment: what its checks came to, and what to do next."""
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from urllib.parse import quote
+
+from stridewise import card
+from stridewise.course import chapters, sections
+from stridewise.course.outline import Question
+from stridewise.errors import StridewiseError
+from stridewise.explain.show import display, notebook_shell
+from stridewise.learner.cell_runs import cell_runs, running_cell
+from stridewise.learner.open_notebook import (
+    OpenNotebook,
+    chapter_file,
+    find_open,
+    notebook_folder,
+)
+from stridewise.learner.reporting import card_classes
+from stridewise.notebooks import cells
+from stridewise.verdict import FAULTS, KINDS
+
+_PASSED, _FAILED, _LEFT = "✓", "✗", "○"
+_NOT_RUN = "not checked since the kernel started"
+_CHANGED = "changed since its check"
+_OUT_OF_DATE = "Out of date: a check above has had another result since. Run this cell again."
+
+
+class _Item(NamedTuple):
+    name: str
+    address: str
+    mark: str = _LEFT
+    why: str = ""
+    score: float = 0
+    points: float = 0
+    # The grade id of its test cell, if that has run.
+    test: str = ""
+
+
+@dataclass(frozen=True)
+class _Summary:
+    tests: Sequence[_Item]
+    # Those that are empty in the saved file.
+    written: Sequence[_Item]
+    next_chapter: _Item | None
+    made: str = field(default_factory=lambda: time.strftime("%d %b, %H:%M %Z"), compare=False)
+
+    @property
+    def counts(self) -> str:
+        passed, failed, left = (
+            sum(each.mark == mark for each in self.tests) for mark in (_PASSED, _FAILED, _LEFT)
+        )
+        score, most = sum(t.score for t in self.tests), sum(t.points for t in self.tests)
+        return f"{passed} passed, {failed} failed, {left} left: {score:g} of {most:g} points"
+
+    @property
+    def todo(self) -> list[_Item]:
+        return [each for each in (*self.tests, *self.written) if each.mark != _PASSED]
+
+    @property
+    def next(self) -> _Item | None:
+        return self.todo[0] if self.todo else self.next_chapter
+
+    def groups(self) -> dict[tuple[str, str], list[_Item]]:
+        """What is to do, by mark and reason, with the failures on top."""
+        groups: dict[tuple[str, str], list[_Item]] = {}
+        for each in sorted(self.todo, key=lambda each: each.mark != _FAILED):
+            groups.setdefault((each.mark, each.why), []).append(each)
+        return groups
+
+    def __repr__(self) -> str:
+        lines = [self.counts, f"Next: {self.next.name}" if self.next else "Every check passes."]
+        for (mark, why), items in self.groups().items():
+            lines.append(f"{mark} {', '.join(each.name for each in items)}: {why}")
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        def linked(item: _Item) -> str:
+            return card.link(card.text(item.name), item.address)
+
+        marks = {each.mark for each in self.tests}
+        worst = next(mark for mark in (_FAILED, _LEFT, _PASSED) if mark in marks)
+        step = f"Next: {linked(self.next)}" if self.next else "Every check passes."
+        parts = [
+            f'<div style="font-size:17px"><b class="sw-counts">{self.counts}.</b> '
+            f'<b class="sw-next">{step}</b></div>',
+            self._warning(),
+        ]
+        for (mark, why), items in self.groups().items():
+            names = ", ".join(map(linked, items))
+            parts.append(card.paragraph(f"{card.sign(mark)} {names}: {card.text(why)}"))
+        note = f"As checked on {self.made}. After a restart or a reload, run all cells again."
+        parts.append(card.paragraph(f"<small>{card.text(note)}</small>"))
+        return card.framed(worst, "".join(parts), "sw-summary")
+
+    def _warning(self) -> str:
+        """After a restart no kernel can reach this output, so CSS compares it with the cards."""
+        counted = (card_classes(each.test, each.mark) for each in self.tests if each.test)
+        differing = ",".join(f".{test}:not(.{mark})" for test, mark in counted)
+        rule = f".jp-Notebook:has({differing}) .sw-out-of-date{{display:block!important}}"
+        return (
+            f'<div class="sw-out-of-date" style="display:none"><mark>{_OUT_OF_DATE}</mark></div>'
+            + (f"<style>{rule}</style>" if differing else "")
+        )
+
+
+def summary() -> None:
+    """Show what this notebook's checks have come to in this kernel, and link to the next step.
+
+    In JupyterLab it keeps itself up to date as further cells run.
+    """
+    if os.environ.get("NBGRADER_EXECUTION"):
+        return  # nbgrader counts for itself.
+    runs = cell_runs()
+    notebook = find_open(runs.tests)
+    if notebook is None:
+        raise StridewiseError(
+            f"There is no assignment to sum up in {notebook_folder()}. Save the notebook, and run "
+            "all of its cells. For a Python file, use `stridewise check FILE`."
+        )
+    shown = _summed_up(notebook)
+    if not (notebook_shell() and running_cell()["id"]):
+        display(shown)
+        return
+    handle = sys.modules["IPython"].display.display(shown, display_id=True)
+
+    def refresh() -> None:
+        nonlocal shown
+        if (now := _summed_up(find_open(runs.tests) or notebook)) != shown:
+            handle.update(shown := now)
+
+    runs.listeners[running_cell()["id"]] = refresh
+
+
+def _summed_up(notebook: OpenNotebook) -> _Summary:
+    saved = {cells.grade_id(cell): cell for cell in notebook.outline.cells}
+    tests, written = [], []
+    for question in notebook.outline.questions:
+        address = _address(notebook, question)
+        if not question.is_marked_by_hand:
+            tests += [
+                _test_item(notebook, name, address, cells.points(saved[name]))
+                for name in question.graded
+            ]
+        elif any(cells.is_as_released(saved[name]) for name in question.answers):
+            why = "no answer saved yet; it is not in these points"
+            written.append(_Item(question.heading or question.title, address, why=why))
+    return _Summary(tests, written, _chapter_after([each.name for each in tests]))
+
+
+def _test_item(notebook: OpenNotebook, test: str, address: str, points: float) -> _Item:
+    exercises = [part.exercise for part in notebook.outline.tests[test] if part.exercise]
+    item = _Item(", ".join(exercises) or test, address, points=points)
+    run = cell_runs().tests.get(test)
+    if run is None or (exercises and not run.verdict.exercise):
+        return item._replace(why=_NOT_RUN)
+    if not cell_runs().is_current(run):
+        return item._replace(why=_CHANGED)
+    verdict = run.verdict
+    if verdict.passed and run.credit is not None and run.credit < points:
+        return item._replace(mark=_FAILED, why="some of the tests pass", score=max(run.credit, 0))
+    why = (KINDS | FAULTS).get(verdict.kind, verdict.kind)
+    return item._replace(mark=verdict.mark, why=why, score=points * verdict.passed, test=test)
+
+
+def _address(notebook: OpenNotebook, question: Question) -> str:
+    """Of the statement, which need not have a heading of its own."""
+    if notebook.path is None:
+        return ""
+    saved = notebook.outline.cells
+    place = [cells.grade_id(cell) for cell in saved].index((question.answers or question.graded)[0])
+    above = saved[max(place - 1, 0)]
+    target = above if above["cell_type"] == "markdown" else saved[place]
+    if not target.get("id"):
+        return sections.link(notebook.path, notebook_folder(), question.heading)
+    return f"{sections.link(notebook.path, notebook_folder())}#cell-id={quote(str(target['id']))}"
+
+
+def _chapter_after(exercises: Sequence[str]) -> _Item | None:
+    course = chapters.bundled()
+    homes = [n for n, chapter in enumerate(course) if set(chapter.ids) & set(exercises)]
+    if len(homes) != 1 or homes[0] + 1 == len(course):
+        return None
+    chapter = course[homes[0] + 1]
+    path = chapter_file(chapter.name)
+    return path and _Item(f"chapter {chapter.title}", sections.link(path, notebook_folder()))
