@@ -27,20 +27,18 @@ _pictures: dict[str, tuple[str, str]] = {}
 def verdict_card(
     verdict: Verdict, *, source: Sequence[tuple[int, str]] = (), advice: str = "", classes: str = ""
 ) -> str:
-    """`source` is the answer's numbered lines. `advice` is HTML for the foot."""
+    """`source` is the answer's numbered lines. `advice` is HTML, on where to turn next."""
     opening = f"{sign(verdict.mark)} <b>{text(verdict.exercise)}:</b> "
-    parts = [diagnosis_html(verdict.diagnosis, verdict.panels, opening, source)]
+    parts = [diagnosis_html(verdict.diagnosis, opening, source)]
     if verdict.output:
         parts += [_label(verdict.output_caption), _block(text(verdict.output))]
     parts += [paragraph(advice)] if advice else []
+    parts.append(figure(verdict.panels, verdict.diagnosis.cause))
     return framed(verdict.mark, "".join(parts), f"sw-card {classes}".strip())
 
 
 def diagnosis_html(
-    diagnosis: Diagnosis,
-    panels: Sequence[Panel],
-    opening: str = "",
-    source: Sequence[tuple[int, str]] = (),
+    diagnosis: Diagnosis, opening: str = "", source: Sequence[tuple[int, str]] = ()
 ) -> str:
     """What a card says, without its frame. `opening` is HTML that the cause completes."""
     cause = diagnosis.cause if opening else capitalised(diagnosis.cause)
@@ -53,7 +51,7 @@ def diagnosis_html(
     if diagnosis.example:
         parts += [_label("Smallest failing input"), _block(text("\n".join(diagnosis.example)))]
     parts += [row(name, prose(fact)) for name, fact in diagnosis.facts.items()]
-    return "".join([*parts, figure(panels, cause)])
+    return "".join(parts)
 
 
 def framed(mark: str, inside: str, classes: str) -> str:
@@ -77,7 +75,7 @@ def paragraph(inside: str) -> str:
 
 def row(name: str, inside: str) -> str:
     return (
-        f'<div style="display:flex;margin-top:3px"><b style="min-width:76px">{name}</b> '
+        f'<div style="display:flex;margin-top:3px"><b style="flex-shrink:0;width:6.2em">{name}</b> '
         f'<div style="min-width:0">{inside}</div></div>'
     )
 

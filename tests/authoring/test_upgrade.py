@@ -22,8 +22,10 @@ from stridewise.authoring.upgrade.merge import merge
 from stridewise.authoring.upgrade.parts import joined_source, source_parts
 from stridewise.cli.main import app
 from stridewise.errors import StridewiseError
+from stridewise.grading.assignment import load_templates
 from stridewise.grading.course import Course
 from stridewise.grading.gradebook.standings import Standings
+from stridewise.notebooks.submission import recover
 from tests.stock import run_module, submit
 
 ROOT = Path(__file__).parents[2]
@@ -142,6 +144,9 @@ def test_the_first_releases_course_gets_todays_material_and_keeps_its_grades(gra
     assert (graded / CHAPTER).read_bytes() == (ROOT / CHAPTER).read_bytes()
     assert not (graded / "solutions" / NEXT).exists()
     assert standings(graded) == before
+    assert "stridewise.summary()" in text(graded / RELEASE) and is_built(graded)
+    template = load_templates(graded / "solutions" / NAME, Course.open(graded).config, None)[NAME]
+    assert recover(graded / "submitted/sample1" / NAME, template, NAME).notes == []
 
 
 def test_graded_work_takes_prose_and_solutions_and_the_rest_when_asked(graded, package):

@@ -110,6 +110,14 @@ def test_a_failure_is_an_assertion_without_the_checkers_frames():
     assert error._render_traceback_() == ["CheckFailed: column (error)"]
 
 
+def test_validate_gets_the_whole_diagnosis_in_lines_that_it_does_not_cut(monkeypatch):
+    monkeypatch.setenv("NBGRADER_VALIDATING", "1")
+    error = failure("column", lambda x, j: x.reshape(-1)[j :: x.shape[1]] * int("9" * 200 + "x"))
+    lines = error._render_traceback_()
+    assert max(map(len, lines)) <= 83
+    assert "".join(error.verdict.message.split()) in "".join("".join(lines).split())
+
+
 def test_prints_warnings_and_logs_are_shown_capped_and_off_stderr(capsys):
     logger = logging.Logger("sample")
     logger.addHandler(logging.StreamHandler(sys.stderr))

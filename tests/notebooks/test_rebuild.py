@@ -246,6 +246,22 @@ def test_an_upgrade_renews_what_was_given_and_keeps_what_was_written():
     assert "'kept'" in recovered.notes[-1]
 
 
+@pytest.mark.parametrize(
+    ("before", "now", "is_noted"),
+    [
+        ("from math import pi", "# More.\nfrom math import e, pi", False),
+        ("from math import e, pi", "from math import pi", True),
+        ("from math import pi", "from math import e, pi\npi = 3", True),
+    ],
+)
+def test_new_prose_imports_and_the_summary_are_no_repair(before, now, is_noted):
+    old = edited(edited(homework.source(), "area-statement", "The old wording."), "setup", before)
+    new = edited(homework.source(), "setup", now)
+    new.cells.append(homework.labelled(code("summary()"), "run-all-summary", locked=True))
+    notes = rebuild(homework.release(new), homework.release(old)).notes
+    assert notes == ["Updated cells from another release: 'setup'."] * is_noted
+
+
 def test_a_header_that_only_the_release_has_stays():
     headed = homework.source()
     headed.cells.insert(0, homework.labelled(code(IMPORT), "header"))

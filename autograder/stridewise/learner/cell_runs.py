@@ -48,8 +48,9 @@ class CellRuns:
         self.listeners: dict[str, Callable[[], None]] = {}
         self._is_assignment = False
         self._before: object = None
-        # By answer cell: the function that it last defined, and why a later run of it did not.
-        self._defined: dict[str, object] = {}
+        # By exercise: the id of the cell that last defined its answer, and that answer.
+        self._defined: dict[str, tuple[str, object]] = {}
+        # Why a later run of that cell did not define it.
         self._undefined: dict[str, str] = {}
 
     def record(self, verdict: Verdict, answer: object) -> None:
@@ -62,10 +63,10 @@ class CellRuns:
 
     def refusal(self, exercise: str, answer: object) -> Verdict | None:
         """If `answer` is left over from an earlier run of its cell. A grader would not have it."""
-        if exercise not in self._undefined or answer is not self._defined[exercise]:
+        if exercise not in self._undefined or answer is not self._defined[exercise][1]:
             return None
         cause = f"the answer's cell {self._undefined[exercise]} `{exercise}`."
-        remark = "Python still holds an earlier version, which does not count. Mend the cell."
+        remark = "Python holds an earlier version, which does not count. Mend it and run it."
         return Verdict(exercise, "error", Diagnosis(cause, remark=remark))
 
     def is_current(self, run: CellRun) -> bool:
@@ -87,7 +88,7 @@ class CellRuns:
         if cells.is_test(cell):
             self._after_test(name, error, result.result)
         elif cells.is_answer(cell):
-            self._after_answer(name, error)
+            self._after_answer(name, cell["id"], error)
         self._is_assignment = self._is_assignment or bool(name)
         if self._is_assignment and cell["id"] and not isinstance(error, KeyboardInterrupt):
             # The error is on the page already. Were it in the reply too, Run All would stop.
@@ -107,12 +108,13 @@ class CellRuns:
             verdict = Verdict(exercise, "error", Diagnosis(type(error).__name__))
             self.tests[name] = CellRun(verdict, value_of(exercise))
 
-    def _after_answer(self, name: str, error: BaseException | None) -> None:
-        now = value_of(name)
+    def _after_answer(self, name: str, cell_id: str, error: BaseException | None) -> None:
+        # A copy of an answer cell, or a half of one, has its label and may hold anything.
+        now, (home, defined) = value_of(name), self._defined.get(name, ("", None))
         if now is not self._before:
-            self._defined[name] = now
+            self._defined[name] = cell_id, now
             self._undefined.pop(name, None)
-        elif now is self._defined.get(name) and _is_made_by_def(now, name):
+        elif cell_id == home and now is defined and _is_made_by_def(now, name):
             stopped = f"stopped with {type(error).__name__} before it defined"
             self._undefined[name] = stopped if error else "no longer defines"
 

@@ -34,7 +34,9 @@ def find_open(tests: Collection[str]) -> OpenNotebook | None:
     named = _started_for()
     for notebook in _readable([named] if named else []):
         return notebook
-    beside = list(_readable(sorted(notebook_folder().glob("*.ipynb"))))
+    # Of several copies, the one that is being worked in was saved last.
+    paths = filter(Path.is_file, notebook_folder().glob("*.ipynb"))
+    beside = list(_readable(sorted(paths, key=lambda path: -path.stat().st_mtime)))
     if not tests:
         return beside[0] if len(beside) == 1 else None
     bundled = (OpenNotebook(chapter.outline, None) for chapter in chapters.bundled())
@@ -44,7 +46,7 @@ def find_open(tests: Collection[str]) -> OpenNotebook | None:
 def _readable(paths: list[Path]) -> Iterator[OpenNotebook]:
     for path in paths:
         with suppress(OSError, ValueError, LookupError, TypeError, StridewiseError):
-            outline = Outline(plain_cells(path), shares_check=True)
+            outline = Outline(plain_cells(path))
             if outline.tests:
                 yield OpenNotebook(outline, path)
 

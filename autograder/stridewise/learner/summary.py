@@ -3,7 +3,8 @@
 import os
 import sys
 import time
-from collections.abc import Sequence
+import zlib
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import quote
@@ -27,7 +28,7 @@ from stridewise.verdict import FAULTS, KINDS
 _PASSED, _FAILED, _LEFT = "✓", "✗", "○"
 _NOT_RUN = "not checked since the kernel started"
 _CHANGED = "changed since its check"
-_OUT_OF_DATE = "Out of date: a check above has had another result since. Run this cell again."
+_OUT_OF_DATE = "Out of date: a check above has another result by now. Run all cells again."
 
 
 class _Item(NamedTuple):
@@ -88,23 +89,27 @@ class _Summary:
         parts = [
             f'<div style="font-size:17px"><b class="sw-counts">{self.counts}.</b> '
             f'<b class="sw-next">{step}</b></div>',
-            self._warning(),
         ]
         for (mark, why), items in self.groups().items():
             names = ", ".join(map(linked, items))
             parts.append(card.paragraph(f"{card.sign(mark)} {names}: {card.text(why)}"))
         note = f"As checked on {self.made}. After a restart or a reload, run all cells again."
         parts.append(card.paragraph(f"<small>{card.text(note)}</small>"))
-        return card.framed(worst, "".join(parts), "sw-summary")
+        return card.framed(worst, self._while_true("".join(parts)), "sw-summary")
 
-    def _warning(self) -> str:
+    def _while_true(self, inside: str) -> str:
         """After a restart no kernel can reach this output, so CSS compares it with the cards."""
         counted = (card_classes(each.test, each.mark) for each in self.tests if each.test)
         differing = ",".join(f".{test}:not(.{mark})" for test, mark in counted)
-        rule = f".jp-Notebook:has({differing}) .sw-out-of-date{{display:block!important}}"
+        if not differing:
+            return inside
+        # The rules reach every open notebook, and must leave other summaries alone.
+        own = f"sw-summary-{zlib.crc32(differing.encode()):x}"
+        stale = f".jp-Notebook:has({differing}) .{own}"
         return (
-            f'<div class="sw-out-of-date" style="display:none"><mark>{_OUT_OF_DATE}</mark></div>'
-            + (f"<style>{rule}</style>" if differing else "")
+            f'<div class="{own}">{inside}</div>'
+            f'<div style="display:none"><b>{_OUT_OF_DATE}</b></div>'
+            f"<style>{stale}{{display:none}}{stale}+div{{display:block!important}}</style>"
         )
 
 
@@ -138,18 +143,17 @@ def summary() -> None:
 
 def _summed_up(notebook: OpenNotebook) -> _Summary:
     saved = {cells.grade_id(cell): cell for cell in notebook.outline.cells}
-    tests, written = [], []
+    tests, written = {}, {}  # By grade id, since a learner may have copied a cell.
     for question in notebook.outline.questions:
         address = _address(notebook, question)
         if not question.is_marked_by_hand:
-            tests += [
-                _test_item(notebook, name, address, cells.points(saved[name]))
-                for name in question.graded
-            ]
+            for name in question.graded:
+                tests[name] = _test_item(notebook, name, address, cells.points(saved[name]))
         elif any(cells.is_as_released(saved[name]) for name in question.answers):
             why = "no answer saved yet; it is not in these points"
-            written.append(_Item(question.heading or question.title, address, why=why))
-    return _Summary(tests, written, _chapter_after([each.name for each in tests]))
+            written[question.title] = _Item(question.heading or question.title, address, why=why)
+    after = _chapter_after(notebook.outline.exercises)
+    return _Summary(list(tests.values()), list(written.values()), after)
 
 
 def _test_item(notebook: OpenNotebook, test: str, address: str, points: float) -> _Item:
@@ -180,7 +184,7 @@ def _address(notebook: OpenNotebook, question: Question) -> str:
     return f"{sections.link(notebook.path, notebook_folder())}#cell-id={quote(str(target['id']))}"
 
 
-def _chapter_after(exercises: Sequence[str]) -> _Item | None:
+def _chapter_after(exercises: Collection[str]) -> _Item | None:
     course = chapters.bundled()
     homes = [n for n, chapter in enumerate(course) if set(chapter.ids) & set(exercises)]
     if len(homes) != 1 or homes[0] + 1 == len(course):

@@ -8,7 +8,7 @@ from nbgrader.utils import notebook_hash
 
 from stridewise.errors import StridewiseError
 from stridewise.grading.pages.feedback import write_feedback
-from stridewise.grading.pages.rendering import details, lead
+from stridewise.grading.pages.rendering import found
 from stridewise.grading.pages.report import make_report, write_report
 from stridewise.grading.records import CellRecord
 from stridewise.verdict import Diagnosis
@@ -137,14 +137,15 @@ def test_what_is_not_there_is_an_error(course, assignment, student, message):
 @pytest.mark.parametrize(
     ("diagnosis", "message", "parts"),
     [
-        (Diagnosis("the shape differs.", got="(2,)"), "", ("The shape differs.", "Got:      (2,)")),
-        (Diagnosis("`x` changed."), "", ("`x` changed.", "")),
-        (None, "ValueError: a\n  b", ("", "ValueError: a\n  b")),
+        (Diagnosis("the shape differs.", got="(2,)"), "", (">The shape differs.<", ">(2,)<")),
+        (Diagnosis("`x` changed."), "", (">x</code> changed.",)),
+        (None, "ValueError: <a>", (">ValueError: &lt;a&gt;</div>",)),
+        (None, "ValueError: <a>\n  b", ("<pre>ValueError: &lt;a&gt;\n  b</pre>",)),
     ],
 )
-def test_a_diagnosis_flows_and_its_details_keep_their_layout(diagnosis, message, parts):
+def test_a_diagnosis_flows_and_a_bare_message_keeps_its_layout(diagnosis, message, parts):
     finding = CellRecord("main", "t", "f", 0, 1, False, "shape", message, diagnosis=diagnosis)
-    assert (lead(finding), details(finding)) == parts
+    assert [part for part in parts if part not in found(finding)] == []
 
 
 @pytest.mark.browser

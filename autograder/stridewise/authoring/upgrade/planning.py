@@ -124,7 +124,7 @@ def _is_built_from(
 ) -> bool:
     """If not, a rebuild would lose an edit to the notebook, or hand out a draft in the source."""
     built = nbformat.reads(built_assignment(source), 4)
-    if cells.SUMMARY not in (each.name for each in base):
+    if cells.SUMMARY not in (*(each.name for each in base), *map(cells.grade_id, notebook.cells)):
         # It was built by a release that added no summary.
         built.cells = [cell for cell in built.cells if cells.grade_id(cell) != cells.SUMMARY]
     if not is_as_built(notebook) or _settings(built) != _settings(notebook):

@@ -64,5 +64,7 @@ def found(finding: CellRecord) -> Markup:
     """As on a card. Version 1 and stock nbgrader left a message, which keeps its layout."""
     if finding.diagnosis or lead(finding):
         diagnosis = finding.diagnosis or Diagnosis(finding.message)
-        return Markup(card.diagnosis_html(diagnosis, finding.panels))
-    return Markup(f"<pre>{card.text(finding.message)}</pre>{card.figure(finding.panels, '')}")
+        words, cause = card.diagnosis_html(diagnosis), diagnosis.cause
+    else:
+        words, cause = f"<pre>{card.text(finding.message)}</pre>", ""
+    return Markup(words + card.figure(finding.panels, cause))
