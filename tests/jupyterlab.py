@@ -39,6 +39,12 @@ _SETTINGS = {
     # Keep every cell in the page, so that a selector finds those that are scrolled out of sight.
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
+IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+PATIENCE = 120_000
+
+
+def run_command(page, name):
+    page.evaluate("async name => { await jupyterapp.commands.execute(name) }", name)
 
 
 @contextlib.contextmanager

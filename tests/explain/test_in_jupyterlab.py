@@ -7,7 +7,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
 
-from tests.jupyterlab import jupyterlab
+from tests.jupyterlab import IDLE, PATIENCE, jupyterlab, run_command
 
 CELLS = [
     "import torch\nfrom stridewise import explore, show, trace\nexplore()",
@@ -15,8 +15,6 @@ CELLS = [
     "with trace() as t:\n    x.t().flatten()\nt",
 ]
 KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-PATIENCE = 120_000
 
 
 @pytest.mark.browser
@@ -32,12 +30,20 @@ def test_exploring_showing_and_tracing(browser, tmp_path):
         page.wait_for_function(IDLE)
         page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
         drive(page.locator(".sw-explorer"))
-        page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+        assert page.locator(".jp-Cell").count() == len(CELLS)
+        run_command(page, "docmanager:save")
+
+        still = page.locator(".jp-OutputArea").first.locator("img")
+        page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        expect(still).to_be_visible(timeout=PATIENCE)
+        page.reload()
+        page.wait_for_function(IDLE)
+        expect(still).to_be_visible(timeout=PATIENCE)
         page.close()
 
     assert {r.hostname for r in requests if r.scheme in ("http", "https")} == {"127.0.0.1"}
     explored, shown, traced = (cell.outputs for cell in nbformat.read(path, 4).cells)
-    assert "image/png" in explored[0].data
+    assert set(explored[0].data) == {"text/plain", "text/html"}
     assert [output.data["text/plain"].split(":")[0] for output in shown] == ["x", "x.t()"]
     assert all("image/png" in output.data for output in shown)
     assert traced[0].data["text/plain"].startswith("line 2: x.t().flatten()\n")
@@ -86,3 +92,8 @@ def drive(explorer):
     says("caption", "shape (3, 2), strides (1, 2)")
     click("+ axis")
     says("caption", "shape (3, 2, 2), strides (1, 2, 1)")
+    keyboard = explorer.page.keyboard
+    keyboard.press("Enter")
+    says("caption", "shape (3, 2, 2, 2)")
+    explorer.get_by_label("axis", exact=True).focus()
+    keyboard.type("ab")

@@ -111,7 +111,9 @@ def progress(
         results = [row_of(verdict) for verdict in found.verdicts]
         totals = {"points": found.points, "max_points": found.max_points}
         next_id = found.next[1] if found.next else None
-        print_json({"results": results, **totals, "next": next_id, "problems": found.problems})
+        reread = [{"chapter": each.name, "section": title} for each, title in found.misguessed]
+        more = {"problems": found.problems, "questions": found.question_counts | {"reread": reread}}
+        print_json({"results": results, **totals, "next": next_id, **more})
     else:
         say(as_text(found, workspace, Path.cwd()))
     if found.problems:

@@ -5,8 +5,10 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from stridewise.course.outline import Outline, heading_of, plain_cells
+from stridewise.course.questions import headings_of_questions
 from stridewise.errors import StridewiseError
 from stridewise.material import assignment_names, material_root
 
@@ -24,10 +26,19 @@ class Chapter:
         return material_root() / "solutions" / self.name / f"{self.name}.ipynb"
 
     @functools.cached_property
+    def _cells(self) -> list[dict[str, Any]]:
+        path = material_root() / "chapters" / f"{self.name}.ipynb"
+        return plain_cells(path) if path.is_file() else []
+
+    @property
     def title(self) -> str:
         """Such as "2. Views"."""
-        path = material_root() / "chapters" / f"{self.name}.ipynb"
-        return (path.is_file() and heading_of(plain_cells(path)[0]["source"])) or self.name
+        return (heading_of(self._cells[0]["source"]) if self._cells else "") or self.name
+
+    @functools.cached_property
+    def questions(self) -> dict[str, str]:
+        """The id of each question that the chapter asks, with its heading."""
+        return headings_of_questions(self._cells)
 
     @functools.cached_property
     def outline(self) -> Outline:

@@ -26,7 +26,8 @@ def asked_in(cell: Mapping[str, Any]) -> list[str]:
 
 def headings_of_questions(cells: Iterable[Mapping[str, Any]]) -> dict[str, str]:
     """Each question's id, with the heading that it stands under."""
-    found, heading = {}, ""
+    found: dict[str, str] = {}
+    heading = ""
     for cell in cells:
         if cell["cell_type"] == "markdown":
             heading = [heading, *_HEADING.findall(_FENCE.sub("", cell["source"]))][-1].strip()

@@ -1,6 +1,8 @@
 """`show`: draw tensors above the storage that they live in."""
 
 import sys
+from collections.abc import Mapping
+from html import escape
 from typing import Any
 
 from stridewise.explain.picture.picture import Picture, named_panels
@@ -28,3 +30,15 @@ def display(thing: object) -> None:
         sys.modules["IPython"].display.display(thing)
     else:
         print(thing)
+
+
+def as_html(data: Mapping[str, Any], metadata: Mapping[str, Any]) -> str:
+    """An output, to stand inside another. Its text is the picture's alternative."""
+    text = escape(str(data.get("text/plain", "")).rstrip("\n"))
+    if "text/html" in data:
+        return str(data["text/html"])
+    if png := data.get("image/png"):
+        width = metadata.get("image/png", {}).get("width")
+        size = f' width="{width}"' if width else ""
+        return f'<p><img src="data:image/png;base64,{png}"{size} alt="{text}"></p>'
+    return f'<pre style="margin: 8px 0">{text}</pre>'

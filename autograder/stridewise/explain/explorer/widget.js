@@ -2,22 +2,9 @@
 
 const PROMPT = "Point at an element or at a slot.";
 
-function make(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
-
-const box = (className, ...children) => make("div", { className }, ...children);
-const button = (text, onclick) => make("button", { type: "button", onclick }, text);
 const gap = (mark) => box("sw-gap", mark);
 
-// JupyterLab would otherwise take keys such as Enter for its own shortcuts.
-function input(properties) {
-  const node = make("input", properties);
-  node.dataset.lmSuppressShortcuts = "true";
-  return node;
-}
+const input = (properties) => make("input", properties);
 
 function onEnter(node, action) {
   node.addEventListener("keydown", (event) => event.key === "Enter" && action());
@@ -77,16 +64,17 @@ function layoutControls(send) {
   const offset = field("offset");
   const more = button("+ axis", () => submit((list, added) => [...list, added]));
   const fewer = button("− axis", () => submit((list) => list.slice(0, -1)));
-  const [shapeRow, stridesRow] = [box("sw-line"), box("sw-line")];
+  const [sizeFields, strideFields] = [box("sw-line"), box("sw-line")];
   const name = (text) => box("sw-name", text);
 
   function update(page) {
-    if (sizes.length !== page.shape.length || !shapeRow.children.length) {
+    if (sizes.length !== page.shape.length) {
       sizes = page.shape.map((_, axis) => field(`size ${axis}`));
       strides = page.shape.map((_, axis) => field(`stride ${axis}`));
-      shapeRow.replaceChildren(name("shape"), ...sizes, more, fewer);
-      stridesRow.replaceChildren(name("strides"), ...strides);
+      sizeFields.replaceChildren(...sizes);
+      strideFields.replaceChildren(...strides);
     }
+    if (!sizes.length && document.activeElement === fewer) more.focus();
     fewer.disabled = !sizes.length;
     const numbers = [...page.shape, ...page.strides, page.offset];
     [...sizes, ...strides, offset].forEach((node, i) => {
@@ -94,6 +82,8 @@ function layoutControls(send) {
     });
   }
 
+  const shapeRow = box("sw-line", name("shape"), sizeFields, more, fewer);
+  const stridesRow = box("sw-line", name("strides"), strideFields);
   const offsetRow = box("sw-line", name("offset"), offset);
   return { node: box("sw-fields", shapeRow, stridesRow, offsetRow), update };
 }
@@ -180,5 +170,3 @@ function render({ model, el }) {
   el.append(root);
   return () => model.off("change:page", redraw);
 }
-
-export default { render };

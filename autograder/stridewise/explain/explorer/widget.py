@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import anywidget
 import traitlets
 
 from stridewise.errors import StridewiseError
 from stridewise.explain.explorer.exploration import OPERATIONS, Exploration, address
+from stridewise.explain.live import LiveWidget, live_module
 from stridewise.explain.picture.drawing.colours import SlotColours
 from stridewise.explain.picture.picture import MimeBundle, Picture
 from stridewise.explain.picture.scene import Cell, GridBlock, Scene
@@ -17,8 +17,8 @@ from stridewise.layout import Layout
 _HERE = Path(__file__).parent
 
 
-class Explorer(anywidget.AnyWidget):
-    _esm = (_HERE / "widget.js").read_text(encoding="utf-8")
+class Explorer(LiveWidget):
+    _esm = live_module(_HERE / "widget.js")
     _css = (_HERE / "widget.css").read_text(encoding="utf-8")
     page = traitlets.Dict().tag(sync=True)
 
@@ -58,10 +58,8 @@ class Explorer(anywidget.AnyWidget):
     def __repr__(self) -> str:
         return Picture([self.history[-1].panel]).text
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> MimeBundle:
-        live, live_metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
-        still, metadata = Picture([self.history[-1].panel])._repr_mimebundle_()
-        return live | still, live_metadata | metadata
+    def still(self) -> MimeBundle:
+        return Picture([self.history[-1].panel])._repr_mimebundle_()
 
 
 def _typed_layout(shape: list[str], strides: list[str], offset: str) -> Layout:

@@ -11,6 +11,7 @@ from stridewise.learner.workspace.journal import Slip
 
 PASSED, FAILING, UNTRIED = "█", "▒", "·"
 _BAR_WIDTH = 20
+_SECTIONS_SHOWN = 8
 _LEGEND = f"{PASSED} passed   {FAILING} tried   {UNTRIED} to do"
 _FINISHED = "Every exercise passes. You have finished the course."
 
@@ -19,7 +20,7 @@ def as_text(progress: Progress, workspace: Workspace, here: Path) -> str:
     width = max(len(part.chapter.title) for part in progress.chapters)
     lines = [
         f"{s.chapter.title:{width}}  {_bar(s)}  {_count(s):>7}  "
-        f"{s.points:>3} of {s.chapter.points()} points"
+        f"{s.points:>3} of {s.chapter.points()} points  {_answered(progress, s):>5} questions"
         for s in progress.chapters
     ]
     lines += ["", f"{_total(progress)}   ({_LEGEND})"]
@@ -32,6 +33,10 @@ def as_text(progress: Progress, workspace: Workspace, here: Path) -> str:
     for mistake, slips in progress.recurring.items():
         lines += ["", f"Recurring: {mistake}, in {_names(slips)}."]
         lines += [f'  Reread "{section}" in {chapter}.' for chapter, section in _sections(slips)]
+    if progress.guesses:
+        lines += ["", f"Questions: {_guessed(progress)}"]
+        wrong = progress.misguessed[-_SECTIONS_SHOWN:]
+        lines += [f'  You guessed wrong under "{title}" in {each.name}.' for each, title in wrong]
     return "\n".join([*lines, *(f"\n! {problem}" for problem in progress.problems)])
 
 
@@ -41,10 +46,10 @@ def as_markdown(progress: Progress, workspace: Workspace, here: Path) -> str:
 
     rows = [
         f"| {link(s.chapter.title, workspace.notebook(s.chapter.name))} | `{_bar(s)}` "
-        f"| {_count(s)} | {s.points} of {s.chapter.points()} |"
+        f"| {_count(s)} | {s.points} of {s.chapter.points()} | {_answered(progress, s)} |"
         for s in progress.chapters
     ]
-    head = [f"| Exercises | {_LEGEND} | Passed | Points |", "|:--|:--|--:|--:|"]
+    head = [f"| Exercises | {_LEGEND} | Passed | Points | Questions |", "|:--|:--|--:|--:|--:|"]
     parts = ["\n".join([*head, *rows]), f"**{_total(progress)}**"]
     if progress.next:
         assignment, exercise_id = progress.next
@@ -64,6 +69,13 @@ def as_markdown(progress: Progress, workspace: Workspace, here: Path) -> str:
         parts.append(
             f"**Recurring:** {mistake}, in {_names(slips)}. Reread {' and '.join(places)}."
         )
+    if progress.guesses:
+        wrong = [
+            f"- {link(title, workspace.chapter(each.name), title)}, in chapter {each.title}"
+            for each, title in progress.misguessed[-_SECTIONS_SHOWN:]
+        ]
+        lead = " You guessed wrong under:\n" if wrong else ""
+        parts.append("\n".join([f"**Questions:** {_guessed(progress)}{lead}", *wrong]))
     return "\n\n".join([*parts, *(f"    ! {problem}" for problem in progress.problems)])
 
 
@@ -78,6 +90,17 @@ def _bar(part: ChapterProgress) -> str:
 
 def _count(part: ChapterProgress) -> str:
     return f"{len(part.verdicts) - len(part.left)}/{len(part.verdicts)}"
+
+
+def _answered(progress: Progress, part: ChapterProgress) -> str:
+    return f"{len(progress.answered(part.chapter))}/{len(part.chapter.questions)}"
+
+
+def _guessed(progress: Progress) -> str:
+    earlier = len(progress.misguessed) - _SECTIONS_SHOWN
+    more = f" The last {_SECTIONS_SHOWN} sections to reread are listed, and {earlier} are not."
+    counts = "{answered} of {total} answered, {right} right.".format(**progress.question_counts)
+    return counts + (more if earlier > 0 else "")
 
 
 def _total(progress: Progress) -> str:

@@ -45,6 +45,8 @@ class ChapterProgress:
 class Progress:
     chapters: list[ChapterProgress]
     past_slips: list[Slip] = field(default_factory=list)
+    # By the id of a chapter's question: whether it was answered right.
+    guesses: dict[str, bool] = field(default_factory=dict)
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -66,6 +68,27 @@ class Progress:
     def next(self) -> tuple[Chapter, str] | None:
         return next(((each.chapter, each.left[0]) for each in self.chapters if each.left), None)
 
+    def answered(self, chapter: Chapter) -> list[str]:
+        return [name for name in chapter.questions if name in self.guesses]
+
+    @property
+    def question_counts(self) -> dict[str, int]:
+        answered = [name for each in self.chapters for name in self.answered(each.chapter)]
+        total = sum(len(each.chapter.questions) for each in self.chapters)
+        right = sum(self.guesses[name] for name in answered)
+        return {"answered": len(answered), "right": right, "total": total}
+
+    @property
+    def misguessed(self) -> list[tuple[Chapter, str]]:
+        """The chapter and heading of each section with a wrong guess, in the course's order."""
+        places = (
+            (each.chapter, each.chapter.questions[name])
+            for each in self.chapters
+            for name in self.answered(each.chapter)
+            if not self.guesses[name]
+        )
+        return list(dict.fromkeys(places))
+
     @property
     def recurring(self) -> dict[str, list[Slip]]:
         """The kinds of mistake that were made in more than one exercise, commonest first."""
@@ -80,7 +103,8 @@ class Progress:
 
 def progress_in(workspace: Workspace, runner: TrustedRunner) -> Progress:
     running = [begin_chapter(workspace, chapter, runner) for chapter in chapters.bundled()]
-    return Progress([wait() for wait in running], Journal.of(workspace).slips())
+    journal = Journal.of(workspace)
+    return Progress([wait() for wait in running], journal.slips(), journal.guesses())
 
 
 def begin_chapter(

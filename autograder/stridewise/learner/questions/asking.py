@@ -41,7 +41,7 @@ def ask(question_id: str) -> Iterator[Asking]:
     require_id(question_id)
     question, holder, shell = Asking(), _Holder(), notebook_shell()
     with ExitStack() as stack:
-        stack.enter_context(redirect_stdout(holder))  # type: ignore[type-var]
+        stack.enter_context(redirect_stdout(holder))
         if shell:
             stack.callback(setattr, shell, "display_pub", shell.display_pub)
             shell.display_pub = holder

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stridewise.course.questions import explanation_class
+from stridewise.explain.show import as_html
 from stridewise.learner.questions.parts import QuestionPart
 
 _HERE = Path(__file__).parent
@@ -22,16 +23,6 @@ class HeldOutput(NamedTuple):
     @property
     def text(self) -> str:
         return str(self.data.get("text/plain", "")).rstrip("\n")
-
-    @property
-    def html(self) -> str:
-        if png := self.data.get("image/png"):
-            width = self.metadata.get("image/png", {}).get("width")
-            size = f' width="{width}"' if width else ""
-            return f'<p><img src="data:image/png;base64,{png}"{size} alt="{escape(self.text)}"></p>'
-        if "text/html" in self.data:
-            return str(self.data["text/html"])
-        return f'<pre style="margin: 8px 0">{escape(self.text)}</pre>'
 
 
 @dataclass(frozen=True)
@@ -58,7 +49,7 @@ class FoldedQuestion:
             f'<div class="sw-asked">{_list(asked)}</div>'
             "<details><summary>Show the answer, or run the cell to be asked first</summary>"
             f'<div class="sw-answers">{_list(answers)}</div>'
-            f'<div class="sw-shown">{"".join(output.html for output in self.outputs)}</div>'
+            f'<div class="sw-shown">{"".join(as_html(*output) for output in self.outputs)}</div>'
             f"</details></div><script>{script()}</script>"
         )
 

@@ -110,8 +110,6 @@ function enliven(root) {
     const miss = right ? `Not quite: ${right} of ${fields.length} right.` : "Not right.";
     status.textContent = !isJudged ? "Skipped." : isPerfect ? "Right." : miss;
     root.dataset.outcome = !isJudged ? "skipped" : isPerfect ? "right" : "wrong";
-    // From here on Shift+Enter is the notebook's again.
-    delete root.dataset.lmSuppressShortcuts;
     status.focus({ preventScroll: true });
     buttons.forEach((button) => button.remove());
     shown.hidden = false;
@@ -119,14 +117,15 @@ function enliven(root) {
     if (isJudged) remember(id, isPerfect);
   }
 
+  // JupyterLab would take letters, digits and arrows for its own shortcuts. It keeps Ctrl+S, Escape,
+  // and every key once the question is answered.
   root.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || root.dataset.outcome) return;
-    event.preventDefault();
+    if (root.dataset.outcome || event.ctrlKey || event.metaKey || event.key === "Escape") return;
     event.stopPropagation();
-    event.target.matches("button") ? event.target.click() : check();
+    if (event.key !== "Enter" || event.target.matches("button")) return;
+    event.preventDefault();
+    check();
   });
-  // JupyterLab would otherwise take letters, digits and arrows for its own shortcuts.
-  root.dataset.lmSuppressShortcuts = "true";
   root.classList.add("sw-live");
   root.replaceChildren(form, actions, shown);
   unfold(false);
