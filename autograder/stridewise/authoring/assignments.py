@@ -8,6 +8,7 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from stridewise import catalog
+from stridewise.authoring.imports import import_commands
 from stridewise.authoring.sources import new_notebook, sealed, source_cells
 from stridewise.checking.define.exercise import Exercise, Task
 from stridewise.course.outline import CHECK_SUFFIX
@@ -51,7 +52,8 @@ def built_assignment(source: Path, text: str | None = None) -> str:
                 raise StridewiseError(
                     f"{source}: give `{name}` a number of points, as in points=2."
                 )
-            statement.source += f"\n\n*{counted(points, 'point')}, marked by your instructor*"
+            worth = counted(points, "point")
+            statement.source += f"\n\n*`{name}` · in words, with no check · {worth} in a class*"
             cells.append(_labelled(cell, name, grade=True, solution=True, points=points))
             continue
         task = catalog.find(name, source.with_suffix(""))
@@ -62,6 +64,7 @@ def built_assignment(source: Path, text: str | None = None) -> str:
             _labelled(check, name + CHECK_SUFFIX, grade=True, locked=True, points=task.points)
         )
     cells.insert(1, _labelled(new_markdown_cell(_GROUND_RULES), "ground-rules", locked=True))
+    import_commands(cells)
     for number, cell in enumerate(cell for cell in cells if not cell.metadata):
         _labelled(cell, f"given-{number}", locked=True)
     return sealed(new_notebook(cells))

@@ -159,15 +159,10 @@ def solution(
 @app.command()
 def reset(exercise_id: ExerciseId) -> None:
     """Put one exercise back as it was, and keep a backup."""
+    from stridewise.learner.reset_output import resets_in_words
     from stridewise.learner.resetting import reset_exercise
 
-    backups = reset_exercise(exercise_id, Path.cwd())
-    for path, backup in backups.items():
-        say(f"Reset {exercise_id} in {path}\nYour version is in {backup}")
-        if path.suffix == ".ipynb":
-            say("If the notebook is open, choose File > Reload Notebook from Disk.")
-    if not backups:
-        say(f"As saved, {exercise_id} is not attempted, so there is nothing to reset.")
+    say(resets_in_words(exercise_id, reset_exercise(exercise_id, Path.cwd())))
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """`show`: draw tensors above the storage that they live in."""
 
 import sys
+from typing import Any
 
 from stridewise.explain.picture.picture import Picture, named_panels
 
@@ -14,10 +15,16 @@ def show(*tensors: object, **named: object) -> None:
     display(Picture(named_panels(sys._getframe(1), "show", tensors, named)))
 
 
+def notebook_shell() -> Any:
+    """IPython's shell if this is a notebook's kernel, and otherwise None."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython and ipython.get_ipython()
+    return shell if hasattr(shell, "kernel") else None
+
+
 def display(thing: object) -> None:
     """Rich output in a notebook, and the plain text anywhere else."""
-    ipython = sys.modules.get("IPython")
-    if ipython and hasattr(ipython.get_ipython(), "kernel"):
-        ipython.display.display(thing)
+    if notebook_shell():
+        sys.modules["IPython"].display.display(thing)
     else:
         print(thing)

@@ -3,16 +3,18 @@
 from pathlib import Path
 
 from stridewise import catalog
+from stridewise.checking.define.exercise import Task
 from stridewise.errors import StridewiseError
 from stridewise.learner.reporting import reread
 from stridewise.learner.workspace.journal import Journal
+from stridewise.learner.written_hints import written_question
 
 
 def next_hints(exercise_id: str, folder: Path, journal: Journal, reveal: str) -> str:
     """The hints taken so far and one more, as Markdown. `reveal` is how to get the solution."""
     if not isinstance(exercise_id, str):
         raise StridewiseError('Give the exercise id in quotes: hint("column").')
-    task = catalog.find(exercise_id, folder)
+    task = written_question(exercise_id, folder, reveal) or catalog.find(exercise_id, folder)
     if not task.hints:
         return f"`{task.id}` has no hints."
     total = len(task.hints)
@@ -20,7 +22,7 @@ def next_hints(exercise_id: str, folder: Path, journal: Journal, reveal: str) ->
     parts = [f"Hint {n} of {total}: {text}" for n, text in enumerate(task.hints[:taken], 1)]
     if taken < total:
         parts.append("Ask again for one more step.")
-    elif catalog.assignment_of(task.id):
+    elif isinstance(task, Task) and catalog.assignment_of(task.id):
         parts.append(
             f"That was the last hint. {reread(task.section)}, or see the solution with `{reveal}`."
         )

@@ -1,9 +1,10 @@
 """`hint`, `solution`, `reset` and `progress`, as a notebook calls them."""
 
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from stridewise.explain.show import display
+from stridewise.explain.show import display, notebook_shell
 from stridewise.learner.hints import next_hints
 from stridewise.learner.workspace.folder import Workspace
 from stridewise.learner.workspace.journal import Journal
@@ -46,21 +47,17 @@ def solution(exercise_id: str, *, reveal: bool = False) -> None:
 
 
 def reset(exercise_id: str) -> None:
-    """Put the exercise back as it was handed out, in the saved notebook, and keep a backup."""
-    from stridewise.learner.resetting import reset_exercise
+    """Put the exercise back as it was handed out, and keep a backup.
 
-    backups = reset_exercise(exercise_id, Path.cwd())
-    if not backups:
-        display(_Page(f"As saved, `{exercise_id}` is not attempted. Save, then run this again."))
-        return
-    kept = " and ".join(f"`{backup.parent.name}/{backup.name}`" for backup in backups.values())
-    display(
-        _Page(
-            f"`{exercise_id}` is reset on disk, and your version is in {kept}. To see it, choose "
-            "**File > Reload Notebook from Disk**.\n\nThat drops what you have typed since the "
-            "last save. To keep that, save now, choose Overwrite, and run this again."
-        )
-    )
+    In a notebook this only offers to, so a call that stays there does no harm at Run All.
+    """
+    from stridewise.learner.reset_output import ResetOutput, resets_in_words
+    from stridewise.learner.resetting import offer_reset, reset_exercise
+
+    if notebook_shell():
+        display(ResetOutput(exercise_id, offer_reset(exercise_id, Path.cwd())))
+    else:
+        print(resets_in_words(exercise_id, reset_exercise(exercise_id, Path.cwd())))
 
 
 def progress(folder: str | Path = ".") -> None:
@@ -72,4 +69,6 @@ def progress(folder: str | Path = ".") -> None:
     workspace, here = Workspace.open(Path(folder)), Path.cwd()
     with TrustedRunner() as runner:
         found = progress_in(workspace, runner)
-    display(_Page(as_markdown(found, workspace, here), as_text(found, workspace, here)))
+    # The output is saved with the notebook, and may be read weeks later.
+    when = f"*As of {time.strftime('%d %B %Y, %H:%M')}. Run this cell to count again.*\n\n"
+    display(_Page(when + as_markdown(found, workspace, here), as_text(found, workspace, here)))

@@ -1,23 +1,39 @@
-"""Puts one exercise back as it was handed out, after making a backup."""
+"""Puts one exercise back as it was handed out, after making a backup.
 
+A file that an editor may have open is never written: the editor would hold a different version.
+"""
+
+import glob
 import re
 import textwrap
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import nbformat
+from nbformat import NotebookNode
 
 from stridewise.course import chapters
 from stridewise.course.outline import CHECK_SUFFIX
 from stridewise.errors import StridewiseError
 from stridewise.files import read_text, source_encoding, write_atomically
 from stridewise.learner.progress.loading import own_tasks
+from stridewise.learner.workspace.editors import editor_of, is_run_by_a_cell
 from stridewise.learner.workspace.folder import Workspace, back_up
 from stridewise.learner.workspace.journal import Journal
 from stridewise.notebooks import cells, code
 from stridewise.notebooks.markers import CODE_STUB
-from stridewise.notebooks.reading import read_notebook
-from stridewise.notebooks.rebuild import rebuild
+from stridewise.notebooks.nodes import new_cell, new_notebook
+from stridewise.notebooks.reading import parse_saved, read_notebook
+from stridewise.notebooks.rebuild import answers_in, rebuild
 from stridewise.notebooks.scripts import plain_lines, script_statements
+
+
+class ResetOffer(NamedTuple):
+    stub: str
+    notebook: Path | None = None
+    # Of the answer as saved, if there is one.
+    backup: Path | None = None
 
 
 def _stub_of(exercise_id: str, folder: Path) -> str:
@@ -28,27 +44,87 @@ def _stub_of(exercise_id: str, folder: Path) -> str:
     return chapters.with_exercise(exercise_id).outline.texts[exercise_id]
 
 
+def offer_reset(exercise_id: str, folder: Path) -> ResetOffer:
+    """For a notebook's cell, which may run again at any time. It only ever adds a backup."""
+    offer = ResetOffer(_stub_of(exercise_id, folder))
+    # The stub is of use even where the notebook is no file, as on Colab.
+    with suppress(StridewiseError, OSError):
+        files = _files_with(exercise_id, folder, Workspace.near(folder))
+        for path in (path for path in files if path.suffix == ".ipynb"):
+            offer = offer._replace(notebook=path)
+            offer = offer._replace(backup=_backup_of_answer(path, exercise_id, offer.stub))
+    return offer
+
+
+def reset_on_screen(exercise_id: str, path: Path, content: bytes) -> tuple[str, Path] | None:
+    """The new notebook for the editor that holds `content`, and a backup. None if it is blank."""
+    stub = _stub_of(exercise_id, path.parent)
+    changed = _notebook_without(parse_saved(content, path.name).notebook, exercise_id, stub)
+    if changed is None:
+        return None
+    backup = back_up(path, _backups_for(path), content)
+    Journal.of(Workspace.around(path.parent)).forget(exercise_id)
+    return changed, backup
+
+
 def reset_exercise(exercise_id: str, folder: Path) -> dict[Path, Path]:
     """Returns the backup of each file that was changed.
 
     Outside a workspace the file is the one notebook in `folder` that has the exercise.
     """
     stub, workspace = _stub_of(exercise_id, folder), Workspace.near(folder)
-    backups = workspace.backups if workspace else folder / "backups"
-    # Read them all first, so that an unreadable one stops this before anything is changed.
-    changes = {
-        path: (_script_without if path.suffix == ".py" else _notebook_without)(
-            path, exercise_id, stub
+    # Read them all first, so that an unreadable or open one stops this before anything is changed.
+    changes: dict[Path, str | bytes] = {}
+    for path in _files_with(exercise_id, folder, workspace):
+        content = (
+            _script_without(path, exercise_id, stub)
+            if path.suffix == ".py"
+            else _notebook_without(read_notebook(path), exercise_id, stub)
         )
-        for path in _files_with(exercise_id, folder, workspace)
-    }
+        if content is not None:
+            _refuse_if_open(path, exercise_id, stub)
+            changes[path] = content
     made = {}
     for path, content in changes.items():
-        if content is not None:
-            made[path] = back_up(path, backups)
-            write_atomically(path, content)
+        made[path] = back_up(path, _backups_for(path))
+        write_atomically(path, content)
     Journal.of(workspace).forget(exercise_id)
     return made
+
+
+def _refuse_if_open(path: Path, exercise_id: str, stub: str) -> None:
+    if editor := editor_of(path) or (is_run_by_a_cell() and "the editor that runs this cell"):
+        in_cell = f'run reset("{exercise_id}") in a cell, ' if path.suffix == ".ipynb" else ""
+        raise StridewiseError(
+            f"{path.name} may be open in {editor}, with work that is not saved, so nothing was "
+            f"changed. Either {in_cell}stop that program and run this again in a terminal, or "
+            f"paste this over your answer:\n\n{stub}"
+        )
+
+
+def _backups_for(path: Path) -> Path:
+    workspace = Workspace.around(path.parent)
+    return workspace.backups if workspace else path.parent / "backups"
+
+
+def _backup_of_answer(path: Path, exercise_id: str, stub: str) -> Path | None:
+    """The latest backup serves again if it has the same answer, so that Run All adds no more."""
+
+    def answer_in(file: Path) -> str | None:
+        work = read_notebook(file)
+        labelled = (cell for cell in work.cells if cells.grade_id(cell) == exercise_id)
+        blank = [new_cell(cell["cell_type"], stub, cell["metadata"]) for cell in labelled]
+        return answers_in(new_notebook(blank[:1], {}), work).get(exercise_id)
+
+    if (answer := answer_in(path)) is None:
+        return None
+    folder = _backups_for(path)
+    earlier = folder.glob(f"{glob.escape(path.stem)}.*.ipynb")
+    if latest := max(earlier, key=lambda file: file.stat().st_mtime_ns, default=None):
+        with suppress(StridewiseError):
+            if answer_in(latest) == answer:
+                return latest
+    return back_up(path, folder)
 
 
 def _files_with(exercise_id: str, folder: Path, workspace: Workspace | None) -> list[Path]:
@@ -70,9 +146,8 @@ def _files_with(exercise_id: str, folder: Path, workspace: Workspace | None) -> 
     return found
 
 
-def _notebook_without(path: Path, exercise_id: str, stub: str) -> str | None:
+def _notebook_without(work: NotebookNode, exercise_id: str, stub: str) -> str | None:
     """None if the answer is the stub already."""
-    work = read_notebook(path)
     before = [cell["source"] for cell in work.cells]
     if all(cells.grade_id(cell) != exercise_id for cell in work.cells):
         release = read_notebook(chapters.with_exercise(exercise_id).release)
@@ -87,11 +162,6 @@ def _notebook_without(path: Path, exercise_id: str, stub: str) -> str | None:
             cell.update(outputs=[], execution_count=None)
     if before == [cell["source"] for cell in work.cells]:
         return None
-    # A call that stayed in the notebook would wipe the next answer too, at the next "Run All".
-    call = re.compile(rf"^(?=.*\breset\([\"']{re.escape(exercise_id)}[\"'])(?![ \t#])", re.M)
-    for cell in work.cells:
-        if cell["cell_type"] == "code":
-            cell["source"] = call.sub("# ", cell["source"])
     return f"{nbformat.writes(work)}\n"
 
 

@@ -130,10 +130,10 @@ def locked(path: Path) -> Iterator[None]:
         raise StridewiseError(f"Another Stridewise is writing {path}. Try again.") from None
 
 
-def back_up(path: Path, folder: Path) -> Path:
-    """Copy the file into `folder` under a dated name, never over an earlier backup."""
+def back_up(path: Path, folder: Path, content: bytes | None = None) -> Path:
+    """Copy the file, or its unsaved `content`, into `folder`, never over an earlier backup."""
     stem = f"{path.stem}.{time.strftime('%Y-%m-%d-%H%M%S')}"
     names = (f"{stem}{f'-{n}' if n > 1 else ''}{path.suffix}" for n in count(1))
     backup = next(folder / name for name in names if not (folder / name).exists())
-    write_atomically(backup, path.read_bytes())
+    write_atomically(backup, path.read_bytes() if content is None else content)
     return backup

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from stridewise.course import chapters
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
+from stridewise.formatting import counted
+from stridewise.learner.workspace.editors import editor_of
 from stridewise.learner.workspace.folder import (
     WELCOME,
     Workspace,
@@ -36,8 +38,12 @@ def install(root: Path) -> tuple[Workspace, list[str]]:
     with locked(workspace.manifest):
         record = workspace.read_manifest()
         installed, notes = record.setdefault("files", {}), []
+        waiting: list[str] = []
         for file in _material(workspace):
             name = file.path.relative_to(workspace.root).as_posix()
+            if _is_outdated(file, installed.get(name, {})) and (editor := editor_of(file.path)):
+                waiting.append(editor)
+                continue
             try:
                 note = _update(workspace, file, installed.get(name, {}))
             except StridewiseError as error:
@@ -47,6 +53,12 @@ def install(root: Path) -> tuple[Workspace, list[str]]:
             installed[name] = {"version": file.version, "text": _text_digest(file.content)}
         # Last, so that the next start finishes an interrupted one.
         write_record(workspace.manifest, record)
+    if waiting:
+        notes.append(
+            f"The update of {counted(len(waiting), 'file')} has to wait: {waiting[0]} is running "
+            "here, and may hold work that is not saved. Save your work, stop every JupyterLab on "
+            "this folder (File > Shut Down), and run `stridewise start` again."
+        )
     return workspace, notes
 
 
@@ -72,17 +84,22 @@ def _material(workspace: Workspace) -> Iterator[_File]:
     for assignment in chapters.bundled():
         content, path = assignment.release.read_bytes(), workspace.notebook(assignment.name)
         yield _File(path, content, _digest(content), assignment.release)
-    welcome = welcome_notebook(workspace, is_new=not workspace.manifest.exists())
+    welcome = welcome_notebook()
     yield _File(workspace.root / WELCOME, welcome, _text_digest(welcome))
+
+
+def _is_outdated(file: _File, installed: dict[str, Any]) -> bool:
+    is_other_version = installed.get("version") != file.version
+    return is_other_version and file.path.exists() and file.path.read_bytes() != file.content
 
 
 def _update(workspace: Workspace, file: _File, installed: dict[str, Any]) -> str | None:
     if not file.path.exists():
         write_atomically(file.path, file.content)
         return None
-    saved = file.path.read_bytes()
-    if installed.get("version") == file.version or saved == file.content:
+    if not _is_outdated(file, installed):
         return None
+    saved = file.path.read_bytes()
     # A notebook that was only run and saved holds no work.
     if _text_digest(saved) in (installed.get("text"), _text_digest(file.content)):
         write_atomically(file.path, file.content)

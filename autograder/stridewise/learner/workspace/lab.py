@@ -10,6 +10,8 @@ from ipykernel.kernelspec import get_kernel_dict
 from jupyterlab.labapp import main
 
 from stridewise.files import write_atomically
+from stridewise.learner.extension.files import SERVER_MODULE, extension_files
+from stridewise.learner.workspace.editors import serving
 from stridewise.learner.workspace.folder import WELCOME, Workspace
 
 # nbgrader's panels look for a class's exchange, and report errors when there is none. Jupytext
@@ -24,6 +26,8 @@ _UNWANTED_IN_SERVER = (
 )
 _DEFAULTS = {
     "@jupyterlab/apputils-extension:notification": {"fetchNews": "false"},
+    # Otherwise cells are drawn as the browser finds time, and a link has to wait for its section.
+    "@jupyterlab/notebook-extension:tracker": {"windowingMode": "none"},
     "@jupyterlab/docmanager-extension:plugin": {
         "autosaveInterval": 30,
         "defaultViewers": {"markdown": "Markdown Preview"},
@@ -34,6 +38,7 @@ _DEFAULTS = {
 def _configure(workspace: Workspace) -> dict[str, str]:
     """Write Jupyter's settings inside the workspace, and return the variables that select them."""
     folder = workspace.state / "jupyter"
+    in_server = dict.fromkeys(_UNWANTED_IN_SERVER, False) | {SERVER_MODULE: True}
     files = {
         # Under the name that the notebooks ask for, ahead of any kernel that the user installed.
         "kernels/python3/kernel.json": get_kernel_dict(),
@@ -42,11 +47,13 @@ def _configure(workspace: Workspace) -> dict[str, str]:
         },
         "labconfig/default_setting_overrides.json": _DEFAULTS,
         "jupyter_server_config.d/stridewise.json": {
-            "ServerApp": {"jpserver_extensions": dict.fromkeys(_UNWANTED_IN_SERVER, False)}
+            "ServerApp": {"jpserver_extensions": in_server}
         },
     }
     for name, content in files.items():
         write_atomically(folder / name, json.dumps(content, indent=1))
+    for name, data in extension_files().items():
+        write_atomically(folder / name, data)
     return {
         "JUPYTER_PATH": _first_in("JUPYTER_PATH", folder),
         "JUPYTER_CONFIG_PATH": _first_in("JUPYTER_CONFIG_PATH", folder),
@@ -76,7 +83,8 @@ def launch(workspace: Workspace, *, browser: bool = True, port: int | None = Non
         options.append("--MappingKernelManager.transport_encryption=auto")
     options += [] if browser else ["--no-browser"]
     options += [] if port is None else [f"--port={port}"]
-    main(options)  # type: ignore[no-untyped-call]
+    with serving(workspace):
+        main(options)  # type: ignore[no-untyped-call]
 
 
 def _first_in(variable: str, folder: Path) -> str:

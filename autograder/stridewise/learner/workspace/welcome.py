@@ -4,10 +4,8 @@ import json
 from typing import Any
 
 from stridewise.course import chapters
+from stridewise.course.commands import COMMANDS
 from stridewise.course.outline import heading_of
-from stridewise.learner.progress.overview import as_markdown, as_text
-from stridewise.learner.progress.points import ChapterProgress, Progress
-from stridewise.learner.workspace.folder import Workspace
 from stridewise.material import material_root
 
 _OPENING = """\
@@ -44,29 +42,27 @@ is the name of its function:
 |:--|:--|
 | `hint("{example}")` | One more step each time, from a nudge to nearly the answer. |
 | `solution("{example}")` | The solution and why it works, once you have passed. `reveal=True` shows it sooner. |
-| `reset("{example}")` | Puts the exercise back as it was. The old notebook goes to `backups/`. |
+| `reset("{example}")` | Gives you a button that blanks the exercise. Your version goes to `backups/`. |
 
-The last one needs `from stridewise import reset`. No check marks an assignment's question
-in words, and it is not in the points: write your answer, save, and compare it with `solution`.
+No check marks an assignment's question in words, and it is not in the points. `hint` takes its id
+too. Write your answer, save, and compare it with `solution`.
 
 ## Your progress
 
-This counts your notebooks as saved, so press **Ctrl+S** (**⌘S** on a Mac) in them first. Then run
-the cell to bring it up to date."""  # noqa: E501
+This counts your notebooks as saved. The JupyterLab that `stridewise start` opens saves them and
+counts again whenever you come to this page. In another editor, save and run the cell."""  # noqa: E501
 
-_CODE = "from stridewise import hint, progress, reset, solution\n\nprogress()"
+_CODE = f"from stridewise import {', '.join(COMMANDS)}\n\nprogress()"
 
 
-def welcome_notebook(workspace: Workspace, *, is_new: bool) -> bytes:
-    """In a new workspace the progress cell shows its output, which is known without checking."""
+def welcome_notebook() -> bytes:
     first = chapters.bundled()[0]
     rows = "\n".join(map(_row, chapters.bundled()))
     opening = _OPENING.format(title=first.title, name=first.name, rows=rows) + _pages()
-    outputs = [_nothing_done(workspace)] if is_new else []
     cells = [
         _cell("course", "markdown", opening.rstrip()),
         _cell("checking", "markdown", _CHECKING.format(example=first.ids[0])),
-        _cell("progress", "code", _CODE) | {"execution_count": None, "outputs": outputs},
+        _cell("progress", "code", _CODE) | {"execution_count": None, "outputs": []},
     ]
     kernel = {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"}
     notebook = {"cells": cells, "metadata": {"kernelspec": kernel}}
@@ -91,12 +87,3 @@ def _pages() -> str:
 
 def _cell(name: str, kind: str, source: str) -> dict[str, Any]:
     return {"cell_type": kind, "id": name, "metadata": {}, "source": source}
-
-
-def _nothing_done(workspace: Workspace) -> dict[str, Any]:
-    progress = Progress([ChapterProgress.blank(each) for each in chapters.bundled()])
-    data = {
-        "text/markdown": as_markdown(progress, workspace, workspace.root),
-        "text/plain": as_text(progress, workspace, workspace.root),
-    }
-    return {"output_type": "display_data", "metadata": {}, "data": data}

@@ -1,0 +1,3 @@
+"""What the course's pages tell a learner to call in a cell of their own."""
+
+COMMANDS = ("hint", "progress", "reset", "solution")

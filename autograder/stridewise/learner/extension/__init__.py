@@ -1,0 +1,1 @@
+"""The extension of the JupyterLab that `start` opens: plain JavaScript, and one request handler."""
