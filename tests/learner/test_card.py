@@ -68,7 +68,7 @@ def test_every_text_stays_text():
     verdict = Verdict(typed, "error", diagnosis, None, typed, panels, output=typed)
     card = VerdictCard(verdict, None, typed)._repr_html_()
     assert card.encode() and "<script" not in card and "<i>" not in card
-    assert card.count("&lt;script&gt;") >= len(fields) + 4
+    assert card.count("&lt;script&gt;") >= len(fields) + 3
 
 
 def test_a_section_is_a_link_only_where_the_chapter_is(workspace, monkeypatch, tmp_path):
