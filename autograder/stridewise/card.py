@@ -123,8 +123,9 @@ def _block(inside: str) -> str:
 
 
 def _marked(line: str) -> str:
-    style = f"background-color:rgba({_TONES['✗']},0.22);color:inherit;font-weight:bold;padding:1px"
-    return f'<mark style="{style}">{text(line)}</mark>'
+    # A <mark> is black in the dark theme too, once the sanitiser has dropped `color: inherit`.
+    style = f"background-color:rgba({_TONES['✗']},0.22);padding:1px"
+    return f'<strong class="sw-line" style="{style}">{text(line)}</strong>'
 
 
 def _marked_among(source: Sequence[tuple[int, str]], number: int, line: str) -> str:

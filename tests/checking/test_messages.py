@@ -114,7 +114,7 @@ def test_validate_gets_the_whole_diagnosis_in_lines_that_it_does_not_cut(monkeyp
     monkeypatch.setenv("NBGRADER_VALIDATING", "1")
     error = failure("column", lambda x, j: x.reshape(-1)[j :: x.shape[1]] * int("9" * 200 + "x"))
     lines = error._render_traceback_()
-    assert max(map(len, lines)) <= 83
+    assert max(map(len, lines)) <= 80
     assert "".join(error.verdict.message.split()) in "".join("".join(lines).split())
 
 

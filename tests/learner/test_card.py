@@ -19,7 +19,7 @@ from stridewise.learner.reporting import VerdictCard
 from stridewise.learner.workspace.journal import Asker, Journal
 from stridewise.material import material_root
 from stridewise.verdict import Diagnosis, Verdict
-from tests.learner.studying import VIEWS, answer
+from tests.learner.studying import COPIES, VIEWS, answer
 from tests.notebooks import homework
 from tests.stock import run_module
 
@@ -28,7 +28,7 @@ MOST = sum(task.points for task in TASKS)
 
 
 def marked(card):
-    return [html.unescape(line).strip() for line in re.findall("<mark[^>]*>(.*?)</mark>", card)]
+    return [html.unescape(line).strip() for line in re.findall("sw-line.*?>(.*?)<", card)]
 
 
 def test_the_line_that_a_cause_names_is_the_one_marked():
@@ -66,7 +66,7 @@ def test_every_text_stays_text():
     diagnosis = Diagnosis(typed, example=[typed], **dict.fromkeys(fields, typed))
     panels = evaluate(catalog.find("column"), lambda x, j: x[:, j].clone()).panels
     verdict = Verdict(typed, "error", diagnosis, None, typed, panels, output=typed)
-    card = VerdictCard(verdict, None, typed)._repr_html_()
+    card = VerdictCard(verdict, None, typed[:-1])._repr_html_()
     assert card.encode() and "<script" not in card and "<i>" not in card
     assert card.count("&lt;script&gt;") >= len(fields) + 3
 
@@ -164,7 +164,7 @@ def test_a_hint_takes_a_new_cell_or_a_second_run(tmp_path, in_terminal, asked, s
 
 def test_nbval_fails_a_broken_solution(tmp_path):
     solved = shutil.copy(material_root() / "solutions" / "02_views" / VIEWS.name, tmp_path)
-    answer(tmp_path / VIEWS.name, column="def column(x, j):\n    return x[:, j].clone()")
+    answer(tmp_path / VIEWS.name, column=COPIES["column"])
     run = run_module("pytest", "--nbval-lax", "--nbval-current-env", solved, cwd=tmp_path)
     assert run.returncode == 1
     assert " 1 failed" in run.stdout and "CheckFailed: column (view)" in run.stdout

@@ -3,20 +3,24 @@
 The notebook is in an instructor's course, so outside any workspace, and has an exercise of theirs.
 """
 
+import contextlib
 import re
 import shutil
 
 import nbformat
 import pytest
+from typer.testing import CliRunner
 
 from stridewise import catalog
 from stridewise.authoring.build import build
 from stridewise.authoring.course_init import init_course
 from stridewise.authoring.project import Project
+from stridewise.authoring.upgrade.parts import joined_source, source_parts
+from stridewise.cli.main import app
 from stridewise.course import sections
 from tests.jupyterlab import jupyterlab
 from tests.learner.studying import RIGHT, VIEWS, add_cells, answer
-from tests.stock import exported_scores, nbgrader, run_module
+from tests.stock import nbgrader
 
 pytestmark = pytest.mark.browser
 WAIT = 120_000
@@ -54,7 +58,8 @@ ANSWERS = {
     "token_scores": f"def token_scores(logits):\n    raise ValueError({MARKUP!r})",
     "first_row": "def first_row(x):\n    return x[0]",
 }
-TASKS = catalog.bundled()[NAME]
+# The others would only add to the time that the page takes to draw.
+TASKS = [catalog.find(name) for name in (*list(ANSWERS)[:-1], "split_heads")]
 EARNED = 7 + catalog.find("predict_slice").points
 WITH_COLUMN = EARNED + catalog.find("column").points
 
@@ -69,8 +74,9 @@ def class_course(tmp_path):
     root = tmp_path / "mön cours"
     init_course(root, ["2"])
     (root / f"solutions/{NAME}/own_exercises.py").write_text(OWN_EXERCISES)
-    with (root / f"solutions/{NAME}.py").open("a") as source:
-        source.write(OWN_SOURCE)
+    source, kept = root / f"solutions/{NAME}.py", {"", *(task.id for task in TASKS)}
+    parts = [part for part in source_parts(source.read_text("utf-8")) if part.exercise in kept]
+    source.write_text(joined_source(parts) + OWN_SOURCE, "utf-8")
     (root / f"chapters/{NAME}.py").unlink(missing_ok=True)
     list(build(Project.open(root)))
     answer(root / VIEWS, **ANSWERS)
@@ -137,7 +143,7 @@ def contrast(locator):
 
 
 def assert_is_readable(card):
-    cause, line, picture = (card.locator(part) for part in (".sw-cause", "mark", "img"))
+    cause, line, picture = (card.locator(part) for part in (".sw-cause", ".sw-line", "img"))
     expect(cause).to_have_text(f"✗ column: {CAUSE}")
     assert card.inner_text().startswith(f"✗ column: {CAUSE}")
     expect(line).to_have_text("return picked.clone()")
@@ -164,7 +170,7 @@ def run_all_goes_on_and_sums_up(lab):
 
 
 def cards_suit_both_themes(lab):
-    for theme in ("Dark", "Light"):
+    for theme in ("Light", "Dark"):
         lab.command("apputils:change-theme", theme=f"JupyterLab {theme}")
         expect(lab.page.locator("body")).to_have_attribute(
             "data-jp-theme-name", f"JupyterLab {theme}"
@@ -270,12 +276,12 @@ def the_link_lands_on_the_section(lab):
 
 def formgrader_shows_the_card(lab, root, address):
     nbgrader(root, "autograde", NAME, "--student", "stock")
-    graded = run_module("stridewise", "grade", NAME, "--student", "ours", cwd=root)
-    assert re.search(r"ours +graded", graded.stdout), graded.stdout + graded.stderr
-    assert exported_scores(root, "student_id") == {"ours": EARNED, "stock": EARNED}
+    with contextlib.chdir(root):
+        graded = CliRunner().invoke(app, ["grade", NAME, "--student", "ours"])
+    assert re.search(r"ours +graded", graded.output), graded.output
     server = address.partition("/lab/")[0]
     listed = lab.page.request.get(f"{server}/formgrader/api/submitted_notebooks/{NAME}/{NAME}")
-    assert len(listed.json()) == 2
+    assert [each["score"] for each in listed.json()] == [EARNED, EARNED]
     for each in listed.json():
         lab.page.goto(f"{server}/formgrader/submissions/{each['id']}/")
         lab.look(f"formgrader-{each['student']}", lab.card("column"))

@@ -257,7 +257,7 @@ def test_an_upgrade_renews_what_was_given_and_keeps_what_was_written():
 def test_new_prose_imports_and_the_summary_are_no_repair(before, now, is_noted):
     old = edited(edited(homework.source(), "area-statement", "The old wording."), "setup", before)
     new = edited(homework.source(), "setup", now)
-    new.cells.append(homework.labelled(code("summary()"), "run-all-summary", locked=True))
+    new.cells.append(homework.labelled(code("summary()"), "run-all-summary"))
     notes = rebuild(homework.release(new), homework.release(old)).notes
     assert notes == ["Updated cells from another release: 'setup'."] * is_noted
 

@@ -93,7 +93,8 @@ class Course:
         try:
             yield
         finally:
-            sys.path.remove(str(self.root))
+            # The last such entry. Under `python -m` the first is the same, and has to stay first.
+            del sys.path[max(n for n, entry in enumerate(sys.path) if entry == str(self.root))]
 
     @property
     def excluded(self) -> list[str]:

@@ -17,8 +17,8 @@ from stridewise.learner.workspace.journal import Journal
 from stridewise.notebooks import cells
 from stridewise.verdict import Verdict
 
-# `nbgrader validate` cuts off longer lines.
-_VALIDATE_WIDTH = 83
+# Validate cuts off lines that are much longer.
+_VALIDATE_WIDTH = 80
 # From an assignment's import cell on, since its first answer may raise before any check has run.
 _RUNS = cell_runs()
 
