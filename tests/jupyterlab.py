@@ -81,6 +81,25 @@ def jupyterlab(folder, *options, path=""):
             _stop(server)
 
 
+@contextlib.contextmanager
+def started(folder, scratch, **variables):
+    """Run `stridewise start` on `folder`, and yield its URL. It prints to scratch/server.log."""
+    runtime, log = scratch / "runtime", scratch / "server.log"
+    with log.open("w") as output:
+        server = psutil.Popen(
+            [sys.executable, "-m", "stridewise", "start", folder, "--no-browser", "--port=0"],
+            env=os.environ | variables | {"JUPYTER_RUNTIME_DIR": str(runtime)},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+    try:
+        info = _wait_for(server, runtime, log)
+        yield f"http://127.0.0.1:{info['port']}/?token={info['token']}"
+    finally:
+        _stop(server)
+
+
 def _wait_for(server, runtime, log, timeout=120):
     deadline = time.monotonic() + timeout
     while server.poll() is None and time.monotonic() < deadline:

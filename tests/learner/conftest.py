@@ -14,7 +14,7 @@ from tests.learner.studying import Ran
 @pytest.fixture(autouse=True)
 def _private(tmp_path, monkeypatch):
     (tmp_path / "home").mkdir()
-    for name in ("HOME", "XDG_CONFIG_HOME", "APPDATA"):
+    for name in ("HOME", "XDG_CONFIG_HOME", "APPDATA", "JUPYTER_RUNTIME_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     for name in ("STRIDEWISE_DEVICE", "FORCE_COLOR", "NO_COLOR"):
         monkeypatch.delenv(name, raising=False)

@@ -77,6 +77,27 @@ def test_the_model_answer_waits_for_the_learners_own(run, workspace):
     assert "keeps the reading order" in run("solution", "explain_view_against_permute").out
 
 
+def test_every_question_in_words_has_hints_that_stop_short_of_the_answer(run, workspace):
+    for chapter in chapters.bundled():
+        for name in chapter.outline.written:
+            assert "instructor" not in chapter.outline.texts[f"{name}-statement"]
+            assert f"`{name}`" in chapter.outline.texts[f"{name}-statement"]
+            first, second, last = (" ".join(run("hint", name).out.split()) for _ in range(3))
+            answer = solution_of(name).explanation.split()
+            assert first.startswith("Hint 1 of 3")
+            assert (chapter.name in second, " ".join(answer[:4]) in second) == (True, False)
+            assert (" ".join(answer[:4]) in last, " ".join(answer[-8:]) in last) == (True, False)
+            assert f"stridewise solution {name}" in last
+    assert "`view` regroups," in " ".join(run("hint", "explain_view_against_permute").out.split())
+
+
+def test_an_instructors_question_in_words_has_a_hint(run):
+    text = (material_root() / VIEWS).read_text("utf-8")
+    Path("week.ipynb").write_text(text.replace("explain_view_against_permute", "why"), "utf-8")
+    Path("broken.ipynb").write_text("[")
+    assert run("hint", "why").out.startswith("Hint 1 of 1")
+
+
 def test_every_solution_is_code_with_an_explanation():
     for name in (name for assignment in chapters.bundled() for name in assignment.ids):
         found = solution_of(name)
@@ -99,12 +120,12 @@ def test_reset_restores_one_exercise_and_keeps_every_version(run, workspace):
     assert shown(run("hint", "column").out) == 1
 
 
-def test_reset_in_a_notebook_cannot_strike_twice(run, workspace, monkeypatch, capsys):
-    add_cells(workspace / VIEWS, f"keep = 1\n{RIGHT['column']}", 'reset("column")')
+def test_reset_also_removes_a_version_in_another_cell(run, workspace, monkeypatch, capsys):
+    add_cells(workspace / VIEWS, f"keep = 1\n{RIGHT['column']}")
     monkeypatch.chdir((workspace / VIEWS).parent)
     stridewise.reset("column")
-    assert "Reload Notebook from Disk" in capsys.readouterr().out
-    assert {"keep = 1", '# reset("column")'} <= set(texts(workspace / VIEWS).values())
+    assert "Your version is in" in capsys.readouterr().out
+    assert "keep = 1" in texts(workspace / VIEWS).values()
     assert run("progress", "--json").attempted == {}
 
 

@@ -3,13 +3,10 @@
 import json
 import os
 import re
-import subprocess
-import sys
 
-import psutil
 import pytest
 
-from tests.jupyterlab import _stop, _wait_for
+from tests.jupyterlab import started
 
 pytestmark = pytest.mark.browser
 WAIT = 90_000
@@ -17,29 +14,18 @@ WAIT = 90_000
 
 @pytest.fixture
 def address(tmp_path):
-    folders = {name: tmp_path / name for name in ("JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR")}
+    data = tmp_path / "data"
     # The user has a python3 kernel of their own, which must not be the one that runs.
-    kernel = folders["JUPYTER_DATA_DIR"] / "kernels" / "python3" / "kernel.json"
+    kernel = data / "kernels" / "python3" / "kernel.json"
     kernel.parent.mkdir(parents=True)
     spec = {"argv": [str(tmp_path / "other-python")], "display_name": "Other", "language": "python"}
     kernel.write_text(json.dumps(spec))
-    settings = {"PATH": os.defpath, "JUPYTER_PREFER_ENV_PATH": "0"}
-    log = tmp_path / "server.log"
-    with log.open("w") as output:
-        server = psutil.Popen(
-            [sys.executable, "-m", "stridewise", "start", "mön cours", "--no-browser", "--port=0"],
-            env=os.environ | settings | {name: str(path) for name, path in folders.items()},
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-        )
-    try:
-        info = _wait_for(server, folders["JUPYTER_RUNTIME_DIR"], log)
-        yield f"http://127.0.0.1:{info['port']}/?token={info['token']}"
-    finally:
-        _stop(server)
-    assert info["token"] in log.read_text(), "the learner was never told the address"
-    assert "nbgrader" not in log.read_text()
+    settings = {"PATH": os.defpath, "JUPYTER_PREFER_ENV_PATH": "0", "JUPYTER_DATA_DIR": str(data)}
+    with started("mön cours", tmp_path, **settings) as url:
+        yield url
+    log = (tmp_path / "server.log").read_text()
+    assert url.partition("?")[2] in log, "the learner was never told the address"
+    assert "nbgrader" not in log
 
 
 def test_from_the_welcome_page_to_the_first_points(address, browser, tmp_path):
@@ -107,13 +93,12 @@ def test_from_the_welcome_page_to_the_first_points(address, browser, tmp_path):
     run_cell("def column", "def column(x, j):\n    return x[:, j]")
     run_cell('check("column"')
     see("✓ column: right on")
-    with page.expect_response(lambda r: r.request.method == "PUT" and "/exercises/" in r.url):
-        page.keyboard.press("ControlOrMeta+s")
 
+    # Nothing is saved or run by hand: coming back to the welcome page does both.
     page.locator(".lm-DockPanel-tabBar .lm-TabBar-tab", has_text="Welcome").click()
     notebook = panel("Welcome")
-    run_cell("progress()")
     see(re.compile(r"^1 of \d+ points"))
+    see(re.compile(r"^As of "))
     notebook.get_by_text("Next:").scroll_into_view_if_needed()
     page.screenshot(path=tmp_path / "3-progress.png")
     expect(page.locator(".jp-Dialog")).to_have_count(0)

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from stridewise.course import chapters
 from stridewise.grading.course import Course
 from stridewise.grading.records import load_records
+from tests.learner.studying import VIEWS, add_cells, answer, texts
 from tests.stock import run_module
 
 NAME = "02_views"
@@ -55,6 +57,25 @@ def test_the_workspace_keeps_its_answers_hints_mistakes_and_backups(stored):
     assert "x[:, j]" in stridewise(workspace, "solution", "column")
     assert len(backups) == 1
     assert backups.items() <= contents(workspace / "backups").items()
+
+
+def test_every_kind_of_work_in_the_workspace_is_carried_over(stored):
+    path = stored / "workspace" / VIEWS
+    answer(path, explain_view_against_permute="In my own words.", split_qkv="def split_qkv(:")
+    add_cells(path, "from stridewise import reset", 'reset("column")', at=9)
+    add_cells(path, "at_the_end = 1", at=1000)
+    before = texts(path)
+    stridewise(stored / "workspace", "start", "--no-launch")
+    release = texts(chapters.named(NAME).release)
+    answered = ["column", "channels_first", "split_qkv", "explain_view_against_permute"]
+    own = [text for key, text in before.items() if isinstance(key, int)]
+    after = texts(path)
+    assert {key: after[key] for key in release} == release | {key: before[key] for key in answered}
+    assert [text for key, text in after.items() if key not in release] == own
+    assert "Gives you a button" in (stored / "workspace/Welcome.ipynb").read_text("utf-8")
+    for chapter in chapters.bundled():
+        assert (stored / f"workspace/exercises/{chapter.name}/{chapter.name}.ipynb").is_file()
+    assert not list(stored.glob("workspace/**/*.new.*"))
 
 
 def assert_reads_as_before(stored):

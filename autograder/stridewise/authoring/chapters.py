@@ -7,6 +7,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode
 
+from stridewise.authoring.imports import import_what_is_named
 from stridewise.authoring.questions import fold_explanations
 from stridewise.authoring.sources import is_as_built, new_notebook, sealed, source_cells
 from stridewise.errors import StridewiseError
@@ -30,6 +31,7 @@ def _stored(source: Path) -> NotebookNode | None:
 
 def _unexecuted(source: Path) -> NotebookNode:
     cells = source_cells(source)
+    import_what_is_named(cells)
     fold_explanations(cells, source)
     return new_notebook(cells)
 

@@ -1,10 +1,12 @@
-"""Has an assignment import whatever its pages tell the learner to call."""
+"""Has a notebook import whatever its pages tell the learner to call."""
 
 import ast
+import re
 
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell
 
+import stridewise
 from stridewise.course.commands import COMMANDS
 from stridewise.notebooks import code
 
@@ -12,7 +14,7 @@ _WIDTH = 100
 
 
 def import_commands(cells: list[NotebookNode]) -> None:
-    """In the first code cell. Without this, `reset("column")` would run IPython's `%reset`."""
+    """For an assignment. Without this, `reset("column")` would run IPython's `%reset`."""
     first = next((cell for cell in cells if cell.cell_type == "code"), None)
     if first is None or first.metadata.get("nbgrader") or first.source.startswith("%%"):
         # With an id of its own, so that the numbered cells keep theirs.
@@ -20,11 +22,23 @@ def import_commands(cells: list[NotebookNode]) -> None:
         first = new_code_cell(metadata={"nbgrader": label | {"grade": False, "solution": False}})
         labels = (cell.metadata.get("nbgrader", {}).get("grade_id") for cell in cells)
         cells.insert(list(labels).index("ground-rules") + 1, first)
-    first.source = _with_commands(first.source)
+    first.source = _importing(first.source, {*COMMANDS, *_only_named(cells)})
 
 
-def _with_commands(source: str) -> str:
-    missing = set(COMMANDS) - code.bound_names(source)
+def import_what_is_named(cells: list[NotebookNode]) -> None:
+    """For a chapter, whose text may say to call `hint("column")` although no cell of it does."""
+    if first := next((cell for cell in cells if cell.cell_type == "code"), None):
+        first.source = _importing(first.source, _only_named(cells))
+
+
+def _only_named(cells: list[NotebookNode]) -> set[str]:
+    prose = " ".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    bound = (code.bound_names(cell.source) for cell in cells if cell.cell_type == "code")
+    return set(re.findall(r"`(\w+)\(", prose)).intersection(stridewise.__all__).difference(*bound)
+
+
+def _importing(source: str, wanted: set[str]) -> str:
+    missing = wanted - code.bound_names(source)
     if not missing:
         return source
     statements = code.statements(source)

@@ -1,5 +1,6 @@
 """Opens a workspace in this environment's JupyterLab, set up for someone who learns alone."""
 
+import glob
 import json
 import os
 import sys
@@ -54,13 +55,15 @@ def _configure(workspace: Workspace) -> dict[str, str]:
         write_atomically(folder / name, json.dumps(content, indent=1))
     for name, data in extension_files().items():
         write_atomically(folder / name, data)
+    # Jupyter takes the path for a pattern when it looks for extensions, and stumbles on brackets.
+    spellings = dict.fromkeys([str(folder), glob.escape(str(folder))])
     return {
-        "JUPYTER_PATH": _first_in("JUPYTER_PATH", folder),
-        "JUPYTER_CONFIG_PATH": _first_in("JUPYTER_CONFIG_PATH", folder),
+        "JUPYTER_PATH": _first_in("JUPYTER_PATH", *spellings),
+        "JUPYTER_CONFIG_PATH": _first_in("JUPYTER_CONFIG_PATH", *spellings),
         # Otherwise the tabs of the user's other projects would open here.
         "JUPYTERLAB_WORKSPACES_DIR": str(folder / "tabs"),
         # JupyterLab's terminals then have `stridewise`, with no environment to activate.
-        "PATH": _first_in("PATH", Path(sys.executable).parent),
+        "PATH": _first_in("PATH", str(Path(sys.executable).parent)),
     }
 
 
@@ -87,5 +90,5 @@ def launch(workspace: Workspace, *, browser: bool = True, port: int | None = Non
         main(options)  # type: ignore[no-untyped-call]
 
 
-def _first_in(variable: str, folder: Path) -> str:
-    return os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))
+def _first_in(variable: str, *folders: str) -> str:
+    return os.pathsep.join(filter(None, [*folders, os.environ.get(variable)]))

@@ -56,9 +56,14 @@ export default async (load) => {
         const status = element("p", "Nothing changes until you press it. A backup keeps your version, saved or not.");
         status.role = "status";
         button.onclick = async () => {
-          button.disabled = true;
-          status.textContent = await reset(offer).catch((error) => `Nothing was changed. ${error.message}`);
-          button.disabled = false;
+          // Not `disabled`, which would take the keyboard's focus away.
+          if (button.ariaBusy) return;
+          button.ariaBusy = "true";
+          const message = await reset(offer).catch((error) => `Nothing was changed. ${error.message}`);
+          status.textContent = message;
+          button.ariaBusy = null;
+          const isInSight = app.shell.currentWidget?.node.contains(this.node);
+          if (!isInSight) app.commands.execute("apputils:notify", { message, options: { autoClose: 15000 } });
         };
         // The notebook would take these keys for its own commands.
         button.dataset.lmSuppressShortcuts = "true";
