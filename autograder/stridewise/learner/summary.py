@@ -191,4 +191,5 @@ def _chapter_after(exercises: Collection[str]) -> _Item | None:
         return None
     chapter = course[homes[0] + 1]
     path = chapter_file(chapter.name)
-    return path and _Item(f"chapter {chapter.title}", sections.link(path, notebook_folder()))
+    address = sections.link(path, notebook_folder()) if path else ""
+    return _Item(f"chapter {chapter.title}", address) if address else None
