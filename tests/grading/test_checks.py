@@ -143,7 +143,8 @@ def test_a_record_explains(records, classroom):
     assert cell.panels
     assert all(isinstance(panel.layout, Layout) for panel in cell.panels)
     assert "SyntaxError" in records["typo"].cells[0].message
-    assert "image/png" not in classroom.outputs("copies") + classroom.outputs("right")
+    assert "image/png" in classroom.outputs("copies")
+    assert "image/png" not in classroom.outputs("right")
 
 
 def test_a_record_survives_json():
