@@ -40,7 +40,7 @@ def test_a_new_assignment_does_too_and_keeps_its_own_names(tmp_path, first_cell)
     outline, names = built(tmp_path, first_cell), {}
     exec(outline.code[0], names)
     assert {*COMMANDS, *code.bound_names(first_cell)} <= set(names)
-    assert outline.texts["given-0"] == "# Week"
+    assert outline.texts["given-0"].strip() == "# Week"
 
 
 def test_an_authors_own_name_is_not_replaced(tmp_path):

@@ -1,6 +1,7 @@
 """No command writes a file that an editor may have open."""
 
 import json
+import runpy
 import subprocess
 import sys
 
@@ -118,6 +119,13 @@ def test_reset_in_a_cell_only_adds_one_backup_of_each_answer(run, workspace, in_
 def test_reset_in_a_cell_gives_the_stub_where_there_is_no_file(in_cell):
     (text,) = in_cell("column").values()
     assert STUB in text
+
+
+def test_a_call_left_in_the_python_file_wipes_nothing(workspace, capsys):
+    script = (workspace / VIEWS).with_suffix(".py")
+    script.write_text(f"from stridewise import reset\nreset('column')\n{RIGHT['column']}")
+    runpy.run_path(str(script))
+    assert (STUB in capsys.readouterr().out, RIGHT["column"] in script.read_text()) == (True, True)
 
 
 def test_the_button_brings_back_a_deleted_cell_and_leaves_the_file(workspace):

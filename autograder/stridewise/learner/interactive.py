@@ -1,5 +1,6 @@
 """`hint`, `solution`, `reset` and `progress`, as a notebook calls them."""
 
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,12 +50,13 @@ def solution(exercise_id: str, *, reveal: bool = False) -> None:
 def reset(exercise_id: str) -> None:
     """Put the exercise back as it was handed out, and keep a backup.
 
-    In a notebook this only offers to, so a call that stays there does no harm at Run All.
+    In a notebook or a workspace's script this only offers to, since the call may run again.
     """
     from stridewise.learner.reset_output import ResetOutput, resets_in_words
     from stridewise.learner.resetting import offer_reset, reset_exercise
 
-    if notebook_shell():
+    caller = Path(sys._getframe(1).f_code.co_filename)
+    if notebook_shell() or (caller.suffix == ".py" and Workspace.around(caller.parent)):
         display(ResetOutput(exercise_id, offer_reset(exercise_id, Path.cwd())))
     else:
         print(resets_in_words(exercise_id, reset_exercise(exercise_id, Path.cwd())))

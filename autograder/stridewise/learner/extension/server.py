@@ -42,4 +42,4 @@ def _reset(root: Path, request: Any) -> dict[str, Any]:
 
 def _load_jupyter_server_extension(server: ServerApp) -> None:
     route = url_path_join(server.base_url, "stridewise/reset")
-    server.web_app.add_handlers(".*$", [(route, _ResetHandler)])
+    server.web_app.add_handlers(".*$", [(route, _ResetHandler)])  # type: ignore[no-untyped-call]
