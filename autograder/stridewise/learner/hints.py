@@ -6,11 +6,13 @@ from stridewise import catalog
 from stridewise.checking.define.exercise import Task
 from stridewise.errors import StridewiseError
 from stridewise.learner.reporting import reread
-from stridewise.learner.workspace.journal import Journal
+from stridewise.learner.workspace.journal import Asker, Journal
 from stridewise.learner.written_hints import written_question
 
 
-def next_hints(exercise_id: str, folder: Path, journal: Journal, reveal: str) -> str:
+def next_hints(
+    exercise_id: str, folder: Path, journal: Journal, reveal: str, asker: Asker | None = None
+) -> str:
     """The hints taken so far and one more, as Markdown. `reveal` is how to get the solution."""
     if not isinstance(exercise_id, str):
         raise StridewiseError('Give the exercise id in quotes: hint("column").')
@@ -18,10 +20,10 @@ def next_hints(exercise_id: str, folder: Path, journal: Journal, reveal: str) ->
     if not task.hints:
         return f"`{task.id}` has no hints."
     total = len(task.hints)
-    taken = journal.next_hint(task.id, total)
+    taken = journal.next_hint(task.id, total, asker)
     parts = [f"Hint {n} of {total}: {text}" for n, text in enumerate(task.hints[:taken], 1)]
     if taken < total:
-        parts.append("Ask again for one more step.")
+        parts.append(f"{'Run this cell again now' if asker else 'Ask again'} for one more step.")
     elif isinstance(task, Task) and catalog.assignment_of(task.id):
         parts.append(
             f"That was the last hint. {reread(task.section)}, or see the solution with `{reveal}`."
