@@ -16,6 +16,7 @@ from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
 from stridewise.course.checks import imports_check
+from stridewise.course.commands import as_scored
 from stridewise.course.outline import Outline
 from stridewise.digests import digest_files
 from stridewise.errors import StridewiseError
@@ -102,7 +103,7 @@ def _scoring_parts(template: NotebookNode) -> Iterator[tuple[str, float, str]]:
         if cells.is_graded(cell) or cells.is_task(cell):
             yield code, float(cells.points(cell)), grade_id(cell)
         elif code and grade_id(cell) != cells.SUMMARY:
-            yield code, 0.0, ""
+            yield as_scored(code), 0.0, ""
 
 
 def load_templates(

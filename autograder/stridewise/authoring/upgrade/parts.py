@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from nbformat import NotebookNode
 
+from stridewise.course.commands import as_scored
 from stridewise.course.outline import CHECK_SUFFIX
 from stridewise.formatting import shortened
 from stridewise.notebooks import cells
@@ -98,7 +99,7 @@ def notebook_parts(notebook: NotebookNode) -> list[CellPart]:
         name = "" if _NUMBERED.fullmatch(cells.grade_id(cell)) else cells.grade_id(cell)
         role = [cells.is_answer(cell), cells.is_graded(cell), cells.points(cell)]
         is_prose = cell.cell_type != "code" and not cells.is_answer(cell)
-        stake = digest(role, "" if is_prose else released_text(cell))
+        stake = digest(role, "" if is_prose else as_scored(released_text(cell)))
         fingerprint = Fingerprint(name, cell.cell_type, digest(role, cell.source.strip()))
         parts.append(CellPart(fingerprint, cell.source, stake, cell))
     return parts

@@ -135,6 +135,8 @@ def _is_built_from(
         assert old.cell
         if old.fingerprint.name != new.fingerprint.name or cells.is_answer(old.cell):
             return False
+        if old.cell.cell_type == "code" and old.stake == new.stake and old.fingerprint in base:
+            return True  # The build has added to its imports.
         # Points that were set in Formgrader do not break the seal.
         return old.exercise in moved and (old.fingerprint in base or not cells.is_test(old.cell))
 
