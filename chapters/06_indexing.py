@@ -5,11 +5,13 @@
 # the pixels with a mask and the colour with a 0. Surely the order of the two cannot matter.
 
 # %%
+import warnings
+
 import torch
 import torch.nn.functional as F
 
-from stridewise import show, trace
-from stridewise.props import expect_error, plot_lines, sample_image, show_images
+from stridewise import ask, measure, show, trace
+from stridewise.props import expect_error, expect_warning, plot_lines, sample_image, show_images
 
 photo = sample_image().permute(1, 2, 0)  # (H, W, colour)
 sky = photo[..., 2] == 1
@@ -26,7 +28,7 @@ show_images(
 #
 # By the end of this chapter you will be able to say whether any expression in brackets is a view or a
 # copy, give its shape, and tell whether a write through it arrives, is lost or is undefined. It takes
-# about 45 minutes.
+# about 50 minutes.
 #
 # ## Two kinds of index
 #
@@ -41,25 +43,21 @@ x = torch.arange(12).view(4, 3)
 show(x[1::2], x[[0, 1, 3]])
 
 # %% [markdown]
-# **True or false?** If the listed rows are evenly spaced, you get a view. **Predict** each line.
-
+# The rows below *are* evenly spaced. **Predict** what each expression gives.
 
 # %%
-def kind(result):
-    shared = result.untyped_storage().data_ptr() == x.untyped_storage().data_ptr()
-    return f"{'view' if shared else 'copy'} of shape {tuple(result.shape)}"
+with ask("6.kinds") as question:
+    question.view_or_copy("`x[1:3]`", lambda: x[1:3], of=x)
+    question.view_or_copy("`x[[1, 2]]`", lambda: x[[1, 2]], of=x)
+    question.view_or_copy("`x[torch.tensor([1])]`", lambda: x[torch.tensor([1])], of=x)
+    question.view_or_copy("`x[torch.tensor(1)]`", lambda: x[torch.tensor(1)], of=x)
 
-
-print("x[1:3]              ", kind(x[1:3]))
-print("x[[1, 2]]           ", kind(x[[1, 2]]))
-print("x[torch.tensor([1])]", kind(x[torch.tensor([1])]))
-print("x[torch.tensor(1)]  ", kind(x[torch.tensor(1)]))
+# %% [markdown] tags=["why"]
+# The *type* of the index decides, never its values. The last line is the oddity: an int64 tensor with
+# no axes counts as a plain integer. That is what `argmax()` returns, so `x[scores.argmax()]` is a
+# view, and a write to it changes `x`.
 
 # %% [markdown]
-# False. The *type* of the index decides, never its values. The last line is the one oddity: an
-# integer tensor with no axes counts as a plain integer. That is what `argmax()` returns, so
-# `x[scores.argmax()]` is a view, and a write to it changes `x`.
-#
 # ## An index tensor is a look-up
 #
 # With one index tensor, the rule for an element is
@@ -75,13 +73,28 @@ print("x[torch.tensor(1)]  ", kind(x[torch.tensor(1)]))
 table = torch.tensor([[0.0, 0.5, 1.0], [10.0, 10.5, 11.0], [20.0, 20.5, 21.0]])  # (vocabulary, D)
 ids = torch.tensor([[2, 0, 2, 1], [1, 1, 0, 0]])
 
-print(table[ids].shape)
-print(table[ids][0])
-print(torch.equal(table[ids], F.embedding(ids, table)))
+with ask("6.embedding") as question:
+    vectors = table[ids]
+    question.typed("shape", vectors.shape)
+    print(vectors[0])
+    print("the same as F.embedding:", torch.equal(vectors, F.embedding(ids, table)))
+
+# %% [markdown] tags=["why"]
+# The (2, 4) of the ids replaces the vocabulary axis, and the 3 features come along whole.
 
 # %% [markdown]
-# So is a picture with a palette. Ours has few colours, so it can be stored as one small number for
-# each pixel. Indexing a (colours, 3) table with that (H, W) tensor gives (H, W, 3).
+# Keep an index with several axes in a tensor. A short *nested list* is read as a tuple, with one index
+# for each axis, which is a different selection. Recent versions of torch warn about it.
+
+# %%
+nested = [[0, 1], [2, 0]]
+with warnings.catch_warnings(action="ignore"):
+    print("as a tensor:", x[torch.tensor(nested)].shape)
+    print("as a list:  ", x[nested].shape)
+
+# %% [markdown]
+# A picture with a palette is a look-up too. Ours has few colours, so it can be stored as one number
+# for each pixel. Indexing a (colours, 3) table with that (H, W) tensor gives (H, W, 3).
 
 # %%
 palette, numbers = photo.reshape(-1, 3).unique(dim=0, return_inverse=True)
@@ -109,30 +122,36 @@ with expect_error(IndexError):
 # %% [markdown] section="together"
 # ## Index tensors broadcast together
 #
-# **True or false?** `x[[0, 3], [0, 2]]` is the block of rows 0 and 3 and columns 0 and 2.
+# `x` is still the 4 by 3 matrix of 0 to 11. **Predict** what two index tensors select from it.
 
 # %%
 rows, columns = torch.tensor([0, 3]), torch.tensor([0, 2])
-print(x[rows, columns])
 
-# %% [markdown]
-# False. Several index tensors are read *together*, and pick points:
+with ask("6.two-indices") as question:
+    question.typed("the values, as a list or as nested lists", x[rows, columns])
+
+# %% [markdown] tags=["why"]
+# It is not the block of those rows and columns. Several index tensors are read *together*, and pick
+# points, here `x[0, 0]` and `x[3, 2]`:
 #
 # $$\text{out}[k] = x[\,\text{rows}[k],\ \text{columns}[k]\,]$$
-#
-# If their shapes differ they broadcast, by the rules of chapter 4, and the result takes the broadcast
-# shape. So a block is an outer product of indices. Here the places that each expression picks are lit.
-
-# %%
-points, block = torch.zeros(4, 3), torch.zeros(4, 3)
-points[rows, columns] = 1
-block[rows[:, None], columns] = 1
-
-print(x[rows[:, None], columns])
-show_images({"[rows, columns]": points, "[rows[:, None], columns]": block})
 
 # %% [markdown]
-# Points are what a classification loss needs: from each row, the score of that row's label.
+# Index tensors of different shapes broadcast, by the rules of chapter 4, and the result takes the
+# broadcast shape. So three rows and two columns do not go together as they are. Make the rows a column,
+# and every row meets every column.
+
+# %%
+three_rows = torch.tensor([0, 1, 3])
+with expect_error(IndexError):
+    x[three_rows, columns]
+
+picked = torch.zeros(4, 3)
+picked[three_rows[:, None], columns] = 1
+show_images({"the places of [three_rows[:, None], columns]": picked})
+
+# %% [markdown]
+# A classification loss needs, from each row, the score of that row's label.
 #
 # **Find the bug.** These predictions are confident and right, so the loss should be close to 0.
 
@@ -140,15 +159,20 @@ show_images({"[rows, columns]": points, "[rows[:, None], columns]": block})
 log_probs = (10 * torch.eye(3)).log_softmax(1)
 labels = torch.tensor([0, 1, 2])
 
-print(f"{-log_probs[:, labels].mean():.3f}")
+with ask("6.loss") as question:
+    chosen = log_probs[:, labels]
+    question.typed("the shape of `chosen`", chosen.shape)
+    print(f"the loss: {-chosen.mean():.3f}")
+
+# %% [markdown] tags=["why"]
+# A `:` does not pair up with anything. It takes *every* row for every label, which makes (N, N), and
+# `mean()` hides that.
 
 # %% [markdown]
-# A `:` does not pair up with anything. It takes *every* row for every label, which makes (N, N), and
-# `mean()` hides that. To walk down the rows in step with the labels, give the rows an index too.
+# To walk down the rows in step with the labels, give the rows an index too.
 
 # %%
 samples = torch.arange(3)
-print(log_probs[:, labels].shape, log_probs[samples, labels].shape)
 print(f"ours:    {-log_probs[samples, labels].mean():.4f}")
 print(f"torch's: {F.nll_loss(log_probs, labels):.4f}")
 
@@ -176,14 +200,17 @@ print(tokens[samples, lengths - 1])
 t = torch.zeros(5, 6, 7, 8)
 i = torch.tensor([0, 1])
 
-print(t[:, i].shape)
-print(t[:, i, i].shape)
-print(t[:, i, :, i].shape)
+with ask("6.landing") as question:
+    question.typed("`t[:, i]`", t[:, i].shape)
+    question.typed("`t[:, i, i]`", t[:, i, i].shape)
+    question.typed("`t[:, i, :, i]`", t[:, i, :, i].shape)
+
+# %% [markdown] tags=["why"]
+# The 2 replaces the 6, and then both the 6 and the 7. In the last line a slice separates the indices,
+# so the 2 goes first, and the batch axis no longer does. If the batch had size 2, the shape would not
+# even tell you.
 
 # %% [markdown]
-# In the last line the batch axis is no longer first. If the batch had size 2, the shape would not
-# even tell you.
-#
 # What about a plain integer? Torch applies it first, as a view, and it plays no further part. NumPy
 # counts it as one more advanced index. So the same expression has two different shapes.
 
@@ -217,19 +244,44 @@ with expect_error(IndexError):
     tokens[real[:1]]
 
 # %% [markdown]
+# Those index tensors are really made, as int64, and they take memory. `big` below has a million
+# floats, which is 4 MB. **Predict** the peak of selecting them all.
+
+# %%
+big = torch.ones(1000, 1000)
+positive = big > 0
+
+with ask("6.mask-memory") as question:
+    with measure() as memory:
+        selected = big[positive]
+    question.typed("the peak, in MB", round(memory.peak / 1e6))
+
+# %% [markdown] tags=["why"]
+# Each selected element takes 4 bytes in the result, and 8 in each of the two index tensors: 20 in
+# all. `torch.where(positive, big, 0)` needs no indices, and takes only its result.
+
+# %% [markdown]
 # **Find the bug.** A tokenizer marks real tokens with 1 and padding with 0.
 
 # %%
 words = torch.tensor([71, 72, 73, 0])
 attention_mask = torch.tensor([1, 1, 1, 0])
-print(words[attention_mask])
 
-# %% [markdown]
+with ask("6.integer-mask") as question:
+    question.typed("`words[attention_mask]`", words[attention_mask])
+
+# %% [markdown] tags=["why"]
 # That "mask" is int64, so it is a list of positions: 1, 1, 1 and 0. Only the dtype tells the two
 # apart.
 
+# %% [markdown]
+# A mask should be bool. For old code's sake uint8 counts as a mask too, so never keep *positions*,
+# such as a palette's numbers, in that dtype.
+
 # %%
 print(words[attention_mask.bool()])
+with expect_warning():
+    print(words[torch.tensor([2, 0, 0, 0], dtype=torch.uint8)])
 
 # %% [markdown] section="gather"
 # ## `index_select`, `gather` and `scatter`
@@ -254,38 +306,56 @@ print("gather:      ", names.gather(1, best).tolist())
 print("index_select:", names.index_select(1, best[0]).tolist())
 
 # %% [markdown]
-# `scatter_` goes the other way, and writes to the places that `gather` reads.
+# `scatter_` goes the other way, and writes to the places that `gather` reads. For both, one index for
+# each row has to be a column, not a vector.
 
 # %%
-torch.zeros_like(names).scatter_(1, best, names.gather(1, best))
+print(torch.zeros_like(names).scatter_(1, best, names.gather(1, best)))
+with expect_error():
+    names.gather(1, scores.argmax(1))
 
 # %% [markdown]
-# **True or false?** `gather` broadcasts its index, or else complains. We want the whole of token 3 from
-# sample 0, of token 0 from sample 1 and of token 1 from sample 2, each with its two features.
+# Back to `tokens`, of shape (3, 4, 2). We want each sample's last real token again, with both of its
+# features. The index has the right rank, and a size of 1 where `tokens` has 2.
+#
+# **Predict** the shape of the result.
 
 # %%
 last = (lengths - 1).view(3, 1, 1)
 
-print("gather:          ", tokens.gather(1, last).shape)
-print("gather, expanded:", tokens.gather(1, last.expand(-1, -1, 2)).shape)
-print("take_along_dim:  ", tokens.take_along_dim(last, 1).shape)
+with ask("6.small-index") as question:
+    gathered = tokens.gather(1, last)
+    question.typed("shape", gathered.shape)
+    print(gathered.tolist())
+
+# %% [markdown] tags=["why"]
+# `gather` neither broadcasts its index nor complains. The result has the shape of the index, so a
+# small index silently drops data: here, every feature but the first. `scatter_` has the same trap.
 
 # %% [markdown]
-# False on both counts. The result has the shape of the index, so a small index silently drops data:
-# here, every feature but the first. Expand the index, which is free, or use `take_along_dim`, which is
-# `gather` with broadcasting. `scatter_` has the same trap: this was meant to fill a whole row.
+# Two ways to be sure of whole tokens: `expand` the index, which is free, or use `take_along_dim`,
+# which broadcasts it for you.
 
 # %%
-torch.zeros(2, 3).scatter_(0, torch.tensor([[1]]), torch.ones(1, 3))
+print(torch.equal(tokens.gather(1, last.expand(-1, -1, 2)), tokens.take_along_dim(last, 1)))
+print(torch.zeros(2, 3).scatter_(0, torch.tensor([[1]]).expand(1, 3), torch.ones(1, 3)))
 
 # %% [markdown]
-# One more difference from brackets: `gather` and `index_select` take no negative indices.
+# They differ on a bad index. `gather` and `index_select` refuse one that is too large and, unlike
+# brackets, one that is negative. So does `take_along_dim` in torch 2.6. In 2.13 it wraps both round
+# without a word, and reads column 4 of three as column 1.
 
 # %%
 with expect_error(IndexError):
     x.index_select(0, torch.tensor([-1]))
 with expect_error():
-    x.gather(0, torch.tensor([[-1]]))
+    names.gather(1, torch.tensor([[4]]))
+
+try:
+    outcome = names.take_along_dim(torch.tensor([[4]]), 1).tolist()
+except RuntimeError:
+    outcome = "refused"
+print("take_along_dim refused, or read column 1:", outcome in ("refused", [[11], [21]]))
 
 # %% [markdown] section="assigning"
 # ## Reading copies, assigning writes
@@ -305,35 +375,46 @@ steps
 
 # %% [markdown]
 # The first line copied the sky, painted the copy and threw it away. In the second, the read is a basic
-# index, so the write goes through a view and arrives. Best of all is one pair of brackets, here
-# with the mask's rows and columns.
+# index, so the write goes through a view and arrives.
+#
+# Best of all is one pair of brackets, so that nothing is read. `sky` covers the first two axes, and
+# stands for two index tensors: the rows and the columns of its pixels. Write those out, and the colour
+# can go beside them.
 
 # %%
-first[*sky.nonzero(as_tuple=True), 0] = 1
+sky_rows, sky_columns = sky.nonzero(as_tuple=True)
+first[sky_rows, sky_columns, 0] = 1
 torch.equal(first, second)
 
 # %% [markdown]
-# **Predict** which of these five lines change `y`.
+# Each of these five lines tries to put a 1 into a slot of its own. **Predict** `y`.
 
 # %%
-y = torch.zeros(5, dtype=torch.int64)
+with ask("6.five-writes") as question:
+    y = torch.zeros(5, dtype=torch.int64)
+    y[[0]] = 1
+    y[[1]] += 1
+    y[[2]].add_(1)
+    y[[3]][0] = 1
+    y[4:][[0]] = 1
+    question.typed("`y`", y)
 
-y[[0]] = 1
-y[[1]] += 1
-y[[2]].add_(1)
-y[[3]][0] = 1
-y[4:][[0]] = 1
-y
+# %% [markdown] tags=["why"]
+# A method such as `add_` needs a tensor to be called on, so the brackets before it read, and copy. So
+# do the first brackets of `y[[3]][0]`, while `y[4:]` is a view. `+=` works because Python spells it out
+# as a read, an addition and an assignment.
 
 # %% [markdown]
-# A method such as `add_` needs a tensor to be called on, so the brackets before it read. `+=` works
-# because Python spells it out as a read, an addition and an assignment.
-#
 # An assignment can also take one value for each selected place. Through a mask, they are used up in
-# reading order.
+# reading order. They must have the target's dtype: a slice would convert them, and an advanced index
+# does not.
 
 # %%
 canvas = torch.zeros(4, 3, dtype=torch.int64)
+canvas[0] = torch.tensor([1.0, 2.0, 3.0])
+with expect_error():
+    canvas[mask] = torch.tensor([7.0, 8.0, 9.0])
+
 canvas[mask] = torch.tensor([7, 8, 9])
 canvas
 
@@ -344,14 +425,18 @@ canvas
 
 # %%
 seen = torch.tensor([1, 1, 1, 2])
-counts = torch.zeros(3, dtype=torch.int64)
-counts[seen] += 1
-counts
+
+with ask("6.counts") as question:
+    counts = torch.zeros(3, dtype=torch.int64)
+    counts[seen] += 1
+    question.typed("`counts`", counts)
+
+# %% [markdown] tags=["why"]
+# Follow the three steps of `+=`. The read gives `[0, 0, 0, 0]`. The addition makes that `[1, 1, 1, 1]`.
+# The assignment then stores a 1 in slot 1 three times.
 
 # %% [markdown]
-# Follow the three steps of `+=`. The read gives `[0, 0, 0, 0]`. The addition makes that `[1, 1, 1, 1]`.
-# The assignment then stores a 1 in slot 1 three times. To add up, you need a call that adds *at* the
-# target.
+# To count, you need a call that adds *at* the target. There are several.
 
 # %%
 zeros, ones = torch.zeros(3, dtype=torch.int64), torch.ones_like(seen)
@@ -366,15 +451,36 @@ print(seen.bincount(minlength=3))
 #
 # If a plain assignment or `scatter_` sends *different* values to one slot, the result is **undefined**.
 # The writes may run in parallel, so do not count on the last one winning, even if it does when you try
-# it. If you care which, say so with a reduction.
+# it.
 
 # %%
-values = torch.tensor([5, 9, 7, 4])
+values = torch.tensor([-5, -2, -7, 4])
 target = torch.zeros(3, dtype=torch.int64)
 
 target[seen] = values
-print("slot 1 holds one of its three values:", target[1].item() in (5, 9, 7))
-print("the largest:", zeros.scatter_reduce(0, seen, values, "amax").tolist())
+print("slot 1 holds one of its three values:", target[1].item() in (-5, -2, -7))
+
+# %% [markdown]
+# If you care which, say so with a reduction, such as `"amax"` for the largest.
+#
+# **Find the bug.** This should give each class the largest of its values.
+
+# %%
+with ask("6.largest") as question:
+    largest = zeros.scatter_reduce(0, seen, values, "amax")
+    question.typed("`largest[1]`", largest[1])
+    print(largest)
+
+# %% [markdown] tags=["why"]
+# What the target held before takes part in the reduction, and its 0 beats every negative value. A test
+# with positive numbers would not notice.
+
+# %% [markdown]
+# With `include_self=False`, only the values that arrive are compared. A slot at which none arrives
+# keeps what it had.
+
+# %%
+zeros.scatter_reduce(0, seen, values, "amax", include_self=False)
 
 # %% [markdown]
 # Gradients do accumulate. As in chapter 5, a row that is read three times collects three gradients.
@@ -404,23 +510,23 @@ with expect_error():
     v[1:] = v[:-1]
 
 # %% [markdown]
-# **True or false?** So an overlapping copy always raises.
+# Now the same shift, on each row of a batch. **Predict** what torch does.
+
 
 # %%
-batch = torch.arange(8).view(2, 4)
-batch[:, 1:] = batch[:, :-1]
-print("no error")
+def shift_rows(batch):
+    batch[:, 1:] = batch[:, :-1]
 
-# %% [markdown]
-# False. The guard gives up on views with gaps, and here each row leaves one out. The values are now
-# **undefined**: they depend on the order in which this build of torch, on this device, happens to
-# copy. Print `batch` and see what you got. This loop shows what a copy from left to right does.
 
-# %%
-smeared = [0, 1, 2, 3]
-for position in range(1, 4):
-    smeared[position] = smeared[position - 1]
-smeared
+with ask("6.shift") as question:
+    batch = torch.arange(8).view(2, 4)
+    question.works_or_raises("`shift_rows(batch)`", lambda: shift_rows(batch))
+
+# %% [markdown] tags=["why"]
+# It runs, which is worse. The guard gives up on views with gaps, and here each row leaves one out. The
+# values are now **undefined**: they depend on the order in which this build of torch, on this device,
+# happens to copy. Print `batch` and see what you got. A copy from left to right writes 0 to slot 1,
+# reads it back for slot 2, and so smears it over the whole row.
 
 # %% [markdown]
 # The cure is to finish reading before you write: `clone()` the source. `contiguous()` will not do,
@@ -466,24 +572,44 @@ steps
 # That is two copies, because the transpose spoils the packing of the first. Take the views first and
 # select last, and the one copy that we need can do the packing too.
 #
-# **True or false?** An advanced index makes a new tensor, so its result is contiguous. We try
-# the same shape in three layouts.
+# **True or false?** A selection makes a new tensor, so its result is contiguous. We try the same shape
+# in three layouts.
 
 # %%
-time_major = torch.zeros(100, 2, 64).transpose(0, 1)
-batch_last = torch.zeros(64, 100, 2).permute(2, 1, 0)
+sources = {
+    "row-major": hidden,
+    "time-major": torch.zeros(100, 2, 64).transpose(0, 1),
+    "reversed": torch.zeros(64, 100, 2).permute(2, 1, 0),
+}
+split = [source.unflatten(2, (4, 16)).transpose(1, 2) for source in sources.values()]
 
-for name, source in {"row-major": hidden, "time-major": time_major, "reversed": batch_last}.items():
-    heads = source.unflatten(2, (4, 16)).transpose(1, 2)
-    brackets = heads[:, :, positions].is_contiguous()
-    function = heads.index_select(2, positions).is_contiguous()
-    print(f"{name}: contiguous with brackets: {brackets}, with index_select: {function}")
+with ask("6.packed") as question:
+    brackets = [heads[:, :, positions].is_contiguous() for heads in split]
+    function = [heads.index_select(2, positions).is_contiguous() for heads in split]
+    question.true_or_false(all(brackets), "with brackets, in all three")
+    question.true_or_false(all(function), "with `index_select`, in all three")
+    print("brackets:", dict(zip(sources, brackets, strict=True)))
+
+# %% [markdown] tags=["why"]
+# Like the elementwise operations of chapter 3, brackets may let their result follow the input's order
+# in memory, though most tests would not show it. `index_select` writes a row-major result. When you
+# need one after brackets, end with `contiguous()`, which is free if there is nothing to do.
 
 # %% [markdown]
-# False, though most tests would not show it. Like the elementwise operations of chapter 3, brackets may
-# let their result follow the input's order in memory. When you need a packed result, end with
-# `contiguous()`, which is free if there is nothing to do.
-#
+# A small result does not prove a small cost. Along axis 1, the CPU's `index_select` first packs an
+# input that is not contiguous: all of it.
+
+# %%
+selections = {
+    "big.t()[:, positions]": lambda: big.t()[:, positions],
+    "big.t().index_select(1, positions)": lambda: big.t().index_select(1, positions),
+}
+for name, select in selections.items():
+    with measure() as memory:
+        select()
+    print(f"{name:35} peak {memory.peak / 1e6:.1f} MB")
+
+# %% [markdown]
 # ## A KV cache
 #
 # A language model generates one token at a time, and keeps the keys of all earlier tokens. The easy way
@@ -507,25 +633,27 @@ def by_assignment(keys):
     return cache
 
 
-def megabytes(method, length):
+def measured(method, length):
     keys = torch.rand(1, 8, length, 64)  # (B, heads, T, d)
-    with trace() as steps:
+    with measure() as memory:
         cache = method(keys)
     assert torch.equal(cache, keys)
-    return steps.allocated / 1e6
+    return memory
 
 
 generated = [8, 32, 128, 256]
-totals = {
-    "cat": [megabytes(by_cat, length) for length in generated],
-    "assignment": [megabytes(by_assignment, length) for length in generated],
-}
-print({name: f"{total[-1]:.1f} MB" for name, total in totals.items()})
+totals = {}
+for method in (by_cat, by_assignment):
+    runs = [measured(method, length) for length in generated]
+    totals[method.__name__] = [run.allocated / 1e6 for run in runs]
+    total, peak = runs[-1].allocated / 1e6, runs[-1].peak / 1e6
+    print(f"{method.__name__}, 256 tokens: {total:.1f} MB in all, at most {peak:.1f} MB at a time")
 plot_lines(generated, totals, "tokens generated", "MB allocated in all", log=True)
 
 # %% [markdown]
-# `cat` copies the whole history at every step, so its total grows with the square of the length. The
-# assignment writes each key once.
+# `cat` copies the whole history at every step, so its total grows with the square of the length. Most
+# of that costs time, not room: each old cache is freed once the next one exists, so the peak is two
+# caches. The assignment writes each key once.
 #
 # In a server, each sample has got to a different position, so a slice no longer does it. Pair the
 # samples with their positions. A slice stands between the two indices, so their axis goes to the front,
@@ -544,10 +672,10 @@ show_images({"head 0, feature 0: samples by positions": room[:, 0, :, 0]})
 #
 # | Index | Reading gives | Shape |
 # |---|---|---|
-# | integer, slice, `None`, `...`, 0-dim integer tensor | a view | as in chapter 2 |
-# | one list or integer tensor | a copy | the index's shape replaces the axis |
+# | integer, slice, `None`, `...`, 0-dim int64 tensor | a view | as in chapter 2 |
+# | one flat list or index tensor | a copy | the index's shape replaces the axis |
 # | several | a copy | they broadcast; in place if neighbours, otherwise in front |
-# | bool mask | a copy | its axes become one, as long as its count of trues |
+# | bool mask | a copy, by way of index tensors | its axes become one, as long as its count of trues |
 # | `index_select` | a copy | the axis gets the index's length |
 # | `gather` | a copy | the index's shape, without broadcasting |
 #
@@ -556,7 +684,7 @@ show_images({"head 0, feature 0: samples by positions": room[:, 0, :, 0]})
 # | `x[index] = v`, `x[basic][index] = v` | written |
 # | `x[advanced][index] = v`, `x[advanced].add_(v)` | none: the write goes to a copy |
 # | `x[repeated] += 1` | added once; use `index_add_` or `accumulate=True` |
-# | `x[repeated] = different values` | undefined |
+# | `x[repeated] = different values` | undefined; use `scatter_reduce_` with `include_self=False` |
 # | `x[:, 1:] = x[:, :-1]` | undefined, or an error; `clone()` the source |
 #
 # Now do [the exercises](../exercises/06_indexing/06_indexing.ipynb). Then

@@ -9,7 +9,7 @@
 import torch
 import torch.nn.functional as F
 
-from stridewise import explain_view, explore, show, trace
+from stridewise import ask, explain_view, explore, measure, show, trace
 from stridewise.props import (
     best_device,
     best_time,
@@ -42,7 +42,7 @@ print(f"shape {tuple(recipe.shape)}: {sum(map(torch.equal, recipe, sliced))} of 
 # By the end of this chapter you will be able to work out the layout of any `unfold`, count its
 # windows and the elements that it drops, and say which later operation turns free windows into
 # gigabytes. You will cut audio into frames, images into patches, and a sequence into neighbourhoods
-# for attention. It takes about 45 minutes.
+# for attention. It takes about 50 minutes.
 #
 # ## A window is one more axis
 #
@@ -55,21 +55,24 @@ print(f"shape {tuple(recipe.shape)}: {sum(map(torch.equal, recipe, sliced))} of 
 # That is the address formula again, with one more axis. So all the windows together are a view, and
 # `unfold(axis, size, step)` makes it.
 #
-# **Predict** the shape and strides of `x.unfold(0, 4, 2)`, for ten elements.
-
+# **Predict** the layout of `x.unfold(0, 4, 2)`, for ten elements.
 
 # %%
-def layout(t):
-    print(f"shape {tuple(t.shape)}, strides {t.stride()}, offset {t.storage_offset()}")
-
-
 x = torch.arange(10)
-show(x.unfold(0, 4, 2))
+
+with ask("7.windows") as question:
+    windows = x.unfold(0, 4, 2)
+    show(windows)
+    question.layout(windows)
+
+# %% [markdown] tags=["why"]
+# Windows start at 0, 2, 4 and 6, so the next window is 2 slots on, and the next element of a window
+# is 1. Sixteen elements live in ten slots.
 
 # %% [markdown]
-# Sixteen elements live in ten slots. Chapter 2 cut an axis with the same arithmetic, but there the
-# step had to equal the size. `unfold` lets you choose the two separately, which gives three cases:
-# windows that overlap, windows that touch, and windows with gaps.
+# Chapter 2 cut an axis with the same arithmetic, but there the step had to equal the size. `unfold`
+# lets you choose the two separately, which gives three cases: windows that overlap, windows that
+# touch, and windows with gaps.
 
 # %%
 print("step < size:", x.unfold(0, 3, 2).tolist())
@@ -77,16 +80,22 @@ print("step = size:", x.unfold(0, 3, 3).tolist())
 print("step > size:", x.unfold(0, 3, 5).tolist())
 
 # %% [markdown]
-# **True or false?** `unfold` needs a contiguous tensor.
+# A column of a matrix is not contiguous. **Predict** what `unfold` makes of it.
 
 # %%
 column = torch.arange(18).view(6, 3)[:, 1]
-show(column, column.unfold(0, 3, 2))
+
+with ask("7.column") as question:
+    windows = question.view_or_copy(
+        "`column.unfold(0, 3, 2)`", lambda: column.unfold(0, 3, 2), of=column
+    )
+    show(column, windows)
+
+# %% [markdown] tags=["why"]
+# The derivation assumed nothing about the stride. Here it was 3, so the next window is 6 slots on, and
+# the next element of a window is 3. A `contiguous()` before `unfold` only adds a copy.
 
 # %% [markdown] section="counting"
-# False. The derivation assumed nothing about the stride. Here it was 3, so the next window is 6
-# slots on, and the next element of a window is 3. A `contiguous()` before `unfold` only adds a copy.
-#
 # ## How many windows?
 #
 # On an axis of length $L$, the first window leaves $L - \text{size}$ elements to spare. Each further
@@ -95,69 +104,90 @@ show(column, column.unfold(0, 3, 2))
 # $$\text{count} = \left\lfloor \frac{L - \text{size}}{\text{step}} \right\rfloor + 1
 # \qquad\qquad \text{tail} = (L - \text{size}) \bmod \text{step}$$
 #
-# **True or false?** When the step equals the size, `unfold` is the same as `split`, or as `reshape`.
+# When the step equals the size, `unfold` looks like `split`, or like `reshape`. **Predict** what each
+# does with ten elements and a size of 4.
 
 # %%
-print("unfold:", x.unfold(0, 4, 4).tolist())
-print("split: ", [piece.tolist() for piece in x.split(4)])
-with expect_error():
-    x.reshape(-1, 4)
+with ask("7.remainder") as question:
+    windows, pieces = x.unfold(0, 4, 4), x.split(4)
+    question.typed("the number of windows", len(windows))
+    question.typed("the number of pieces", len(pieces))
+    question.works_or_raises("`x.reshape(-1, 4)`", lambda: x.reshape(-1, 4))
+    print("unfold:", windows.tolist())
+    print("split: ", [piece.tolist() for piece in pieces])
+
+# %% [markdown] tags=["why"]
+# Each has its own answer to a remainder. `split` keeps it as a short piece, and `reshape` raises.
+# `unfold` loses the 8 and the 9 without a word.
 
 # %% [markdown]
-# False, unless the size divides the length. Each has its own answer to a remainder. `split` keeps
-# it as a short piece, and `reshape` raises. `unfold` loses the 8 and the 9 without a word.
-#
-# Now the limits. **Predict** each line: a window as long as the axis, a step longer than the axis,
+# Now the limits. **Predict** each call: a window as long as the axis, a step longer than the axis,
 # a window longer than the axis, and a step of 0.
 
 # %%
-layout(x.unfold(0, 10, 1))
-layout(x.unfold(0, 3, 50))
-with expect_error():
-    x.unfold(0, 11, 1)
-with expect_error():
-    x.unfold(0, 3, 0)
+with ask("7.limits") as question:
+    question.works_or_raises("`x.unfold(0, 10, 1)`", lambda: x.unfold(0, 10, 1))
+    question.works_or_raises("`x.unfold(0, 3, 50)`", lambda: x.unfold(0, 3, 50))
+    question.works_or_raises("`x.unfold(0, 11, 1)`", lambda: x.unfold(0, 11, 1))
+    question.works_or_raises("`x.unfold(0, 3, 0)`", lambda: x.unfold(0, 3, 0))
+
+# %% [markdown] tags=["why"]
+# There is always at least one window, and the first two calls give exactly one. An input that is too
+# short is an error, not an empty result, so code that unfolds real data needs a plan for the shortest
+# clip in it. A step of 0 would never reach the end.
 
 # %% [markdown] section="trailing"
-# There is always at least one window. An input that is too short is an error, not an empty result,
-# so code that unfolds real data needs a plan for the shortest clip in it.
-#
 # ## The window axis comes last
 #
 # The axis that you unfold stays where it is, and now counts windows. The new axis, which runs along
 # one window, goes to the **end**, wherever the first one was.
 #
-# Take four tokens with two features each. The value 21 is feature 1 of token 2.
-# **Predict** the shape of `tokens.unfold(0, 3, 1)`. Is the first window three tokens of two features?
+# Take five tokens with two features each. The value 21 is feature 1 of token 2.
+# **Predict** the shape of the runs of three tokens.
 
 # %%
-tokens = torch.tensor([[10, 11], [20, 21], [30, 31], [40, 41]])
-runs = tokens.unfold(0, 3, 1)
-show(runs)
+tokens = torch.tensor([[10, 11], [20, 21], [30, 31], [40, 41], [50, 51]])
+
+with ask("7.trailing") as question:
+    runs = tokens.unfold(0, 3, 1)
+    show(runs)
+    question.typed("shape", runs.shape)
+
+# %% [markdown] tags=["why"]
+# It is (count, D, size). A window is not three tokens of two features but the transpose of that: each
+# row follows one feature through time.
 
 # %% [markdown]
-# It is the transpose of that: (count, D, size). Each row follows one feature through time.
-#
 # **Find the bug.** A model wants (count, size, D), so somebody asks for that shape.
 
 # %%
-print("reshape:  ", runs.reshape(2, 3, 2)[0].tolist())
-print("transpose:", runs.transpose(1, 2)[0].tolist())
+with ask("7.regrouped") as question:
+    inputs = runs.reshape(-1, 3, 2)
+    question.typed("the first token, `inputs[0, 0]`", inputs[0, 0])
+    print(inputs[0].tolist())
+
+# %% [markdown] tags=["why"]
+# `reshape` keeps the reading order 10, 20, 30, 11, 21, 31, and so makes up tokens. The window axis has
+# to cross the feature axis, and as in chapter 2, regrouping moves nothing. `runs.transpose(1, 2)` is
+# right, and is a view.
 
 # %% [markdown]
-# `reshape` made up a token `[30, 11]`. The window axis has to cross the feature axis, and as in
-# chapter 2, regrouping moves nothing.
-#
 # ## Writing to windows
 #
-# Overlapping windows share their elements. One write shows up in every window that covers the slot,
-# and in the original. **Predict** how many 9s you will see.
+# Windows are a view, so they can be written to. **Predict** how many 9s you will see.
 
 # %%
-signal = torch.zeros(6, dtype=torch.int64)
-frames = signal.unfold(0, 3, 1)
-frames[0, 2] = 9
-frames
+with ask("7.write") as question:
+    signal = torch.zeros(7, dtype=torch.int64)
+    frames = signal.unfold(0, 4, 1)
+    frames[0, 2] = 9
+    question.typed("9s in `frames`", (frames == 9).sum())
+    question.typed("9s in `signal`", (signal == 9).sum())
+    print(frames)
+
+# %% [markdown] tags=["why"]
+# Overlapping windows share their elements. One slot was written, and it shows in every window that
+# covers it: those that start at 0, 1 and 2.
 
 # %% [markdown]
 # That write had one target, and is well defined. Arithmetic on the whole view is not. In chapter 5,
@@ -177,73 +207,85 @@ print("no error for the windows")
 # victims are `frames -= frames.mean(-1, keepdim=True)` and `frames *= taper`. Write
 # `frames = frames * taper` instead, or copy the windows first.
 #
-# **True or false?** `contiguous()` is a good way to make that copy.
+# Is `contiguous()` a good way to make that copy? **Predict** each line.
 
 # %%
-with trace() as steps:
-    x.unfold(0, 4, 2).contiguous()
-    x.unfold(0, 5, 5).contiguous()
-    x.unfold(0, 5, 5).clone()
-steps
+overlapping, touching = x.unfold(0, 4, 2), x.unfold(0, 5, 5)
+
+with ask("7.own-memory") as question:
+    question.view_or_copy("`overlapping.contiguous()`", overlapping.contiguous, of=x)
+    question.view_or_copy("`touching.contiguous()`", touching.contiguous, of=x)
+    question.view_or_copy("`touching.clone()`", touching.clone, of=x)
+
+# %% [markdown] tags=["why"]
+# Windows that touch can be contiguous already, and then you get the same tensor back and write into
+# your input. When you need memory of your own, say `clone()`.
 
 # %% [markdown] section="materialising"
-# False. Windows that touch can be contiguous already, and then you get the same tensor back and
-# write into your input. When you need memory of your own, say `clone()`.
-#
 # ## What materialises the windows
 #
-# **True or false?** A wide window with a step of 1 takes a great deal of memory.
+# Ten thousand floats take 40 kB. Windows of 256 at a step of 1 have two and a half million elements.
+# **Predict** the size of their storage.
 
 # %%
 torch.manual_seed(0)
 samples = torch.randn(10_000)
-wide = samples.unfold(0, 256, 1)
 
-layout(wide)
-print(f"its elements, if each had a slot: {wide.nbytes:>9,} bytes")
-print(f"its storage:                      {wide.untyped_storage().nbytes():>9,} bytes")
+with ask("7.storage") as question:
+    wide = samples.unfold(0, 256, 1)
+    question.typed("the storage, in kB", wide.untyped_storage().nbytes() / 1000)
+    print(f"wide.nbytes: {wide.nbytes:,}")
+
+# %% [markdown] tags=["why"]
+# The view is free, however wide its windows. `nbytes` only multiplies the number of elements by their
+# size.
 
 # %% [markdown]
-# False. The view is free, and `nbytes` only multiplies the shape by the element size. But that
-# larger number is what you pay as soon as something gives each element a slot of its own. We say
-# that the windows are then **materialised**.
+# As soon as something gives each element of each window a slot of its own, you pay 10 MB. We say that
+# the windows are then **materialised**.
 #
-# **Predict** which of these six do so.
+# **Predict** which of these do so.
 
 
 # %%
-def kilobytes(operation):
-    with trace() as steps:
+def peak(operation):
+    with measure() as memory:
         operation()
-    return steps.allocated / 1000
+    return memory.peak
 
 
 operations = {
-    "wide.mean(-1)": lambda: wide.mean(-1),
     "wide.std(-1)": lambda: wide.std(-1),
     "wide.abs().amax(-1)": lambda: wide.abs().amax(-1),
-    "samples.abs().unfold(...).amax(-1)": lambda: samples.abs().unfold(0, 256, 1).amax(-1),
-    "wide.contiguous()": lambda: wide.contiguous(),
     "wide.reshape(-1)": lambda: wide.reshape(-1),
+    "samples.abs().unfold(0, 256, 1).amax(-1)": lambda: samples.abs().unfold(0, 256, 1).amax(-1),
 }
-plot_bars({name: kilobytes(run) for name, run in operations.items()}, "kB allocated", log=True)
+with ask("7.materialised") as question:
+    peaks = {name: peak(operation) for name, operation in operations.items()}
+    for name, size in peaks.items():
+        question.yes_or_no(f"`{name}`", size > wide.nbytes / 2)
+    plot_bars(
+        {name: round(size / 1000) for name, size in peaks.items()}, "kB at the peak", log=True
+    )
 
-# %% [markdown]
-# A reduction follows the strides, and writes one number for each window. An elementwise operation
-# writes one for each *element* of each window. The third and the fourth line compute the same peaks,
-# and the fourth needs less than a hundredth of the memory.
+# %% [markdown] tags=["why"]
+# `std` and `amax` follow the strides, and write one number for each window. An elementwise operation
+# writes one for each *element* of each window. The second and the fourth line compute the same values,
+# and the fourth needs less than a hundredth of the memory. `reshape` has to copy, since no one stride
+# walks through windows that overlap.
 #
 # > Do elementwise work before you unfold, and reduce straight after.
-#
-# `contiguous()`, which is sometimes recommended against a memory spike, *is* the spike. And `reshape`
-# copies here for the reason that chapter 3 gave:
+
+# %% [markdown]
+# `contiguous()`, which is sometimes recommended against a memory spike, *is* the spike. Chapter 3's
+# rule says when the windows can be laid end to end without one:
 
 # %%
 explain_view(x.unfold(0, 4, 2), (16,))
 
 # %% [markdown]
-# The outer stride is the step, and merging needs it to be the size. So the two axes merge only when
-# the windows touch.
+# The outer stride is the step, and merging needs it to be the size. So, unless one of them has size 1,
+# the two axes merge only when the windows touch.
 #
 # How bad can it get? At a step of 1 there are $(L - \text{size} + 1) \cdot \text{size}$ elements.
 # That peaks near $L^2 / 4$, when the window is half as long as the signal.
@@ -255,10 +297,47 @@ plot_lines(sizes, {"10,000 samples, step 1": megabytes}, "window size", "MB if m
 print(f"at most {max(megabytes):.0f} MB, from a signal of {samples.nbytes / 1e6} MB")
 
 # %% [markdown]
-# `trace` counts the tensors that operations return. It cannot see scratch memory inside a kernel,
-# and a matrix product such as `wide @ weights` is free to pack its input there. Chapter 10 brings
-# `measure`, which can.
+# ### Reductions that are not cheap
 #
+# A small result does not prove a small cost. These all return one number for each window, and
+# `measure` sees what their kernels do on the way.
+
+# %%
+half = samples.bfloat16().unfold(0, 256, 1)
+loud = (samples > 2).unfold(0, 256, 1)
+reductions = {
+    "wide.mean(-1)": lambda: wide.mean(-1),
+    "half.sum(-1) / 256": lambda: half.sum(-1) / 256,
+    "half.mean(-1)": lambda: half.mean(-1),
+    "loud.sum(-1)": lambda: loud.sum(-1),
+    "wide.sum(-1, dtype=torch.float64)": lambda: wide.sum(-1, dtype=torch.float64),
+    "wide.logsumexp(-1)": lambda: wide.logsumexp(-1),
+    "wide @ samples[:256]": lambda: wide @ samples[:256],
+}
+for name, reduction in reductions.items():
+    print(f"{name:34} peak {peak(reduction) / 1e6:4.1f} MB")
+
+# %% [markdown]
+# Only the first two read the view as it is. The others have three reasons not to.
+#
+# - **Another dtype.** The CPU converts the whole input first: to float32 for a mean of 16-bit floats,
+#   to int64 for a sum of bools or smaller integers, and to whatever `dtype=` says.
+# - **An elementwise step inside.** `logsumexp` takes an `exp` before it sums.
+# - **A kernel that cannot read the layout.** A matrix product packs rows that overlap.
+#
+# To avoid the first, convert the *signal*, and then unfold it. And with gradients on, the backward
+# pass may make a gradient for each element of each window, however cheap the way forward was.
+
+# %%
+counted = peak(lambda: (samples > 2).long().unfold(0, 256, 1).sum(-1))
+print(f"converted first: peak {counted / 1e6:.1f} MB")
+
+learned = samples.clone().requires_grad_().unfold(0, 256, 1)
+forward = peak(lambda: learned.amax(-1))
+both = peak(lambda: learned.amax(-1).sum().backward())
+print(f"amax: peak {forward / 1e6:.1f} MB, and with its backward pass over 10 MB: {both > 1e7}")
+
+# %% [markdown]
 # ## A moving average
 #
 # Here are four ways to average each run of 256 samples. First we check that they agree.
@@ -290,42 +369,59 @@ on_device = samples.to(best_device())
 times = {way.__name__: best_time(lambda way=way: way(on_device, 256), repeats=3) for way in ways}
 plot_bars(times, "ms", f"9,745 means of 256 samples, on {on_device.device.type}", log=True)
 
-# %% [markdown] section="frames"
+# %% [markdown]
 # Your numbers will differ, but the loop should lose by a wide margin. It calls torch twice for each
 # window, where `unfold` calls it twice in all.
 #
 # Free in memory is not free in work, though: `mean` still visits every element of every window. The
-# running sum does the same work for any size of window. That trick is special to sums, while
-# `unfold` serves just as well for a maximum, a median or a standard deviation.
-#
+# running sum does the same work for any size of window. But that trick is special to sums, and it never
+# forgets: one NaN, or one huge sample, spoils the means that come after it.
+
+# %%
+spike = torch.tensor([1e9, 1, 1, 1, 1])
+print("by_unfold:", by_unfold(spike, 2)[1:].tolist())
+print("by_cumsum:", by_cumsum(spike, 2)[1:].tolist())
+
+# %% [markdown] section="frames"
 # ## Audio frames
 #
 # Speech is usually cut into frames of 25 ms, one every 10 ms. At 16,000 samples a second that is a
 # size of 400 and a step, or **hop**, of 160.
 #
-# **True or false?** If the length is a multiple of the hop, no sample is lost.
+# A length of 1,600 is a multiple of the hop, and 1,680 is not. **Predict** how many samples each loses.
 
 # %%
 size, hop = 400, 160
-for length in (1600, 1680):
-    last_kept = int(torch.arange(length).unfold(0, size, hop)[-1, -1])
-    print(f"length {length}: length % hop = {length % hop:>2}, lost {length - 1 - last_kept}")
+
+with ask("7.lost") as question:
+    for length in (1600, 1680):
+        last_kept = torch.arange(length).unfold(0, size, hop)[-1, -1]
+        question.typed(f"lost of {length:,}", length - 1 - last_kept)
+
+# %% [markdown] tags=["why"]
+# Frames end at 400, 560, 720 and so on, so it is `length - size` that has to be a multiple of the hop.
+# 1,200 is 7 hops and 80 samples, and 1,280 is exactly 8 hops.
 
 # %% [markdown]
-# False. Frames end at 400, 560, 720 and so on, so it is `length - size` that has to be a multiple.
-# To keep the tail, pad the signal until it is. `F.pad(x, (before, after))` adds zeros to the last
-# axis, and makes one copy of the signal.
+# To keep a tail, pad the signal. `F.pad(x, (before, after))` adds zeros to the last axis, and makes
+# one copy of the signal.
 #
 # **Find the bug.** This is meant to pad a clip of 1,000 samples to a whole number of frames.
 
 # %%
 clip = torch.ones(1000)
-target = (len(clip) - size) // hop * hop + size
-print(len(F.pad(clip, (0, target - len(clip)))))
+
+with ask("7.padded") as question:
+    target = (len(clip) - size) // hop * hop + size
+    padded = F.pad(clip, (0, target - len(clip)))
+    question.typed("`len(padded)`", len(padded))
+
+# %% [markdown] tags=["why"]
+# It got shorter. `//` rounds down, to the end of the last frame that fitted anyway, and `F.pad` takes
+# a negative amount as an order to cut.
 
 # %% [markdown]
-# It got shorter. `//` rounds down, to the end of the last frame that fitted anyway, and `F.pad` takes
-# a negative amount as an order to cut. The hops have to be rounded *up*.
+# The number of hops has to be rounded *up*.
 
 # %%
 hops = (len(clip) - size + hop - 1) // hop
@@ -334,8 +430,13 @@ print("real samples in each frame:", frames.sum(-1).int().tolist())
 
 # %% [markdown]
 # A clip that is shorter than one frame needs a little more care, which is left to you in the
-# exercises.
-#
+# exercises. This is what it does unpadded:
+
+# %%
+with expect_error():
+    clip[:300].unfold(0, size, hop)
+
+# %% [markdown]
 # Frames are the first step of a spectrogram. Taper each one, take its Fourier transform, and you can
 # see which pitch sounds when. Here is one second of a rising tone, with a short beep in the middle.
 
@@ -364,18 +465,23 @@ print("the same as torch.stft:", torch.allclose(spectra.t(), built_in, atol=1e-3
 
 # %%
 grid = torch.arange(24).view(4, 6)
-tiles = grid.unfold(0, 2, 2).unfold(1, 2, 2)
-show(tiles)
+
+with ask("7.tiles") as question:
+    tiles = grid.unfold(0, 2, 2).unfold(1, 2, 2)
+    show(tiles)
+    question.typed("strides", tiles.stride())
+
+# %% [markdown] tags=["why"]
+# The first two strides lead from patch to patch: two rows down, and two columns across. The last two
+# are the matrix's own.
 
 # %% [markdown]
-# The axes are (patch row, patch column, $i$, $j$). The first two strides lead from patch to patch,
-# and the last two are the matrix's own.
-#
-# Now the opening puzzle. With colour there is one more axis, and it stays in front.
+# The axes are (patch row, patch column, $i$, $j$). Now the opening puzzle. With colour there is one
+# more axis, and it stays in front.
 
 # %%
 tiles = image.unfold(1, 16, 16).unfold(2, 16, 16)
-layout(tiles)
+print(tiles.shape)
 print("'green' of patch 0 is red of patch 1:", torch.equal(recipe[0, 1], sliced[1, 0]))
 
 # %% [markdown]
@@ -408,21 +514,30 @@ print("right on a grey image:", torch.equal(grey, sliced[:, :1]))
 # %% [markdown] section="attention"
 # ## Local attention
 #
-# Attention scores each of `T` tokens against every other, which takes a `T` by `T` matrix. *Local*
-# attention lets a token see only those within some `radius` of it. Those neighbourhoods are windows
-# of `2 * radius + 1`.
+# In attention, each of `T` tokens has a *query* and a *key*. A token scores every token, by the dot
+# product of its own query with the other's key, and a softmax turns its scores into weights that add up
+# to 1. That takes a `T` by `T` matrix. *Local* attention lets a token see only those within some
+# `radius` of it. Those neighbourhoods are windows of `2 * radius + 1`.
 #
-# **True or false?** Unfolding with that size gives each token a window with itself in the middle.
+# **True or false?** For six tokens and a radius of 2, each line gives every token a window with itself
+# in the middle.
 
 # %%
 ids = torch.arange(1, 7)
-print("as it is:", ids.unfold(0, 5, 1).tolist())
-F.pad(ids, (2, 2)).unfold(0, 5, 1)
+
+with ask("7.centred") as question:
+    one = ids.unfold(0, 5, 1)
+    other = F.pad(ids, (2, 2)).unfold(0, 5, 1)
+    question.true_or_false(torch.equal(one[:, 2], ids), "`one`")
+    question.true_or_false(torch.equal(other[:, 2], ids), "`other`")
+    print(one, other, sep="\n")
+
+# %% [markdown] tags=["why"]
+# Six tokens have only two windows of five. Padding both ends by the radius gives each token its own.
 
 # %% [markdown]
-# False: six tokens have only two windows of five. Padding both ends by the radius gives each token
-# its own, but the zeros are tokens that do not exist. To tell them apart, send a row of `True` through
-# the same two steps.
+# The zeros of `F.pad` are tokens that do not exist. To tell them apart, send a row of `True` through
+# the same steps as the keys.
 #
 # **Find the bug.** One head, eight tokens, radius 2. `F.pad` takes its amounts from the last axis
 # backwards, so `(0, 0, 2, 2)` leaves the features alone and pads the tokens.
@@ -432,15 +547,21 @@ torch.manual_seed(1)
 q, k = torch.randn(8, 4), torch.randn(8, 4)
 
 keys = F.pad(k, (0, 0, 2, 2)).unfold(0, 5, 1)  # (T, D, 5)
-scores = (q[:, :, None] * keys).sum(1) / 4**0.5  # (T, 5)
-weights = scores.softmax(-1)
-
 real = F.pad(torch.ones(8, dtype=torch.bool), (2, 2)).unfold(0, 5, 1)
-print("weight on real tokens:", [round(total, 2) for total in (weights * real).sum(-1).tolist()])
+scores = (q[:, :, None] * keys).sum(1) / 4**0.5  # (T, 5)
+
+with ask("7.padding-weight") as question:
+    on_real = (scores.softmax(-1) * real).sum(-1)
+    question.typed("tokens whose weights on real tokens add up to 1", (on_real > 0.999).sum())
+    print([round(total, 2) for total in on_real.tolist()])
+
+# %% [markdown] tags=["why"]
+# A key of zeros gets a score of 0, and $e^0$ is 1, not 0. So for the two tokens at each end, the
+# padding takes a share of the softmax.
 
 # %% [markdown]
-# A key of zeros gets a score of 0, and $e^0$ is 1, not 0. So near both ends the padding takes a share
-# of the softmax. Setting its scores to $-\infty$ beforehand gives that share back.
+# Set the padding's scores to $-\infty$ before the softmax, and the weights are those of dense
+# attention under a mask.
 
 # %%
 weights = scores.masked_fill(~real, -torch.inf).softmax(-1)
@@ -455,10 +576,28 @@ print("the same weights:", torch.allclose(weights[real], dense[near], atol=1e-6)
 
 # %% [markdown]
 # The local scores are the band of the dense matrix, pushed upright. They grow with `T` and not with
-# its square: for 8,192 tokens and a radius of 64, that is 129 scores a token instead of 8,192.
-#
-# > Padding has to be invisible to whatever comes next: 0 for a sum, $-\infty$ for a maximum, and a
-# > mask for a softmax.
+# its square. But our `q[:, :, None] * keys` is elementwise, and so materialises the windows: `D`
+# numbers for each score. Until `T` is beyond `D` times the window, that is *more* than dense attention
+# takes. A matrix product for each token reads the windows where they are, because the keys of *one*
+# window do not overlap. Put a batch axis in front and it copies them after all, for a reason that
+# chapter 10 gives.
+
+# %%
+q, k = torch.randn(2, 1024, 64)
+keys = F.pad(k, (0, 0, 8, 8)).unfold(0, 17, 1)
+two_samples = keys.expand(2, -1, -1, -1)
+scorings = {
+    "q @ k.t()": lambda: q @ k.t(),
+    "(q[:, :, None] * keys).sum(1)": lambda: (q[:, :, None] * keys).sum(1),
+    "q[:, None] @ keys": lambda: q[:, None] @ keys,
+    "q[:, None] @ two_samples": lambda: q[:, None] @ two_samples,
+}
+for name, scoring in scorings.items():
+    print(f"{name:30} peak {peak(scoring) / 1e6:.1f} MB")
+
+# %% [markdown]
+# > Padding has to be invisible to whatever comes next: 0 for a sum, $-\infty$ for a maximum of floats,
+# > and a mask for a softmax.
 #
 # ## Try it yourself
 #
@@ -480,8 +619,9 @@ explore(x.unfold(0, 4, 2))
 # | The window axis | comes last, with size `size` and stride $s$ |
 # | What is dropped? | the last $(L - \text{size}) \bmod \text{step}$ elements, and any gaps |
 # | When does it raise? | if `size` is more than $L$, or `step` is less than 1 |
-# | What stays cheap? | further views, and reductions such as `mean`, `std` and `amax` |
-# | What materialises it? | elementwise operations, `clone`, and (unless the windows touch) `contiguous` and merging its two axes |
+# | What stays cheap? | further views, and `sum`, `mean`, `std` or `amax` of float32 or float64 windows |
+# | What materialises it? | elementwise operations and `clone`; unless the windows touch, `contiguous` and merging its two axes |
+# | What may do so unseen? | a reduction that changes the dtype, `logsumexp`, a matrix product, a backward pass |
 # | Arithmetic in place | undefined if the windows overlap, and not refused |
 #
 # - After an unfold, name every axis. Then `permute`, and only then `reshape`.

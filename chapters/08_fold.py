@@ -9,7 +9,7 @@
 import torch
 import torch.nn.functional as F
 
-from stridewise import explain_view, show, trace
+from stridewise import ask, explain_view, measure, show
 from stridewise.props import (
     best_device,
     best_time,
@@ -32,7 +32,7 @@ show_images({"photo": photo[0], "fold(unfold(photo)) / 4": back[0] / 4})
 #
 # By the end of this chapter you will be able to read the columns that `F.unfold` returns, write a
 # convolution as one matrix product, rebuild an image or a sound from overlapping pieces without
-# seams, and say why fold sums. It takes about 40 minutes.
+# seams, and say why fold sums. It takes about 45 minutes.
 #
 # ## Patches as columns
 #
@@ -40,73 +40,96 @@ show_images({"photo": photo[0], "fold(unfold(photo)) / 4": back[0] / 4})
 # *function* `F.unfold`, and its layer `nn.Unfold`, take a batch of images (N, C, H, W), and write
 # each patch out as one column of a matrix. Elsewhere this is known as **im2col**, image to columns.
 #
-# **Predict** how many 2 by 2 patches fit in a 3 by 4 image, and what the first column holds.
-
+# This image holds 0 to 11, in three rows of four. **Predict** how many 2 by 2 patches fit, at a step
+# of 1, and what the first column holds.
 
 # %%
-def layout(t):
-    print(f"shape {tuple(t.shape)}, strides {t.stride()}, offset {t.storage_offset()}")
-
-
 tiny = torch.arange(12.0).view(1, 1, 3, 4)
-show_images({"the image": tiny[0, 0], "F.unfold(image, 2)": F.unfold(tiny, 2)[0]})
+
+with ask("8.columns") as question:
+    cols = F.unfold(tiny, 2)[0]
+    show_images({"the image": tiny[0, 0], "F.unfold(image, 2)": cols})
+    question.typed("patches", cols.shape[1])
+    question.typed("the first column", cols[:, 0].int())
+
+# %% [markdown] tags=["why"]
+# A patch fits in two places down and three across. Read down a column, and you read one patch row by
+# row. Read along a row, and you see the same corner of every patch.
 
 # %% [markdown]
-# Read down a column, and you read one patch row by row. Read along a row, and you see the same
-# corner of every patch. With more channels, each column goes on with the same patch of the next
-# channel. So the result has three axes, two of which are several in disguise:
+# With more channels, each column goes on with the same patch of the next channel. So the result has
+# three axes, two of which are several in disguise:
 #
 # $$(N,\quad \underbrace{C \cdot k \cdot k}_{\text{channel},\ i,\ j},\quad
 # \underbrace{L}_{\text{patch row},\ \text{patch column}})$$
 #
-# **True or false?** `F.unfold` is a view, like `Tensor.unfold`.
+# Chapter 7's method gets there too, with a `permute` and a `reshape`. **Predict** what each result is
+# to `x`.
 
 # %%
 x = torch.arange(24.0).view(1, 2, 3, 4)
+patches = x.unfold(2, 2, 1).unfold(3, 2, 1)  # (N, C, patch row, patch column, i, j)
 
-with trace() as steps:
-    by_function = F.unfold(x, 2)
-    patches = x.unfold(2, 2, 1).unfold(3, 2, 1)
-    moved = patches.permute(0, 1, 4, 5, 2, 3)
-    by_method = moved.reshape(1, 8, 6)
+with ask("8.sharing") as question:
+    moved = question.view_or_copy("`moved`", lambda: patches.permute(0, 1, 4, 5, 2, 3), of=x)
+    merged = question.view_or_copy("`merged`", lambda: moved.reshape(1, 8, 6), of=x)
+    cols = question.view_or_copy("`cols`", lambda: F.unfold(x, 2), of=x)
+    print("equal:", torch.equal(cols, merged))
+    question.show(explain_view(patches[0, 0, 0, 0], (4,)))
 
-print("equal:", torch.equal(by_function, by_method))
-steps
+# %% [markdown] tags=["why"]
+# `F.unfold` amounts to two unfolds, a `permute` and a `reshape`, and the `reshape` has to copy. Merging
+# even the rows of a single patch fails, because the rest of the image lies between them.
 
 # %% [markdown]
-# False. `F.unfold` amounts to two unfolds, a `permute` and a `reshape`, and the `reshape` has to copy.
-# Merging even the rows of a single patch fails, because the rest of the image lies between them.
+# The method takes any dtype. The function has no kernel for integers, so convert a uint8 photo first.
 
 # %%
-explain_view(patches[0, 0, 0, 0], (4,))
+for dtype in (torch.float32, torch.bfloat16, torch.uint8, torch.int64):
+    try:
+        F.unfold(tiny.to(dtype), 2)
+        print(dtype, "works")
+    except RuntimeError:
+        print(dtype, "raises")
 
 # %% [markdown]
-# In return for the copy, the function can do what a view cannot: add `padding`, which is zeros on
-# all four sides. It also offers `dilation`, the distance between the pixels of one patch. The count
-# formula of chapter 7 still holds on each axis, with a length of $H + 2 \cdot \text{padding}$ and a
-# size of $\text{dilation} \cdot (k - 1) + 1$.
+# The function has three options. `stride` is the step between patches, in pixels, and has nothing to
+# do with a tensor's strides. `padding` is zeros on all four sides, and `dilation` is the distance
+# between the pixels of one patch. The count formula of chapter 7 still holds on each axis, with a length
+# of $H + 2 \cdot \text{padding}$ and a size of $\text{dilation} \cdot (k - 1) + 1$.
 #
-# **Predict** the first column, and the number of columns, for each call.
+# **Predict** the number of columns for each option, on the 3 by 4 image.
 
 # %%
-for options in ({"stride": 2}, {"padding": 1}, {"dilation": 2}):
-    cols = F.unfold(tiny + 1, 2, **options)  # + 1, to tell the pixels from the padding
-    print(f"{options}: {cols.shape[2]} columns, the first is {cols[0, :, 0].int().tolist()}")
+with ask("8.options") as question:
+    for option, value in {"stride": 2, "padding": 1, "dilation": 2}.items():
+        cols = F.unfold(tiny + 1, 2, **{option: value})  # + 1, to tell the pixels from the padding
+        question.typed(f"`{option}={value}`", cols.shape[2])
+        print(f"{option}={value}: the first column is {cols[0, :, 0].int().tolist()}")
+
+# %% [markdown] tags=["why"]
+# A step of 2 leaves one place down and two across. The padded image is 5 by 6, which gives four and
+# five. A dilated patch spans 3 by 3 pixels, which gives one and two.
 
 # %% [markdown]
-# Here `stride` is the step between patches, in pixels. It has nothing to do with a tensor's strides.
-#
-# **Find the bug.** Each line is meant to cut the photo into 24 · 32 = 768 patches of 4 by 4 pixels.
+# **Find the bug.** Each call is meant to cut the photo into 24 · 32 = 768 patches of 4 by 4 pixels.
 
 # %%
-layout(F.unfold(photo, 4, 4))
-layout(F.unfold(photo, 4))
-layout(F.unfold(photo, 4, stride=4))
+with ask("8.arguments") as question:
+    calls = {
+        "`F.unfold(photo, 4, 4)`": F.unfold(photo, 4, 4),
+        "`F.unfold(photo, 4, stride=4)`": F.unfold(photo, 4, stride=4),
+        "`F.unfold(photo, 4)`": F.unfold(photo, 4),
+    }
+    for call, cols in calls.items():
+        question.yes_or_no(f"Does {call}?", cols.shape[2] == 768)
+    print("patches:", [cols.shape[2] for cols in calls.values()])
+
+# %% [markdown] tags=["why"]
+# The third argument of `F.unfold` is the dilation, not the step as it is in the method, and the step
+# is 1 unless you say otherwise. Always pass `stride=` by name.
 
 # %% [markdown] section="convolution"
-# Only the last line does. The third argument of `F.unfold` is the dilation, not the step as it is in
-# the method, and the step is 1 unless you say otherwise. Always pass `stride=` by name.
-#
 # ## A convolution is one matrix product
 #
 # One output of a convolution is the dot product of a filter with a patch. A weight has the shape
@@ -134,14 +157,17 @@ print("the same as F.conv2d:", torch.allclose(edges, F.conv2d(photo, weight), at
 # **Find the bug.** This version treats the patches as tokens for a linear layer. The shape is right.
 
 # %%
-out = F.linear(cols.transpose(1, 2), weight.flatten(1))
-layout(out)
-show_images({"its 'filter 0'": out.view(1, 2, 94, 126)[0, 0]})
+with ask("8.linear") as question:
+    out = F.linear(cols.transpose(1, 2), weight.flatten(1))
+    edges = out.view(1, 2, 94, 126)
+    question.typed("the axis of `out` that counts the filters", out.shape.index(len(weight)))
+    show_images({"edges[0, 0]": edges[0, 0]})
 
-# %% [markdown]
+# %% [markdown] tags=["why"]
 # Now the product is (N, L, O), with the filters last. `view` interleaves the two filters' answers,
 # and what it calls filter 0 is the top half of both. It needs a transpose first.
-#
+
+# %% [markdown]
 # What do the columns cost? At a step of 1, nearly every pixel lies in $k^2$ patches, and is copied
 # that many times.
 
@@ -162,10 +188,22 @@ times = {
 }
 plot_bars(times, "ms", f"8 images of 16 channels, 3 by 3 filters, on {device.type}")
 
-# %% [markdown] section="pooling"
+# %% [markdown]
 # See how much of the time goes into the copy, before anything is multiplied. `F.conv2d` need not make
-# it: torch picks an algorithm for the device and the sizes. So use `F.conv2d` for a convolution, and
-# columns to understand one, or for something that has no layer of its own.
+# it: torch picks an algorithm for the device, the dtype and the sizes. But where it has nothing better,
+# as for float64 on the CPU, it picks this very one.
+
+# %%
+precise, precise_weight = photo.double(), weight.double()
+with measure() as memory:
+    F.conv2d(precise, precise_weight)
+
+largest = memory.at_peak[0].size
+print("its largest block is the size of the columns:", largest == F.unfold(precise, 3).nbytes)
+
+# %% [markdown] section="pooling"
+# So use `F.conv2d` for a convolution, and columns to understand one, or for something that has no layer
+# of its own.
 #
 # ## Pooling is a reduction over a column
 #
@@ -175,21 +213,28 @@ plot_bars(times, "ms", f"8 images of 16 channels, 3 by 3 filters, on {device.typ
 
 # %%
 cols = F.unfold(photo, 4, stride=4)  # (1, 3 * 16, 24 * 32)
-first = cols.unflatten(1, (3, 16)).amax(2).unflatten(2, (24, 32))
-second = cols.unflatten(1, (16, 3)).amax(1).unflatten(2, (24, 32))
 
-show_images({"cut into (3, 16)": first[0], "cut into (16, 3)": second[0]})
-print([torch.equal(pooled, F.max_pool2d(photo, 4)) for pooled in (first, second)])
+with ask("8.pooling") as question:
+    first = cols.unflatten(1, (16, 3)).amax(1).unflatten(2, (24, 32))
+    second = cols.unflatten(1, (3, 16)).amax(2).unflatten(2, (24, 32))
+    pooled = F.max_pool2d(photo, 4)
+    question.choice(
+        "", {"`first`": torch.equal(first, pooled), "`second`": torch.equal(second, pooled)}
+    )
+    show_images({"first": first[0], "second": second[0]})
 
-# %% [markdown]
+# %% [markdown] tags=["why"]
 # The channel changes slowest down a column, so it is the outer axis of the cut. The other cut takes
 # each maximum over all three colours, and washes them out.
-#
-# A mean is linear, so average pooling is a matrix product too, with a row of equal weights.
+
+# %% [markdown]
+# With padding, a maximum over columns is no longer max pooling. `F.unfold` pads with 0, which beats
+# every negative number, and `F.max_pool2d` pads with $-\infty$.
 
 # %%
-means = torch.full((16,), 1 / 16) @ cols.unflatten(1, (3, 16))
-print(torch.allclose(means.unflatten(2, (24, 32)), F.avg_pool2d(photo, 4)))
+negative = -torch.ones(1, 1, 2, 2)
+print("columns:", F.unfold(negative, 3, padding=1).amax(1).flatten().tolist())
+print("pooling:", F.max_pool2d(negative, 3, stride=1, padding=1).flatten().tolist())
 
 # %% [markdown] section="sums"
 # For a plain reduction you need no columns at all: `amax((-2, -1))` reads the view of chapter 7 as it
@@ -208,8 +253,8 @@ show(windows=torch.arange(8).unfold(0, 3, 2))
 # **start from zeros, and add each value to the place that it came from.**
 #
 # You have to tell it the size of the image, because the columns do not say what was dropped.
-# **Predict** the result for a 5 by 5 image of ones, with 3 by 3 patches at strides of 1 and 2, and
-# with 2 by 2 patches that only touch.
+# A 5 by 5 image of ones goes there and back, with 3 by 3 patches at strides of 1 and 2, and with 2 by 2
+# patches that only touch. **Predict** the top row of each result.
 
 
 # %%
@@ -219,63 +264,90 @@ def round_trip(img, k, stride):
 
 ones = torch.ones(1, 1, 5, 5)
 settings = [(3, 1), (3, 2), (2, 2)]
-show_images({f"k = {k}, stride = {s}": round_trip(ones, k, s)[0, 0] for k, s in settings})
+
+with ask("8.round-trip") as question:
+    results = {f"k = {k}, stride = {s}": round_trip(ones, k, s)[0, 0] for k, s in settings}
+    show_images(results)
+    for name, result in results.items():
+        question.typed(name, result[0].int())
+
+# %% [markdown] tags=["why"]
+# Each pixel comes back once for each patch that it lies in. That disposes of two popular beliefs. It is
+# the interior that gets too bright, not the edges. And a stride equal to `k` does not always restore the
+# image: the remainder comes back as 0.
 
 # %% [markdown]
-# Each pixel comes back multiplied by its **count**, the number of patches that it lies in. That
-# disposes of two popular beliefs. It is the interior that gets too bright, not the edges. And a
-# stride equal to `k` does not always restore the image: the remainder comes back as 0.
-#
-# **True or false?** `fold` undoes `Tensor.unfold`.
+# The columns do not record their settings either, so pass the same ones to both calls.
+
+# %%
+with expect_error():
+    F.fold(F.unfold(ones, 3, stride=2), (5, 5), 3)
+
+# %% [markdown]
+# Can `F.fold` put back the windows of `Tensor.unfold`? **Predict** each attempt.
 
 # %%
 patches = tiny.unfold(2, 2, 1).unfold(3, 2, 1)  # (N, C, patch row, patch column, i, j)
+wanted = round_trip(tiny, 2, 1)
 
-print("Tensor.fold exists:", hasattr(patches, "fold"))
-with expect_error():
-    F.fold(patches, (3, 4), 2)
+with ask("8.windows-back") as question:
+    question.works_or_raises("`F.fold(patches, (3, 4), 2)`", lambda: F.fold(patches, (3, 4), 2))
+    one = F.fold(patches.reshape(1, 4, 6), (3, 4), 2)
+    other = F.fold(patches.permute(0, 1, 4, 5, 2, 3).reshape(1, 4, 6), (3, 4), 2)
+    question.yes_or_no("Is `one` right?", torch.equal(one, wanted))
+    question.yes_or_no("Is `other` right?", torch.equal(other, wanted))
 
-# %% [markdown]
-# False. There is no such method, and `F.fold` takes columns only. A `reshape` silences that error,
-# and puts the values in the wrong places, because (i, j) has to come before the patch positions.
-
-# %%
-regrouped = F.fold(patches.reshape(1, 4, 6), (3, 4), 2)
-moved = F.fold(patches.permute(0, 1, 4, 5, 2, 3).reshape(1, 4, 6), (3, 4), 2)
-print("reshape only: ", torch.equal(regrouped, round_trip(tiny, 2, 1)))
-print("permute first:", torch.equal(moved, round_trip(tiny, 2, 1)))
+# %% [markdown] tags=["why"]
+# `F.fold` takes columns only, and there is no `Tensor.fold`. A bare `reshape` silences the error, and
+# puts the values in the wrong places, because (i, j) has to come before the patch positions.
 
 # %% [markdown] section="count"
 # ## Dividing by the count
 #
-# The tartan of the opening is the count. Fold ones to get it, and divide.
+# The round trip multiplies each pixel by its **count**, the number of patches that it lies in. That is
+# the tartan of the opening. Fold ones to get it, and divide.
 #
-# **True or false?** That always restores the image.
+# **True or false?** That restores the photo, of 96 by 128 pixels.
 
 # %%
-count = round_trip(torch.ones(1, 1, 96, 128), 32, 20)
-mean = round_trip(photo, 32, 20) / count
+with ask("8.divided") as question:
+    count = round_trip(torch.ones(1, 1, 96, 128), 32, 20)
+    mean = round_trip(photo, 32, 20) / count
+    question.true_or_false(torch.allclose(mean, photo))
+    show_images({"the count": count[0, 0], "sum / count": mean[0].nan_to_num()})
 
-show_images({"the count": count[0, 0], "sum / count, with NaN as black": mean[0].nan_to_num()})
-print(f"{int(mean[0, 0].isnan().sum()):,} of {96 * 128:,} pixels are NaN")
+# %% [markdown] tags=["why"]
+# The last 4 rows and 16 columns are the tails of chapter 7. They are in no patch, so they come out as
+# 0 / 0, a NaN, which is drawn black here. Dividing by `count.clamp(min=1)` makes them 0, which will not
+# poison a loss, but they are still lost.
 
 # %% [markdown]
-# False. The last 4 rows and 16 columns are the tails of chapter 7. They are in no patch, so they come
-# out as 0 / 0. Dividing by `count.clamp(min=1)` makes them 0, which will not poison a loss, but they
-# are still lost. To keep them, pad to an exact fit first, and crop afterwards.
+# For an image of any size, pad to an exact fit first, and crop afterwards. An axis needs room for one
+# whole patch, and then for a whole number of steps. The stride must be at most `k`, or there are gaps
+# between the patches too.
 
 
 # %%
 def padded_to_fit(img, k, stride):
+    below, right = (max(k - length, (k - length) % stride) for length in img.shape[2:])
+    return F.pad(img, (0, right, 0, below), mode="replicate")
+
+
+for img in (photo, photo[..., :10, :10]):
     height, width = img.shape[2:]
-    return F.pad(img, (0, (k - width) % stride, 0, (k - height) % stride), mode="replicate")
+    padded = padded_to_fit(img, 32, 20)
+    restored = round_trip(padded, 32, 20) / round_trip(torch.ones_like(padded), 32, 20)
+    same = torch.allclose(restored[..., :height, :width], img)
+    print(f"{(height, width)} is padded to {tuple(padded.shape[2:])}, and restored: {same}")
 
+# %% [markdown]
+# Fold in float32 if many patches overlap. The CPU adds them up one by one in the image's own dtype, and
+# in bfloat16, 256 + 1 is 256.
 
-padded = padded_to_fit(photo, 32, 20)
-restored = round_trip(padded, 32, 20) / round_trip(torch.ones_like(padded), 32, 20)
-
-layout(padded)
-print("restored:", torch.allclose(restored[..., :96, :128], photo))
+# %%
+for dtype in (torch.float32, torch.bfloat16):
+    count = round_trip(torch.ones(1, 1, 40, 40, dtype=dtype), 20, 1)
+    print(f"the largest count in {dtype}: {count.max():.0f}")
 
 # %% [markdown]
 # ## An image without seams
@@ -326,26 +398,30 @@ for name, error in errors.items():
 #
 # In audio the same idea is called **overlap-add**. To `F.fold`, a signal is an image with one row,
 # and a frame is a patch of 1 by `size`. Frames are usually rows, (count, size), so they need a
-# transpose to become columns.
+# transpose to become columns. A batch axis is optional.
 #
-# Here are five Hann windows, each half a window after the last. **Predict** their sum.
+# A *Hann window* is the fade that we just used: $\sin^2$, from 0 up to 1 in its middle and down again.
+# Here are five, of 64 samples, each half a window after the last. **Predict** their sum at two samples.
 
 # %%
 size, hop, length = 64, 32, 192
 frames = torch.hann_window(size).expand(5, size)
 
-total = F.fold(frames.t(), (1, length), (1, size), stride=hop).flatten()
+with ask("8.hann") as question:
+    total = F.fold(frames.t(), (1, length), (1, size), stride=hop).flatten()
+    question.typed("at 64, the middle of frame 1", total[64])
+    question.typed("at 80, halfway to the middle of frame 2", total[80])
 
-lines = {"the sum": total}
-for n in (0, 1, 2):
-    lines[f"frame {n}"] = F.pad(frames[n], (n * hop, length - size - n * hop))
-plot_lines(range(length), lines, "sample", "weight")
-print("1 between the ends:", torch.allclose(total[hop:-hop], torch.ones(1)))
+    lines = {"the sum": total}
+    for n in (0, 1, 2):
+        lines[f"frame {n}"] = F.pad(frames[n], (n * hop, length - size - n * hop))
+    plot_lines(range(length), lines, "sample", "weight")
+
+# %% [markdown] tags=["why"]
+# As one frame fades out the next fades in, and $\cos^2 + \sin^2 = 1$. With this window and this hop there
+# is nothing to divide by, except at the two ends. Another hop, or `periodic=False`, changes the sum.
 
 # %% [markdown]
-# As one frame fades out the next fades in, and they add up to 1. With this window and this hop there
-# is nothing to divide by, except at the two ends.
-#
 # **Find the bug.** Chapter 6 offers what looks like a shorter way. `index` holds the position of every
 # sample of every frame.
 
@@ -353,45 +429,70 @@ print("1 between the ends:", torch.allclose(total[hop:-hop], torch.ones(1)))
 index = torch.arange(7).unfold(0, 3, 2)
 frames = torch.ones(3, 3)
 
-assigned = torch.zeros(7)
-assigned[index] += frames
-summed = torch.zeros(7).index_add_(0, index.flatten(), frames.flatten())
+with ask("8.indexed") as question:
+    assigned = torch.zeros(7)
+    assigned[index] += frames
+    question.typed("`assigned`", assigned.int())
 
-print("+=:        ", assigned.tolist())
-print("index_add_:", summed.tolist())
+# %% [markdown] tags=["why"]
+# With `+=`, an index that repeats counts once. Positions 2 and 4 should have got 2.
+
+# %% [markdown]
+# `index_add_` is a fold for any pattern of indices, and for integers too.
+
+# %%
+ids = torch.tensor([[1, 2, 3], [10, 20, 30], [100, 200, 300]])
+torch.zeros(7, dtype=torch.int64).index_add_(0, index.flatten(), ids.flatten())
 
 # %% [markdown] section="gradient"
-# With `+=`, an index that repeats counts once. `index_add_` sums, and is a fold for any pattern of
-# indices.
-#
 # There is a more tempting shortcut still: `out.unfold(0, size, hop).add_(frames)`. That is arithmetic
 # in place on overlapping windows, which chapter 7 called undefined. It may well pass your test. Do
 # not use it.
 #
 # ## Fold is the gradient of unfold
 #
-# Why does fold sum? `F.unfold` only copies numbers, so it is a linear map, and has a matrix $U$ with
-# a single 1 in each row. We can read that matrix off by feeding in one unit pixel at a time, and do
-# the same for `F.fold`. Take a signal of 6, with windows of 3 at a step of 2.
+# Why does fold sum? Take a signal of five numbers, with windows of 3 at a step of 2:
+#
+# $$(a, b, c, d, e) \;\to\; (a, b, c),\ (c, d, e)$$
+#
+# Now let a loss depend on the six entries of the windows. The *gradient* of an entry says how fast the
+# loss changes when that entry does. Say that those are 1, 2, 3 and 40, 50, 60. Nudge $a$, and one entry
+# moves, so its gradient is 1. Nudge $c$, and two entries move, so its gradient is 3 + 40.
 
 # %%
-unit_pixels = torch.eye(6).view(6, 1, 1, 6)
-U = F.unfold(unit_pixels, (1, 3), stride=2).flatten(1).t()
+signal = torch.zeros(1, 1, 5, requires_grad=True)
+entry_gradients = torch.tensor([[1.0, 2, 3], [40, 50, 60]]).t()  # a column for each window
 
-unit_entries = torch.eye(6).view(6, 3, 2)
-folding = F.fold(unit_entries, (1, 6), (1, 3), stride=2).flatten(1).t()
+(F.unfold(signal, (1, 3), stride=2) * entry_gradients).sum().backward()
+print("the gradient:", signal.grad.flatten().tolist())
+print("F.fold:      ", F.fold(entry_gradients, (1, 5), (1, 3), stride=2).flatten().tolist())
+
+# %% [markdown]
+# Each gradient goes back to where its entry came from, and those that meet are added. That is what
+# `F.fold` does.
+#
+# The same in matrices: `F.unfold` only copies numbers, so it multiplies by a matrix $U$ of zeros and
+# ones, with a row for each entry and a column for each pixel. Unfold a signal that is 1 at one pixel
+# and 0 elsewhere, and you get that pixel's column. We read off the matrix of `F.fold` in the same way.
+
+# %%
+unit_pixels = torch.eye(5).view(5, 1, 1, 5)
+U = F.unfold(unit_pixels, (1, 3), stride=2).mT.flatten(1).t()
+
+unit_entries = torch.eye(6).view(6, 2, 3).mT
+folding = F.fold(unit_entries, (1, 5), (1, 3), stride=2).flatten(1).t()
 
 show_images({"unfold: U": U, "fold": folding, "fold after unfold": folding @ U})
 print("fold is the transpose of U:", torch.equal(folding, U.t()))
 
 # %% [markdown]
-# Fold is not $U^{-1}$ but $U^\top$, which is also called the **adjoint**. Pixel 2 is copied twice, so
-# its column of $U$ has two 1s, and its row of $U^\top$ sums two values. The round trip $U^\top U$ is a
-# diagonal matrix, with the counts on its diagonal.
+# Pixel $c$ is copied twice, so its column of $U$ has two 1s. In the transpose that column is a row, and
+# a row with two 1s adds two values. So fold is $U^\top$, which is also called the **adjoint** of unfold.
+# An inverse would make the third picture the identity. It has the counts on its diagonal instead.
 #
-# Backpropagation through a linear map multiplies by its transpose. A pixel that went into four
-# patches affects the loss four times, and its gradient is the sum of the four. So the gradient of
-# unfold has to be fold.
+# This holds for every linear step: if the way forward multiplies by a matrix, the gradient is multiplied
+# by its transpose. For several steps, apply the transposes in the opposite order. Here is a batch of
+# images, with random gradients for the entries.
 
 # %%
 torch.manual_seed(0)
@@ -407,23 +508,26 @@ print(torch.allclose(img.grad, F.fold(upstream, (9, 12), 3, stride=2), atol=1e-5
 # of 1.
 
 # %%
-signal = torch.zeros(6, requires_grad=True)
-signal.unfold(0, 3, 1).sum().backward()
-signal.grad
+with ask("8.gradient") as question:
+    signal = torch.zeros(6, requires_grad=True)
+    signal.unfold(0, 3, 1).sum().backward()
+    question.typed("`signal.grad`", signal.grad.int())
+
+# %% [markdown] tags=["why"]
+# Every entry has the gradient 1, and folding ones gives the count. That has a practical side. If you sum
+# a loss over overlapping windows, the samples near the ends weigh less than those in the middle, and a
+# dropped tail is never trained on at all.
 
 # %% [markdown]
-# It is the count once more. You met this rule in chapter 5, where the gradient of `expand` was a sum:
+# You met this rule in chapter 5, where the gradient of `expand` was a sum:
 #
 # > Whatever is read several times on the way forward is summed on the way back.
-#
-# It has a practical side. If you sum a loss over overlapping windows, the samples near the ends weigh
-# less than those in the middle, and a dropped tail is never trained on at all.
 #
 # ## Recap
 #
 # | | `Tensor.unfold` | `F.unfold` | `F.fold` |
 # |---|---|---|---|
-# | Takes | any tensor, one axis at a time | images, (N, C, H, W) | columns, and the image's size |
+# | Takes | any tensor, one axis at a time | images, (N, C, H, W), not of integers | columns, and the image's size |
 # | Gives | one more axis, last | columns, (N, C·k·k, L) | images, (N, C, H, W) |
 # | Memory | a view | a copy, about $(k / \text{stride})^2$ times the image | a new tensor |
 # | The step | third argument, required | `stride=`, 1 by default | `stride=`, 1 by default |

@@ -9,7 +9,7 @@
 import torch
 import torch.nn.functional as F
 
-from stridewise import explore, show, trace
+from stridewise import ask, explore, measure, show
 from stridewise.props import expect_error, sample_image, show_images
 
 days = torch.tensor([1, 2, 3, 4, 5, 6, 7, 901, 902, 903])
@@ -22,7 +22,7 @@ train.as_strided((7, 3), (1, 1))
 #
 # `as_strided` lets you write down a shape, strides and an offset yourself. By the end of this chapter
 # you will be able to rebuild every view of this course with it, make a few that have no name, and
-# avoid its three traps. You will also know why you should seldom use it. It takes about 40 minutes.
+# avoid its three traps. You will also know why you should seldom use it. It takes about 45 minutes.
 #
 # ## Every view by hand
 #
@@ -32,17 +32,18 @@ train.as_strided((7, 3), (1, 1))
 #
 # of the storage of `x`. It is the address formula, and nothing else.
 #
-# **Predict** the values of this view. Each value is the number of its slot.
-
+# Each value of `x` is the number of its slot. **Predict** the values of `y`.
 
 # %%
-def layout(t):
-    print(f"shape {tuple(t.shape)}, strides {t.stride()}, offset {t.storage_offset()}")
-
-
 x = torch.arange(24).view(4, 6)
-y = x.as_strided((3, 2), (7, 2), 1)
-show(y)
+
+with ask("9.values") as question:
+    y = x.as_strided((3, 2), (7, 2), 1)
+    show(y)
+    question.typed("`y`", y)
+
+# %% [markdown] tags=["why"]
+# It starts in slot 1. A step down adds 7, and a step across adds 2. The shape of `x` plays no part.
 
 # %% [markdown]
 # To get a view that you *want*, work in the other direction, in three steps.
@@ -52,8 +53,27 @@ show(y)
 #    index is its stride, and what is left over is the offset.
 # 3. Choose sizes that keep every index inside `x`.
 #
-# With `down` and `across` for the strides of `x`, and `start` for its offset, that gives every view
-# we have met. Cover the right-hand side, and **predict** each row.
+# Take `out[i, j] = x[1 + i, 2 * j]`, and write `down` and `across` for the strides of `x`, and `start`
+# for its offset. The slot is `start + (1 + i) * down + 2 * j * across`. So the strides are `down` and
+# `2 * across`, and the offset is `start + down`.
+#
+# The matrix `cut` has the strides (2, 10) and the offset 21. **Predict** what you would have to pass
+# for `out[i] = cut[i, i + 1]`.
+
+# %%
+cut = torch.arange(80).view(8, 10).t()[1:9:2, 2:]
+print(cut.stride(), cut.storage_offset())
+
+with ask("9.by-hand") as question:
+    out = cut.diagonal(1)
+    question.typed("the stride", out.stride(0))
+    question.typed("the offset", out.storage_offset())
+
+# %% [markdown] tags=["why"]
+# The slot is $21 + 2i + 10(i + 1) = 31 + 12i$.
+
+# %% [markdown]
+# The same three steps give every view that we have met.
 
 
 # %%
@@ -77,16 +97,17 @@ compare_by_hand(x)
 
 # %% [markdown]
 # We took `down`, `across` and `start` from the tensor, so the same formulas hold for any other 4 by 6
-# matrix. Here is one that is cut from a transpose.
+# matrix. Here is one with gaps, in a storage that runs column by column.
 
 # %%
-compare_by_hand(torch.arange(80).view(8, 10).t()[1:9:2, 2:])
+compare_by_hand(torch.arange(144).view(12, 12).t()[2:6, ::2])
 
 # %% [markdown]
 # Those formulas are all that the named views do for you. Most snippets skip them, and work the
 # strides out from the shape.
 #
-# **Find the bug.** This transposes an image. It works on the whole picture, but not on a crop.
+# **Find the bug.** This transposes an image. It works on the whole picture, of 96 by 128 pixels, but
+# not on a crop.
 
 
 # %%
@@ -97,16 +118,27 @@ def transposed(img):
 
 image = sample_image()
 house = image[:, 16:86, 34:98]
-show_images(
-    {"transposed(image)": transposed(image), "house": house, "transposed(house)": transposed(house)}
-)
+
+with ask("9.crop") as question:
+    question.typed("the last stride that it passes for `house`", transposed(house).stride(2))
+    question.typed("the one that it should pass", house.mT.stride(2))
+    show_images(
+        {
+            "transposed(image)": transposed(image),
+            "house": house,
+            "transposed(house)": transposed(house),
+        }
+    )
+
+# %% [markdown] tags=["why"]
+# The crop is 64 pixels wide, but its rows are still 128 slots apart. The stride between its channels is
+# wrong in the same way.
 
 # %% [markdown]
-# The crop is 64 pixels wide, but its rows are still 128 slots apart. This is the first trap:
-# **`as_strided` takes no notice of the shape and the strides of its input.** It goes straight to the
-# storage. So always build your strides from `x.stride()`.
+# This is the first trap: **`as_strided` takes no notice of the shape and the strides of its input.** It
+# goes straight to the storage. So always build your strides from `x.stride()`.
 #
-# That is also why strides cannot be carried over from NumPy, which counts them in bytes.
+# Do not carry them over from NumPy either, which counts them in bytes.
 
 # %%
 print("torch:", x.stride(), " NumPy:", x.numpy().strides)
@@ -114,16 +146,23 @@ print("torch:", x.stride(), " NumPy:", x.numpy().strides)
 # %% [markdown] section="offset"
 # ## The offset is absolute
 #
-# **True or false?** Leaving the offset out is the same as passing 0.
+# `tail` holds 5, 6, 7 and 8. **Predict** the first value of each view.
 
 # %%
 tail = torch.arange(9)[5:]
-show(left_out=tail.as_strided((2,), (1,)), zero=tail.as_strided((2,), (1,), 0))
+
+with ask("9.offset") as question:
+    left_out = tail.as_strided((2,), (1,))
+    one = tail.as_strided((2,), (1,), 1)
+    show(left_out, one)
+    question.typed("`left_out[0]`", left_out[0])
+    question.typed("`one[0]`", one[0])
+
+# %% [markdown] tags=["why"]
+# An offset that you leave out is inherited from the input. One that you pass *replaces* it, and counts
+# from the start of the storage. That is the second trap.
 
 # %% [markdown]
-# False. An offset that you leave out is inherited from the input. One that you pass *replaces* it,
-# and counts from the start of the storage. That is the second trap.
-#
 # **Find the bug.** This should return the last row of a matrix. It even uses the real strides.
 
 
@@ -133,12 +172,17 @@ def last_row(m):
 
 
 batch = torch.arange(18).view(3, 2, 3)
-print([last_row(m).tolist() for m in batch])
+
+with ask("9.last-row") as question:
+    question.typed("`last_row(batch[2])`", last_row(batch[2]))
+
+# %% [markdown] tags=["why"]
+# Every sample gets the last row of sample 0. A test on one fresh tensor cannot notice, because its
+# offset is 0.
 
 # %% [markdown]
-# Every sample gets the last row of sample 0. A test on one fresh tensor cannot notice, because its
-# offset is 0. There are two remedies. Add `m.storage_offset()`. Or let a slice find the first element,
-# and leave the offset out.
+# There are two remedies. Add `m.storage_offset()`. Or let a slice find the first element, and leave the
+# offset out.
 
 # %%
 print([m.as_strided((3,), (1,), m.storage_offset() + m.stride(0)).tolist() for m in batch])
@@ -147,69 +191,88 @@ print([m[-1].as_strided((3,), (1,)).tolist() for m in batch])
 # %% [markdown] section="bounds"
 # ## The bounds are the storage's
 #
-# **True or false?** `as_strided` checks nothing, so it can read any memory at all.
+# `days` has ten elements, and `train` is its first seven. **Predict** each call.
 
 # %%
-with expect_error():
-    days.as_strided((11,), (1,))
-with expect_error():
-    days.as_strided((3,), (-1,), 5)
+with ask("9.bounds") as question:
+    question.works_or_raises("ten from `train`", lambda: train.as_strided((10,), (1,)))
+    question.works_or_raises("eleven from `days`", lambda: days.as_strided((11,), (1,)))
+    question.works_or_raises("three backwards", lambda: days.as_strided((3,), (-1,), 5))
+
+# %% [markdown] tags=["why"]
+# Torch makes two checks. No stride may be negative, and the **storage** must have the view's last slot.
+# It does not check that the slot belongs to your tensor.
 
 # %% [markdown]
-# False. Torch refuses negative strides. So the last element of a view is the one furthest on, in slot
+# That is the third trap. The element of a view that lies furthest on is in slot
 #
 # $$\text{offset} + (\text{size}_0 - 1) \cdot \text{stride}_0 +
 # (\text{size}_1 - 1) \cdot \text{stride}_1 + \dots$$
 #
-# and torch checks that the **storage** has that slot. It does not check that the slot belongs to your
-# tensor. That is the third trap, and the opening puzzle. The last window ended in slot 6 + 2 = 8.
+# In the opening puzzle that was 6 + 2 = 8.
 
 # %%
 show(train, windows=train.as_strided((7, 3), (1, 1)))
 
 # %% [markdown]
-# So the same call, on the same values, can leak or raise. It depends on where the tensor came from.
+# The same call, on the same values, raises if they have a storage of their own. A view without elements
+# has no last slot, so it may have any offset that is not negative.
 
 # %%
 with expect_error():
     train.clone().as_strided((7, 3), (1, 1))
+train.as_strided((0, 3), (1, 1), 1000)
 
 # %% [markdown]
-# A write goes just as far as a read. **Predict** what happens to `test`.
+# Autograd does keep to the tensor. The slots beyond it are read and get no gradient, so the leak makes
+# the gradients wrong as well. Days 8 and 9 should have 2 and 1.
 
 # %%
-train.as_strided((9,), (1,)).zero_()
-test
+series = days.float().requires_grad_()
+series[:7].as_strided((7, 3), (1, 1)).sum().backward()
+series.grad
+
+# %% [markdown]
+# What about a write? `test` holds 901, 902 and 903. **Predict** what it holds afterwards.
+
+# %%
+with ask("9.write") as question:
+    train.as_strided((9,), (1,)).zero_()
+    question.typed("`test`", test)
+
+# %% [markdown] tags=["why"]
+# A write goes just as far as a read. Slots 0 to 8 are cleared, and `test` begins in slot 7.
 
 # %% [markdown] section="overlap"
 # ## When a view overlaps itself
 #
-# Nothing stops two indices from reaching one slot. `expand` and `unfold` both rely on that, and it is
-# harmless as long as you only read. Arithmetic in place on such a view is undefined, as in chapter 7,
+# Nothing stops two indices from reaching one slot. `expand` and `unfold` both rely on that, and reading
+# gives the right values. Arithmetic in place on such a view is undefined, as in chapter 7,
 # so with strides of your own you need to know whether it overlaps.
 #
-# **Predict** which of these do. The test is exact: lay the view over slot numbers, and count the
-# different ones.
+# There is an exact test: lay the view over slot numbers, and count the different ones. **Predict** which
+# of these shapes and strides overlap.
 
 # %%
-for shape, strides in [((3, 3), (1, 1)), ((2, 2), (5, 5)), ((3, 3), (2, 3)), ((4, 3), (2, 3))]:
-    slots = torch.arange(20).as_strided(shape, strides)
-    print(f"{shape}, {strides}: {slots.numel():>2} elements in {len(slots.unique()):>2} slots")
+layouts = [((3, 3), (1, 1)), ((2, 2), (5, 5)), ((3, 3), (2, 3)), ((4, 3), (2, 3))]
 
-# %% [markdown]
+with ask("9.overlaps") as question:
+    for shape, strides in layouts:
+        slots = torch.arange(13).as_strided(shape, strides)
+        question.yes_or_no(f"shape {shape}, strides {strides}", len(slots.unique()) < slots.numel())
+    show(slots)
+
+# %% [markdown] tags=["why"]
 # No quick look at the strides settles it. None of them is 0. The second view has room to spare, and
 # still overlaps. The last two have the *same* strides, and only the longer one overlaps, because three
 # steps of 2 meet two steps of 3.
 
-# %%
-show(view=torch.arange(13).as_strided((4, 3), (2, 3)))
-
 # %% [markdown]
-# Torch does not attempt the exact test before a write, and lets this one through.
+# Torch does not attempt the exact test before a write. Here two of the four elements are in slot 3.
 
 # %%
-torch.zeros(13).as_strided((4, 3), (2, 3)).add_(1)
-print("no error, and no promise about slot 6")
+torch.zeros(7).as_strided((2, 2), (3, 3)).add_(1)
+print("no error, and no promise about slot 3")
 
 # %% [markdown] section="bands"
 # > Treat a view with hand-made strides as read-only, unless you have shown that it does not overlap.
@@ -234,18 +297,22 @@ band[:] = torch.tensor([1, -2, 1])
 show(m, band)
 
 # %% [markdown]
-# Step 3 of the recipe matters here. **Predict** where the marks land if the matrix has only four
-# columns, and we ask for three rows of the band.
+# Step 3 of the recipe matters here. Now the matrix has only four columns, and we ask for three rows of
+# the band. **Predict** the last two rows of the matrix.
 
 # %%
-m = torch.zeros(4, 4, dtype=torch.int64)
-m.as_strided((3, 3), (5, 1)).fill_(1)
-m
+with ask("9.band") as question:
+    m = torch.zeros(4, 4, dtype=torch.int64)
+    m.as_strided((3, 3), (5, 1)).fill_(1)
+    question.typed("`m[2]`", m[2])
+    question.typed("`m[3]`", m[3])
+    print(m)
 
-# %% [markdown]
+# %% [markdown] tags=["why"]
 # The third row of the band ran off the side, and came back in at `m[3, 0]`. A storage has no rows, so
 # there was nothing to check.
-#
+
+# %% [markdown]
 # With the strides $(s, s)$ on a vector you get `out[i, j] = v[i + j]`, a **Hankel matrix**. It is
 # constant along each anti-diagonal, and is our old friend, the windows at a step of 1.
 #
@@ -276,21 +343,33 @@ show_images({f"blocks[{r}, {c}]": blocks[r, c] for r in range(2) for c in range(
 # Each axis of the image has become two: one between patches, and one within a patch. Multiply the
 # stride *within* a patch, and the window skips pixels. That is **dilation**.
 #
-# **Predict** the strides for windows of 3 elements that are 3 apart, with a new window every 2.
+# We want windows of 3 elements that are 3 apart, with a new window every 2, from a signal of 11. The
+# cell gets them with a slice of wider windows. **Predict** the shape and the strides that would give them
+# in one step.
 
 # %%
 signal = torch.arange(11)
-dilated = signal.as_strided((3, 3), (2, 3))
 
-print(dilated.tolist())
-print("by name:", torch.equal(dilated, signal.unfold(0, 7, 2)[:, ::3]))
+with ask("9.dilated") as question:
+    dilated = signal.unfold(0, 7, 2)[:, ::3]
+    question.typed("shape", dilated.shape)
+    question.typed("strides", dilated.stride())
+    print(signal.as_strided(dilated.shape, dilated.stride()))
+
+# %% [markdown] tags=["why"]
+# Element `[n, j]` is `signal[2 * n + 3 * j]`. Such a window spans $3 \cdot (3 - 1) + 1 = 7$ elements, and
+# that is the size to use in the count formula.
 
 # %% [markdown]
-# Such a window spans $3 \cdot (3 - 1) + 1 = 7$ elements, and that is the size to use in the count
-# formula.
+# Do the same on both axes of an image, and the patches of a convolution with any stride and dilation are
+# one view, with the axes (y, x, c, i, j). The weight has the axes (o, c, i, j), and an output is
 #
-# Do the same on both axes of an image, and a convolution with any stride and dilation is one view and
-# one sum of products.
+# $$\text{out}[o, y, x] = \sum_{c,\, i,\, j} \text{patches}[y, x, c, i, j] \cdot \text{weight}[o, c, i, j]$$
+#
+# `torch.einsum` takes such a formula with only its letters left: `"yxcij,ocij->oyx"`. Each input gets a
+# letter for each axis, and the result's letters come after the arrow. Axes with the same letter are
+# multiplied in step, and a letter that the result lacks is summed over. So `"ik,kj->ij"` is a matrix
+# product.
 
 # %%
 torch.manual_seed(0)
@@ -298,60 +377,91 @@ weight = torch.randn(4, 3, 3, 3)
 stride, dilation = 2, 3
 
 rows, columns = ((length - 7) // stride + 1 for length in image.shape[1:])
-with trace() as steps:
-    strides = stride * down, stride * across, channel, dilation * down, dilation * across
+strides = stride * down, stride * across, channel, dilation * down, dilation * across
+with measure() as memory:
     patches = image.as_strided((rows, columns, 3, 3, 3), strides)
     out = torch.einsum("yxcij,ocij->oyx", patches, weight)
 
 built_in = F.conv2d(image, weight, stride=stride, dilation=dilation)
 print("the same as F.conv2d:", torch.allclose(out, built_in, atol=1e-4))
 print(f"the patches, if each element had a slot: {patches.nbytes:,} bytes")
-print(f"copied by einsum on the way:             {steps.copied:,} bytes")
+print(f"the largest block that einsum made:      {memory.at_peak[0].size:,} bytes")
 
 # %% [markdown] section="shift"
 # The view was free, and then `einsum` copied every patch, to get a matrix that it could multiply. It
 # made the columns of chapter 8 for itself. A clever view saves memory only if the next operation can
-# read it as it is.
+# read it as it is. Chapter 12 says when `einsum` can.
 #
 # ## The relative-position shift
 #
-# Some transformers give each query a score for every *distance* that a key might be at. With `T`
-# tokens the distances run from $-(T - 1)$ to $T - 1$, so the scores have the shape (T, 2T − 1). But
-# attention needs them by *key*: `out[i, j] = scores[i, T - 1 + j - i]`.
+# Attention needs a table of scores with a row for each query `i` and a column for each key `j`. Some
+# transformers add a score that depends on how far the key is from the query: "the word before me" counts
+# the same everywhere in a sentence. That *distance* is `j - i`.
 #
-# Collect the terms:
+# With three tokens the distances run from -2 to 2, so each query computes five scores, one for each
+# distance. It then needs only three of them, and which three depends on where it stands:
+#
+# | Column of `scores` | 0 | 1 | 2 | 3 | 4 |
+# |---|---|---|---|---|---|
+# | Distance | -2 | -1 | 0 | 1 | 2 |
+# | Query 0 needs it for | | | key 0 | key 1 | key 2 |
+# | Query 1 needs it for | | key 0 | key 1 | key 2 | |
+# | Query 2 needs it for | key 0 | key 1 | key 2 | | |
+#
+# That is a band which leans the other way: each row starts one column *before* the last. With `T` tokens,
+# `scores` is (T, 2T − 1), and distance 0 is in column `T - 1`. So we want
+# `out[i, j] = scores[i, T - 1 + j - i]`.
+#
+# Put that into the address formula, for four tokens and a contiguous `scores`. **Predict** what you
+# would pass to `as_strided`.
+
+# %%
+T = 4
+scores = torch.arange(1 - T, T).repeat(T, 1)  # each column holds its distance
+
+with ask("9.shift") as question:
+    first, below, beside = (scores[i, T - 1 + j - i] for i, j in [(0, 0), (1, 0), (0, 1)])
+    offset = first.storage_offset()
+    strides = below.storage_offset() - offset, beside.storage_offset() - offset
+    question.typed("strides", strides)
+    question.typed("offset", offset)
+    show(scores, shifted=scores.as_strided((T, T), strides, offset))
+
+# %% [markdown] tags=["why"]
+# Collect the terms, with `down` 7 and `across` 1:
 #
 # $$i \cdot \text{down} + (T - 1 + j - i) \cdot \text{across} =
 # \underbrace{(T - 1) \cdot \text{across}}_{\text{joins the offset}} +
 # i \cdot (\text{down} - \text{across}) + j \cdot \text{across}$$
 #
-# It is a band that leans the other way. To see it, we fill each column with its distance.
-# **Predict** the main diagonal of the result.
-
-# %%
-T = 4
-scores = torch.arange(1 - T, T).repeat(T, 1)
-down, across = scores.stride()
-
-shifted = scores[:, T - 1 :].as_strided((T, T), (down - across, across))
-show(scores, shifted)
+# The diagonal of the result is 0, since each token is at distance 0 from itself.
 
 # %% [markdown]
-# Each token is at distance 0 from itself. The obvious alternative is `gather`, which needs a tensor of
-# indices and then copies. For 512 tokens:
+# The obvious alternative is `gather`, which needs a tensor of indices and then copies. Here are both for
+# 512 tokens. The saving is real if the next step reads the view as it is, as an addition does. `softmax`
+# packs it first.
+
 
 # %%
+def shift(scores):
+    T = len(scores)
+    down, across = scores.stride()
+    return scores[:, T - 1 :].as_strided((T, T), (down - across, across))
+
+
 T = 512
-scores = torch.randn(T, 2 * T - 1)
-
-with trace() as gathering:
-    position = torch.arange(T)
-    gathered = scores.gather(1, T - 1 + position - position[:, None])
-with trace() as striding:
-    shifted = scores[:, T - 1 :].as_strided((T, T), (2 * T - 2, 1))
-
-print("equal:", torch.equal(gathered, shifted))
-print(f"gather: {gathering.allocated:,} bytes, as_strided: {striding.allocated} bytes")
+scores, position = torch.randn(T, 2 * T - 1), torch.arange(T)
+ways = {
+    "gather": lambda: scores.gather(1, T - 1 + position - position[:, None]),
+    "the view": lambda: shift(scores),
+    "the view + 1": lambda: shift(scores) + 1,
+    "its softmax": lambda: shift(scores).softmax(-1),
+}
+for name, way in ways.items():
+    with measure() as memory:
+        way()
+    print(f"{name:13} peak {memory.peak / 2**20:.0f} MiB")
+print("equal:", torch.equal(ways["gather"](), shift(scores)))
 
 # %% [markdown] section="wrapper"
 # This is the first stride in the course that is a *difference*, and a difference can be negative.
@@ -406,7 +516,7 @@ named = image.unfold(1, 7, 2).unfold(2, 7, 2)[..., ::3, ::3].permute(1, 2, 0, 3,
 print("dilated:", torch.equal(named, patches))
 
 named = scores.flatten()[T - 1 : -1].view(T, -1)[:, :T]
-print("shift:  ", torch.equal(named, shifted))
+print("shift:  ", torch.equal(named, shift(scores)))
 
 # %% [markdown]
 # The last one is a view only because `scores` is contiguous. On another layout, `flatten` copies and
@@ -440,7 +550,7 @@ explore(x)
 #
 # - The input's strides are ignored: build yours from `x.stride()`.
 # - The offset is absolute: add `x.storage_offset()`, or leave it out.
-# - The bounds are the storage's: keeping inside the tensor is your job.
+# - The bounds are the storage's: keeping inside the tensor is your job, and autograd relies on it.
 # - No stride may be negative, and arithmetic in place on a view that overlaps is undefined.
 #
 # Now do [the exercises](../exercises/09_as_strided/09_as_strided.ipynb). Then

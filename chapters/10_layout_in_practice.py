@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from stridewise import measure, show, trace
+from stridewise import ask, measure, show, trace
 from stridewise.props import (
     best_device,
     best_time,
@@ -33,32 +33,92 @@ show(left, right)
 with expect_error():
     loss.backward()
 
-# %% [markdown] section="gradients"
+# %% [markdown]
 # Nine chapters gave you the rules. In real code they meet autograd, layers that you did not write,
 # and hardware. By the end of this chapter you will be able to explain and mend an in-place error,
-# find every copy in a model, say what a layout costs in time, and fit an attention layer into a
-# memory budget. It takes about 45 minutes.
+# find the copies in a model, say what a layout costs in time, and fit an attention layer into a
+# memory budget.
 #
-# ## Gradients go back to their slots
+# It closes part one, and is best taken in two sittings of about 35 minutes. The first is about autograd.
+# The second begins at [Finding copies](#Finding-copies), and is about cost.
 #
-# Each element of a view *is* an element of its base, so its gradient belongs to that element. The
-# backward pass of any view follows the address formula in reverse. A slot that was read once gets
-# its gradient, a slot that was never read gets 0, and (as with `expand` and `unfold`) a slot that
-# was read several times gets the sum.
+# ## What autograd records
 #
-# **Predict** where the weights 1 to 6 end up in `x.grad`.
-
+# Training needs the *gradient* of a loss: for each element of each parameter, how fast the loss changes
+# when that element does. **Autograd** is the part of torch that works it out.
+#
+# A tensor that you make with `requires_grad=True`, such as a parameter, is a **leaf**. While you compute
+# with it, which is the *forward pass*, every result gets a `grad_fn`: a record of the step that made
+# it, with links to the steps before. Together these are the result's *history*.
 
 # %%
-def layout(t):
-    print(f"shape {tuple(t.shape)}, strides {t.stride()}, offset {t.storage_offset()}")
+w = torch.tensor([1.0, 2.0], requires_grad=True)
+h = w * 3
+squares = h * h
+loss = squares.sum()
 
+for name, tensor in {"w": w, "h": h, "squares": squares, "loss": loss}.items():
+    print(f"{name:8}", "a leaf" if tensor.is_leaf else tensor.grad_fn.name())
 
+# %% [markdown]
+# `loss.backward()` is the *backward pass*. It walks that history from the last step to the first. Each
+# step is handed the gradient of its result, and multiplies it by its own derivative. What reaches a leaf
+# is added to the leaf's `.grad`.
+#
+# | Step, last first | Its derivative | The gradient that it hands on |
+# |---|---|---|
+# | `squares.sum()` | 1 | (1, 1), for `squares` |
+# | `h * h` | `2 * h`, and `h` is (3, 6) | (6, 12), for `h` |
+# | `w * 3` | 3 | (18, 36), for `w` |
+
+# %%
+loss.backward()
+w.grad
+
+# %% [markdown]
+# There are two ways to keep something out of the history. `h.detach()` is an alias of `h` that has none,
+# and inside `with torch.no_grad():` nothing is recorded.
+
+# %%
+with torch.no_grad():
+    unrecorded = h * 2
+print((h * 2).requires_grad, unrecorded.requires_grad, h.detach().requires_grad)
+
+# %% [markdown] section="gradients"
+# ## Gradients go back to their slots
+#
+# Making a view is a step too. Each element of a view *is* an element of its base, so its gradient belongs
+# to that element: the backward pass follows the address formula in reverse. A slot that was read once gets
+# its gradient, a slot that was never read gets 0, and (as with `expand` and `unfold`) a slot that was
+# read several times gets the sum.
+#
+# The gradient of `(y * weights).sum()` for `y` is just `weights`. **Predict** where 1 to 6 end up in
+# `x.grad`.
+
+# %%
 x = torch.zeros(4, 6, requires_grad=True)
 weights = torch.tensor([[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]])
 
-(x[1:3, ::2].t() * weights).sum().backward()
-show_images({"weights on x[1:3, ::2].t()": weights, "x.grad": x.grad})
+with ask("10.slots") as question:
+    y = x[1:3, ::2].t()
+    x.grad = None
+    (y * weights).sum().backward()
+    question.typed("`x.grad[1]`", x.grad[1].int())
+    show_images({"weights": weights, "x.grad": x.grad})
+
+# %% [markdown] tags=["why"]
+# `y[i, j]` is `x[1 + j, 2 * i]`. So the first column of the weights goes to row 1 of `x`, into every
+# second slot.
+
+# %% [markdown]
+# All those zeros are really stored. However small a slice is, its backward pass makes a gradient as large
+# as its base. Chapter 11 shows what that does to a loop over slices.
+
+# %%
+table = torch.zeros(1000, 1000, requires_grad=True)
+with measure() as memory:
+    table[0, :3].sum().backward()
+print(f"the gradient of three elements: {memory.peak / 1e6:.0f} MB")
 
 # %% [markdown]
 # A write through a view is recorded too, in the history of the base. An element that was
@@ -77,41 +137,49 @@ w.grad
 #
 # ## Saved tensors and the version counter
 #
-# The derivative of `left * left` is `2 * left`, so the backward pass needs those values. Autograd
+# The derivative of `h * h` was `2 * h`, so the backward pass needs the values that `h` had. Autograd
 # does not copy them. It **saves** the tensor, which is to say an alias of it, and hopes that nobody
 # writes there in the meantime.
 #
-# To check that hope, a base and all its views share one **version counter**. Every in-place
-# operation adds 1 to it. **Predict** the three lines.
+# To check that hope, a base shares one **version counter** with all its views, and with what `detach()`
+# returns. Every in-place operation adds 1 to it. It starts at 0. **Predict** the version of `left` after
+# each line.
+
+# %%
+with ask("10.versions") as question:
+    h = w * 3
+    left, right = h[:2], h[2:]
+
+    right.zero_()
+    question.typed("after `right.zero_()`", left._version)
+    h.clone().add_(1)
+    question.typed("after `h.clone().add_(1)`", left._version)
+    h.detach().add_(1)
+    question.typed("after `h.detach().add_(1)`", left._version)
+
+# %% [markdown] tags=["why"]
+# The counter does not know *which* slots were written. In chapter 1's terms it tests for a shared
+# storage, not for overlap, and so it errs on the safe side. A clone has a counter of its own.
+
+# %% [markdown]
+# A step notes the version of what it saves, and compares it in the backward pass. That is the opening
+# error, and its message gives both numbers.
 
 # %%
 h = w * 3
-left, right = h[:2], h[2:]
-print(h._version, left._version, right._version)
-
-right.zero_()
-print(h._version, left._version, right._version)
-
-h.detach().add_(1)
-print(h._version, left._version, right._version)
+loss = (h[:2] * h[:2]).sum()
+h[2:] = 0
+with expect_error():
+    loss.backward()
 
 # %% [markdown]
-# That is the opening error: `left` was saved at version 0, and found at version 1. The counter does
-# not know *which* slots were written. In chapter 1's terms it tests for a shared storage, not for
-# overlap, and so it errs on the safe side.
-#
-# **True or false?** An in-place operation between the forward and the backward pass is an error.
+# So a write between the two passes is an error only if the tensor was saved, and the derivative tells you
+# what is. That of $e^h$ is $e^h$. **Predict** for each operation which write makes `backward` raise: one to
+# its input `h`, or one to its result.
+
 
 # %%
-operations = {
-    "h + 1": lambda h: h + 1,
-    "h * h": lambda h: h * h,
-    "h.exp()": lambda h: h.exp(),
-    "h.softmax(0)": lambda h: h.softmax(0),
-}
-
-
-def after_writing_to(which, operation):
+def raises_after_writing_to(which, operation):
     h = w * 3
     result = operation(h)
     loss = result.sum()
@@ -119,42 +187,57 @@ def after_writing_to(which, operation):
     try:
         loss.backward()
     except RuntimeError:
-        return "raises"
-    return "fine"
+        return True
+    return False
 
 
-for name, operation in operations.items():
-    outcomes = (f"{which}: {after_writing_to(which, operation):8}" for which in ("input", "result"))
-    print(f"{name:14}", *outcomes)
+operations = {
+    "`h * h`": lambda h: h * h,
+    "`h * torch.ones(4)`": lambda h: h * torch.ones(4),
+    "`h.exp()`": lambda h: h.exp(),
+    "`h.softmax(0)`": lambda h: h.softmax(0),
+}
+with ask("10.saved") as question:
+    for name, operation in operations.items():
+        raises = {which: raises_after_writing_to(which, operation) for which in ("input", "result")}
+        question.choice(name, raises | {"neither": not any(raises.values())})
+
+# %% [markdown] tags=["why"]
+# A product saves each factor for the gradient of the *other*. The ones need no gradient, so there only
+# they are saved, and `h` is not. The derivatives of `exp` and `softmax` are made from their *results*. A
+# sum, like `h + 1`, needs nothing.
 
 # %% [markdown]
-# False. It is an error only if the tensor was saved, and the derivative tells you which one is. A sum
-# needs nothing. A product needs its inputs. The derivatives of `exp` and `softmax` are made from
-# their *results*. The cure is to write out of place, or to write to a `clone()`.
+# The cure is to write out of place, or to write to a `clone()`.
 #
 # **Find the bug.** Somebody met that error, and found a way to make it go away. The gradient of
-# $(3w)^2$ at $w = 1$ is 18.
+# $(3w)^2$ at $w = 1$ is $2 \cdot 3 \cdot 3 = 18$.
 
 # %%
-w = torch.ones(2, requires_grad=True)
-h = w * 3
-loss = (h * h).sum()
+with ask("10.data") as question:
+    w = torch.ones(2, requires_grad=True)
+    h = w * 3
+    loss = (h * h).sum()
 
-h.data.clamp_(max=1)
-loss.backward()
-w.grad
+    h.data.clamp_(max=1)
+    loss.backward()
+    question.typed("`w.grad[0]`", w.grad[0])
+
+# %% [markdown] tags=["why"]
+# `.data` is an alias with a counter of its own. The write still landed in the saved slots, the check
+# passed, and the gradient was computed with an `h` of 1.
 
 # %% [markdown]
-# `.data` is an alias with a counter of its own. The write still landed in the saved slots, the check
-# passed, and the gradient was computed from the wrong numbers. `detach()` shares the counter, as you
-# saw, which is why it is the one to use. NumPy knows nothing of counters at all:
+# `detach()` shares the counter, which is why it is the one to use, and not `.data`. NumPy knows nothing of
+# counters at all:
 
 # %%
+h = w * 3
 h.detach().numpy()[0] = 5
 print(h.tolist(), "at version", h._version)
 
 # %% [markdown]
-# Two more in-place errors come at once, without waiting for `backward`. A parameter is a **leaf**: it
+# Two more in-place errors come at once, without waiting for `backward`. A leaf that requires a gradient
 # has no history in which a write could be recorded, and nor can its views have one. To initialise or
 # update it, switch recording off.
 
@@ -184,8 +267,10 @@ qkv.tolist()
 # %% [markdown] section="finding"
 # ## Finding copies
 #
-# Here is an attention layer that packs its heads with `contiguous()`, as many do. The packing and the
-# middle step are arguments, so that we can change them.
+# Here is an attention layer with four heads. One linear layer makes each token's query, key and value, and
+# a cut and a move give each of those the axes (B, H, T, d). `by_matmul` scores every query against every
+# key, and mixes the values by the softmax of the scores. Like many, this layer first packs its heads
+# with `contiguous()`. The packing and the middle step are arguments, so that we can change them.
 
 
 # %%
@@ -228,47 +313,84 @@ first = list_copies(by_matmul, pack=True)
 # %% [markdown]
 # The first copy looks needless, since `@` accepts any layout. **Predict** the total without it.
 
-# %%
-second = list_copies(by_matmul, pack=False)
-
-# %% [markdown]
-# The same. `matmul` merges the batch axes B and H into one, with a `reshape`. Here the merge rule
-# fails, so it copies. Deleting a `contiguous()` often only moves the copy, which is why you measure.
-# To be rid of it you need an operation that reads the strides as they are.
 
 # %%
-third = list_copies(F.scaled_dot_product_attention, pack=False)
-print("the same result:", torch.allclose(first, third, atol=1e-5))
-
-# %% [markdown]
-# No copy is left. This one even stores its result token by token, so that the heads merge for free.
-#
-# `trace` has a blind spot. It sees what each operation returns, and not the scratch memory that a
-# kernel uses inside. `measure` asks torch's allocator, and so sees every block of memory.
-
-
-# %%
-def compare_tools(name, function):
+def copied(attend, pack):
     with trace() as steps:
-        function()
+        layer(tokens, attend, pack)
+    return steps.copied
+
+
+with ask("10.unpacked") as question:
+    saved = copied(by_matmul, pack=True) - copied(by_matmul, pack=False)
+    question.choice("", {"smaller": saved > 0, "the same": saved == 0, "larger": saved < 0})
+    list_copies(by_matmul, pack=False)
+
+# %% [markdown] tags=["why"]
+# `matmul` merges the batch axes B and H into one, with a `reshape`. Here the merge rule fails, so it
+# copies. Deleting a `contiguous()` often only moves the copy, which is why you measure.
+
+# %% [markdown]
+# Torch has the middle step as one *fused* kernel, which reads the strides as they are, and never holds all
+# the scores at once. On the CPU its result follows the order of the queries, token by token, so the heads
+# merge for free.
+
+# %%
+fused = list_copies(F.scaled_dot_product_attention, pack=False)
+print("the same result:", torch.allclose(first, fused, atol=1e-5))
+
+# %% [markdown]
+# That holds only while the fused kernel can take the call. Ask for dropout on the CPU, or hand it a last
+# stride other than 1, and torch falls back to matrix products without a word. So count with `measure`,
+# which sees inside a kernel, and not only with `trace`.
+
+# %%
+q, k, v = torch.randn(3, 1, 4, 1024, 16)
+all_scores = 4 * 1024 * 1024 * 4  # bytes
+spread = q.mT.contiguous().mT
+calls = {
+    "as it is": lambda: F.scaled_dot_product_attention(q, k, v),
+    "with dropout": lambda: F.scaled_dot_product_attention(q, k, v, dropout_p=0.1),
+    "last stride 1,024": lambda: F.scaled_dot_product_attention(spread, k, v),
+}
+for name, call in calls.items():
     with measure() as memory:
-        function()
-    hidden = sum(block.size for block in memory.allocations if block.is_copy)
-    print(f"{name:20} bytes copied: {steps.copied} in the trace, {hidden:,} measured")
+        call()
+    largest = memory.at_peak[0].size
+    print(f"{name:18} holds all the scores: {largest == all_scores}")
 
+# %% [markdown]
+# A trace sees what each operation returns, so it shows no copy in any of the four lines below.
+# **Predict** which of them copy their input inside the kernel. Chapter 7 met two like them.
 
+# %%
 m = torch.ones(200, 200)
 windows = torch.ones(399).unfold(0, 200, 1)
+mask = m > 0
+calls = {
+    "`m.t() @ m`": lambda: m.t() @ m,
+    "`windows @ m`": lambda: windows @ m,
+    "`m.t().softmax(-1)`": lambda: m.t().softmax(-1),
+    "`mask.sum()`": lambda: mask.sum(),
+}
+with ask("10.hidden") as question:
+    for name, call in calls.items():
+        with trace() as steps:
+            call()
+        with measure() as memory:
+            call()
+        hidden = sum(block.size for block in memory.allocations if block.is_copy)
+        question.yes_or_no(name, hidden > 0)
+        print(f"{name:20} bytes copied: {steps.copied} in the trace, {hidden:,} measured")
 
-compare_tools("m.softmax(-1)", lambda: m.softmax(-1))
-compare_tools("m.t().softmax(-1)", lambda: m.t().softmax(-1))
-compare_tools("m.t() @ m", lambda: m.t() @ m)
-compare_tools("windows @ m", lambda: windows @ m)
+# %% [markdown] tags=["why"]
+# A matrix product takes a transpose as it is, but packs rows that overlap. `softmax` packs any input that
+# is not contiguous. `sum` first converts the mask to int64, at eight times its size, so a hidden copy need
+# not come from a layout at all.
 
 # %% [markdown] section="locality"
-# `softmax` packs its input first. A matrix product takes a transpose as it is, but packs chapter 7's
-# overlapping windows. So a view is free to *make*, and whether it is free to *use* is up to the next
-# operation. Put a whole training step in `measure`, and it shows the peak and what holds it.
+# A view is free to *make*, and whether it is free to *use* is up to the next operation. Chapter 12 has the
+# rules for products and attention, and chapter 13 those for dtypes.
 #
 # ## Locality
 #
@@ -276,24 +398,32 @@ compare_tools("windows @ m", lambda: windows @ m)
 # fetches a **cache line**, typically 64 bytes, which is 16 floats. Neighbours come for free, and
 # whatever you skip is fetched all the same.
 #
-# The address formula says how many lines a tensor touches. **Predict** the count for 4,096 floats at
-# a stride of 1, of 4, of 16 and of 64.
+# The address formula says how many lines a tensor touches. **Predict** the count for 1,600 floats at
+# each stride, from the start of a line.
+
 
 # %%
-strides = [1, 2, 4, 8, 16, 32, 64]
+def count_lines(t):
+    slots = torch.arange(t.untyped_storage().nbytes() // t.element_size())
+    own = slots.as_strided(t.shape, t.stride(), t.storage_offset())
+    return len((own * t.element_size() // 64).unique())
 
-for stride in strides:
-    lines = {i * stride * 4 // 64 for i in range(4096)}
-    print(f"stride {stride:2}: {len(lines):5} lines")
+
+with ask("10.lines") as question:
+    for stride in (1, 4, 16, 64):
+        question.typed(f"stride {stride}", count_lines(torch.ones(1600 * stride)[::stride]))
+
+# %% [markdown] tags=["why"]
+# A line holds 16 of them at a stride of 1, and 4 at a stride of 4. From a stride of 16 on, each element
+# costs a whole line, and it can cost no more.
 
 # %% [markdown]
-# From a stride of 16 on, each element costs a whole line. Now add up the same number of elements at
-# each of those strides, against the clock.
+# Now add up the same number of elements at several strides, against the clock.
 
 # %% tags=["nbval-ignore-output"]
-count = 2**17
-memory = torch.ones(count * max(strides))
-views = [memory[: count * stride : stride] for stride in strides]
+count, strides = 2**17, [1, 2, 4, 8, 16, 32, 64]
+floats = torch.ones(count * max(strides))
+views = [floats[: count * stride : stride] for stride in strides]
 
 plot_lines(
     strides,
@@ -311,42 +441,56 @@ plot_lines(
 # your processor. Memory is not the only cause: packed floats can also be added several to an
 # instruction.
 #
-# **True or false?** Operations on a non-contiguous tensor are slow.
+# **True or false?** Each of these views of a matrix touches more lines than its packed copy does.
 
+# %%
+a = torch.ones(64, 64)
+
+with ask("10.more-lines") as question:
+    for name, view in {"`a.t()`": a.t(), "`a[:, ::2]`": a[:, ::2], "`a[::2]`": a[::2]}.items():
+        question.true_or_false(count_lines(view) > count_lines(view.contiguous()), name)
+
+# %% [markdown] tags=["why"]
+# None of the three is contiguous, but only the second has gaps *within* a line. The third skips whole
+# lines, and a transpose uses the very same slots.
+
+# %% [markdown]
+# The order of the visits matters too. For a sum or an elementwise operation torch is free to choose it,
+# and it picks the order of the storage. This cell uses a GPU if you have one. A GPU works while Python
+# goes on, so `best_time` waits for it before it stops the clock.
 
 # %% tags=["nbval-ignore-output"]
-def time_layouts(device):
-    a, b = torch.ones(2, 1024, 1024, device=device)
-    cases = {
-        "a.sum()": lambda: a.sum(),
-        "a.t().sum()": lambda: a.t().sum(),
-        "a + b": lambda: a + b,
-        "a.t() + b.t()": lambda: a.t() + b.t(),
-        "a + b.t()": lambda: a + b.t(),
-        "b.t().contiguous()": lambda: b.t().contiguous(),
-    }
-    times = {name: best_time(case, 20) for name, case in cases.items()}
-    plot_bars(times, "ms", f"1024 by 1024 floats, on {device}")
-
-
-time_layouts("cpu")
+a, b = torch.ones(2, 1024, 1024, device=best_device())
+cases = {
+    "a.sum()": lambda: a.sum(),
+    "a.t().sum()": lambda: a.t().sum(),
+    "a + b": lambda: a + b,
+    "a.t() + b.t()": lambda: a.t() + b.t(),
+    "a + b.t()": lambda: a + b.t(),
+    "b.t().contiguous()": lambda: b.t().contiguous(),
+}
+times = {name: best_time(case, 20) for name, case in cases.items()}
+plot_bars(times, "ms", f"1024 by 1024 floats, on {a.device.type}")
 
 # %% [markdown] section="gpu"
-# Not as such. Torch is free to visit the elements in any order, and it picks the order of the
-# storage. So a transpose alone costs about nothing. What costs is *disagreement*: in `a + b.t()`, any
-# order that suits one input jumps through the other.
+# What costs is *disagreement*: in `a + b.t()`, any order that suits one input jumps through the other.
+# To pack a transpose, `contiguous()` has to settle the same disagreement, between what it reads and what
+# it writes. Whether it pays for itself is in the last two bars, and depends on your machine.
 #
-# `contiguous()` has to settle the same disagreement, between what it reads and what it writes, so it
-# is never free. Whether it pays for itself is in the last two bars, and depends on your machine.
-#
-# > Pack a tensor when a measurement tells you to, not by habit.
+# > Pack a tensor when a measurement tells you to, on the device that you will use, and not by habit.
 #
 # ## The same rules on a GPU
 #
-# Shape, strides and offset are a few integers, and the storage is a row of slots wherever it lives.
-# This cell uses a GPU if you have one. The rules that predict its output do not mention the device.
+# Shape, strides and offset are a few integers, and the storage is a row of slots wherever it lives. The
+# rules that predict this cell's output do not mention the device. What a kernel copies inside does depend
+# on it, and the figures in this course are the CPU's.
+
 
 # %%
+def layout(t):
+    print(f"shape {tuple(t.shape)}, strides {t.stride()}, offset {t.storage_offset()}")
+
+
 device = best_device()
 there = torch.arange(24.0, device=device).view(4, 6)
 
@@ -357,35 +501,34 @@ with expect_error():
 
 # %% [markdown]
 # What is new is the journey. Moving a tensor to another device has to copy it, and the copy is laid
-# out as a `clone()` would be. (`copy=True` makes it copy even if you have only a CPU.)
+# out as a `clone()` would be. So is the result of a change of dtype. (`copy=True` makes it copy even if
+# you have only a CPU.)
 #
-# **Predict** the strides and the bytes on arrival.
+# **Predict** the strides on arrival.
 
 # %%
 here = torch.arange(24.0).view(4, 6)
-sent = {"transposed": here.t(), "stepped": here[:, ::2], "expanded": here[0].expand(1000, 6)}
+sent = {
+    "`here.t()`": here.t(),
+    "`here[:, ::2]`": here[:, ::2],
+    "`here[0].expand(1000, 6)`": here[0].expand(1000, 6),
+}
+with ask("10.arrival") as question:
+    for name, view in sent.items():
+        arrived = view.to(device, copy=True)
+        question.typed(name, arrived.stride())
+        print(f"{name} takes {arrived.untyped_storage().nbytes():,} bytes")
 
-for name, view in sent.items():
-    arrived = view.to(device, copy=True)
-    print(f"{name:11} strides {arrived.stride()}, {arrived.untyped_storage().nbytes():,} bytes")
+# %% [markdown] tags=["why"]
+# The order survives, the gaps do not, and stride 0 is written out in full. So move or convert the small
+# tensor first, and `expand` or `unfold` it afterwards.
 
 # %% [markdown]
-# The order survives, the gaps do not, and stride 0 is written out in full. So move the small tensor
-# first, and `expand` or `unfold` it there. Views that shared a storage also arrive as strangers.
-#
-# That makes for a bug which only a GPU shows. Where there is nothing to move, `to` returns the tensor
+# The copy makes for a bug which only a GPU shows. Where there is nothing to move, `to` returns the tensor
 # itself. A write to the result then reaches the original on your laptop, and not on the server.
 
 # %%
 print(here.to("cpu") is here, here.to(device, copy=True) is here)
-
-# %% [markdown]
-# The rules carry over, but timings do not, so measure on the device that you will use. A GPU works
-# while Python goes on, and `best_time` waits for it before it stops the clock. Without one, this
-# repeats the plot above.
-
-# %% tags=["nbval-ignore-output"]
-time_layouts(device)
 
 # %% [markdown] section="clinic"
 # ## A clinic
@@ -411,19 +554,41 @@ def load(data, shape):
 before = sample_image()[None]
 after = before.contiguous(memory_format=torch.channels_last)
 
-show_images(
-    {
-        "row-major": load(export(before), before.shape)[0],
-        "channels_last": load(export(after), after.shape)[0],
-        "packed again first": load(export(after.contiguous()), after.shape)[0],
-    }
-)
+with ask("10.export") as question:
+    loaded = load(export(after), after.shape)
+    pixel = loaded[0, 0, 0, 1]
+    question.choice(
+        "What is loaded as the red of the second pixel?",
+        {
+            "the red of the second": pixel == after[0, 0, 0, 1],
+            "the green of the first": pixel == after[0, 1, 0, 0],
+            "the blue of the first": pixel == after[0, 2, 0, 0],
+        },
+    )
+    show_images({"row-major": load(export(before), before.shape)[0], "channels_last": loaded[0]})
+
+# %% [markdown] tags=["why"]
+# A pointer carries no strides, so the reader assumed row-major ones. The second slot of a channels_last
+# image holds the first pixel's second colour.
 
 # %% [markdown]
-# A pointer carries no strides, so the reader assumed row-major ones. This is where `contiguous()`
-# belongs: at the border with code that does not know the address formula. It is also why some
-# checkpoint formats refuse a non-contiguous weight.
+# It can be worse than scrambled. `nbytes` counts elements and not slots, so for an expanded tensor `export`
+# would read far past the end of the storage: other data, or a crash. We only do the sum.
 #
+# This is where `contiguous()` belongs: at the border with code that does not know the address formula.
+# Chapter 14 is about such borders.
+
+
+# %%
+def export_packed(t):
+    return export(t.detach().cpu().contiguous())
+
+
+rows = torch.ones(4).expand(1000, 4)
+print(f"export would read {rows.nbytes:,} bytes of {rows.untyped_storage().nbytes()}")
+print([torch.equal(load(export_packed(t), t.shape), t) for t in (after, rows)])
+
+# %% [markdown]
 # ### Contiguous, and refused anyway
 #
 # **Find the bug.** A checksum reads a tensor as bytes, and it does call `contiguous()`. It fails only
@@ -436,44 +601,68 @@ def checksum(columns):
 
 
 print(checksum(torch.ones(2, 5).t()))
+one = torch.ones(1, 5).t()
 with expect_error():
-    checksum(torch.ones(1, 5).t())
+    checksum(one)
+
+with ask("10.checksum") as question:
+    question.view_or_copy("What does `one.contiguous()` give?", one.contiguous, of=one)
+    layout(one.contiguous())
+
+# %% [markdown] tags=["why"]
+# The last axis has size 1, so the tensor counts as contiguous and is handed back with its stride of 5.
+# But `view(dtype)`, like many hand-written kernels, tests `stride(-1) == 1` to the letter.
 
 # %% [markdown]
-# Look at what `contiguous()` returned.
+# A clone in the contiguous format has textbook strides on every axis.
 
 # %%
-one = torch.ones(1, 5).t()
-layout(one.contiguous())
 layout(one.clone(memory_format=torch.contiguous_format))
 
 # %% [markdown]
-# The last axis has size 1, so the tensor counts as contiguous and is handed back with its stride of 5.
-# But `view(dtype)`, like many hand-written kernels, tests `stride(-1) == 1` to the letter. A clone in
-# the contiguous format has textbook strides on every axis.
-#
 # ### The batch of one that changes format
 #
 # **Find the bug.** A server takes one image out of a channels_last batch, and gives it its batch axis
-# back. Same values, same addresses, and yet the layers after it switch to row-major.
+# back. The values and the addresses are the same either way, and yet the convolution's output is not
+# always channels_last.
 
 # %%
 batch = torch.ones(2, 3, 4, 4).contiguous(memory_format=torch.channels_last)
+images = {"`batch[0][None]`": batch[0][None], "`batch[:1]`": batch[:1]}
 kernel = torch.ones(5, 3, 3, 3)
 
-for name, image in {"batch[:1]": batch[:1], "batch[0][None]": batch[0][None]}.items():
-    print(f"{name:15} strides {image.stride()!s:15} output {F.conv2d(image, kernel).stride()}")
 
-# %% [markdown]
+def stays_channels_last(image, kernel):
+    return F.conv2d(image, kernel).is_contiguous(memory_format=torch.channels_last)
+
+
+with ask("10.format") as question:
+    lost = {name: not stays_channels_last(image, kernel) for name, image in images.items()}
+    question.choice("Which one loses the format?", lost)
+    for name, image in images.items():
+        print(name, "has strides", image.stride())
+
+# %% [markdown] tags=["why"]
 # A tensor has no field that says "channels_last". Each operation guesses the format from the order of
 # the strides, and the guess looks at size-1 axes too. `[None]` had to invent a batch stride, and its
-# choice no longer looks outermost. No value is wrong, but the format that you chose is gone. Slice
-# with `[:1]`, so that the axis never goes away.
-#
+# choice no longer looks outermost. Slice with `[:1]`, so that the axis never goes away.
+
+# %% [markdown]
+# A convolution also looks at its weight, and one channels_last argument is enough. So this bites only
+# if the input was converted and the model was not. Chapter 13 follows the format through a whole model.
+
+# %%
+converted = kernel.contiguous(memory_format=torch.channels_last)
+print([stays_channels_last(image, converted) for image in images.values()])
+
+# %% [markdown]
 # ### The backward pass that depends on the next line
 #
-# **Find the bug.** This custom function passes its input on, and clips the norm of each sample's
-# gradient. Its author made sure that the input is contiguous.
+# A subclass of `torch.autograd.Function` is a step of your own. Its `backward` is handed the gradient of
+# the result, and returns that of the input.
+#
+# **Find the bug.** This one passes its input on, and clips the norm of each sample's gradient. Its author
+# made sure that the input is contiguous.
 
 
 # %%
@@ -491,20 +680,23 @@ class ClipGradient(torch.autograd.Function):
 
 x = torch.ones(2, 3, 4, requires_grad=True)
 
-ClipGradient.apply(x).sum().backward()
-with expect_error():
-    (ClipGradient.apply(x).mT * torch.ones(2, 4, 3)).sum().backward()
+with ask("10.custom") as question:
+    summed = ClipGradient.apply(x).sum()
+    weighted = (ClipGradient.apply(x).mT * torch.ones(2, 4, 3)).sum()
+    question.works_or_raises("`summed.backward()`", summed.backward)
+    question.works_or_raises("`weighted.backward()`", weighted.backward)
 
-# %% [markdown] section="capstone"
+# %% [markdown] tags=["why"]
 # The layout of a gradient is chosen by whatever comes *after* you. The backward pass of `sum` is an
 # `expand`, whose strides of 0 happen to merge, so the usual test passes. That of a transpose is a
 # transpose. In `backward`, use `reshape`, and never write into the gradient that you were given.
-#
+
+# %% [markdown] section="capstone"
 # ## Capstone: a vision transformer on a budget
 #
 # A vision transformer cuts an image into patches, projects each to a token of `D` features, and lets
 # the tokens attend to each other. In *windowed* attention the grid of tokens is tiled with squares, and
-# a token sees only its own square. Our budget for one image is 2 MB, temporaries included.
+# a token sees only its own square. Our budget for one image is a peak of 1 MB, by `measure`.
 #
 # First the input. Chapter 7's two unfolds make the patches, a move puts each patch's own axes last,
 # and merging those copies the image once.
@@ -520,9 +712,9 @@ def embed(image):
 
 
 image = sample_image()
-with trace() as steps:
+with measure() as memory:
     grid = embed(image)
-print(tuple(grid.shape), f"{steps.allocated / 1e6:.2f} MB")
+print(tuple(grid.shape), f"peak {memory.peak / 1e6:.2f} MB")
 
 # %% [markdown]
 # Now a first draft of the attention, with one head, and with each token as its own query, key and
@@ -540,13 +732,12 @@ def masked_attention(grid):
     return (scores.softmax(-1) @ tokens).view(grid.shape)
 
 
-with trace() as steps:
+with measure() as memory:
     draft = masked_attention(embed(image))
 
-print(f"{steps.allocated / 1e6:.1f} MB, most of it here:")
-for step in steps.steps:
-    if step.allocated > 500_000:
-        print(f"  {step.allocated / 1e6:.1f} MB  shape {step.layout.shape}")
+print(f"peak {memory.peak / 1e6:.1f} MB, most of it here:")
+for block in memory.at_peak[:3]:
+    print(f"  {block.size / 1e6:.1f} MB  {block.source}")
 
 # %% [markdown]
 # Five times over budget. There are 768 tokens, so one (768, 768) matrix of floats breaks it, and
@@ -561,21 +752,24 @@ for step in steps.steps:
 # %%
 pixels = image.permute(1, 2, 0).contiguous()  # (H, W, 3), like the grid of tokens
 
-regrouped = pixels.view(12, 32, 32, 3)
-moved = pixels.view(3, 32, 4, 32, 3).transpose(1, 2).flatten(0, 1)
+with ask("10.windows") as question:
+    first = pixels.view(3, 32, 4, 32, 3).transpose(1, 2).flatten(0, 1)[5]
+    second = pixels.view(12, 32, 32, 3)[5]
+    wanted = pixels[32:64, 32:64]
+    question.choice(
+        "Which one does?",
+        {"`first`": torch.equal(first, wanted), "`second`": torch.equal(second, wanted)},
+    )
+    show_images(
+        {"the image": image, "first": first.permute(2, 0, 1), "second": second.permute(2, 0, 1)}
+    )
 
-show_images(
-    {
-        "the image": image,
-        "view": regrouped[5].permute(2, 0, 1),
-        "cut, move, merge": moved[5].permute(2, 0, 1),
-    }
-)
+# %% [markdown] tags=["why"]
+# It is chapter 2's bug once more. The axis that counts windows across has to pass the axis of rows within
+# a window, and `view` moves nothing. *Cut* both axes, *move* the middle two past each other, and *merge*.
 
 # %% [markdown]
-# It is chapter 2's bug for the last time. The axis that counts windows across has to pass the axis of
-# rows within a window, and `view` moves nothing. *Cut* both axes, *move* the middle two past each
-# other, and *merge*. The way back is the same three steps in reverse.
+# Now for tokens. The way back is the way there in reverse.
 
 
 # %%
@@ -587,10 +781,11 @@ def windowed_attention(grid):
     return mixed.view(squares.shape).transpose(1, 2).reshape(grid.shape)
 
 
-with trace() as steps:
+with measure() as memory:
     lean = windowed_attention(embed(image))
 
-print(f"{steps.allocated / 1e6:.1f} MB, and {len(steps.copies)} copies")
+copies = [block for block in memory.allocations if block.is_copy and block.size > 1000]
+print(f"peak {memory.peak / 1e6:.1f} MB, and {len(copies)} copies")
 print("the same result:", torch.allclose(lean, draft, atol=1e-4))
 
 # %% [markdown]
@@ -604,9 +799,9 @@ print("the same result:", torch.allclose(lean, draft, atol=1e-4))
 # %%
 def megabytes(attention, side):
     image = sample_image(side, side)
-    with trace() as steps:
+    with measure() as memory:
         attention(embed(image))
-    return steps.allocated / 1e6
+    return memory.peak / 1e6
 
 
 sides = [32, 64, 96, 128, 160]
@@ -614,7 +809,7 @@ costs = {
     attention.__name__: [megabytes(attention, side) for side in sides]
     for attention in (masked_attention, windowed_attention)
 }
-plot_lines([(side // P) ** 2 for side in sides], costs, "tokens", "MB allocated")
+plot_lines([(side // P) ** 2 for side in sides], costs, "tokens", "MB at the peak")
 print({name: f"{cost[-1]:.0f} MB at the largest" for name, cost in costs.items()})
 
 # %% [markdown]
@@ -628,17 +823,18 @@ print({name: f"{cost[-1]:.0f} MB at the largest" for name, cost in costs.items()
 # | "modified by an inplace operation" | a write to a saved tensor, or to any view of its base | write out of place, or to a clone; never through `.data` |
 # | an in-place error on a leaf or its view | a parameter has no history to record it in | `torch.no_grad()` |
 # | an in-place error on a piece of `chunk` | one recorded step for several views | a slice, or out of place |
-# | more memory than the shapes explain | a lazy copy, perhaps inside `matmul` or a kernel | `trace`, then `measure` |
+# | more memory than the shapes explain | a lazy copy, perhaps inside `matmul`; a kernel's own copy or conversion; attention that is not fused | `trace`, then `measure` |
 # | slow, though nothing is copied | long strides, or inputs stored in different orders | pack once, if it measures faster |
 # | garbage outside torch | a pointer without its strides | `contiguous()` at the border |
 # | fails only for a batch of one | code that reads the stride of a size-1 axis | keep the axis, or clone in the format that you need |
 # | `view` fails only in `backward` | a gradient may have any layout | `reshape` |
 #
-# The whole course comes down to three questions, to ask of any line of tensor code:
+# Part one comes down to three questions, to ask of any line of tensor code:
 #
 # 1. Which slot does each element of the result stand for? The right shape proves nothing.
 # 2. Can an offset and strides reach those slots? If so it can be a view, and if not it is a copy.
 # 3. Who else is looking at those slots, autograd included?
 #
 # Now do [the exercises](../exercises/10_layout_in_practice/10_layout_in_practice.ipynb). After that,
-# keep [the cheat sheet](cheat-sheet.md) at hand, and run `trace` on a model of your own.
+# keep [the cheat sheet](cheat-sheet.md) at hand. Part two asks where a real model's memory goes, and
+# begins with [chapter 11, lifetimes and peak](11_lifetimes_and_peak.ipynb).

@@ -156,7 +156,7 @@ def token_windows(x, size):
 # %% exercise="predict_window_copies"
 def predict_window_copies():
     ### BEGIN SOLUTION
-    # Windows merge, and are contiguous, when the step equals the size: so in b and e, whose tail
+    # x has no gaps, so windows whose step equals their size are contiguous: b, and e, whose tail
     # is simply left out. a overlaps and c has gaps. A transpose and a slice never copy.
     return ["copy", "view", "copy", "view", "view"]
     ### END SOLUTION
@@ -165,9 +165,10 @@ def predict_window_copies():
 # %% [markdown]
 # ## `moving_average`
 #
-# Return the mean of each whole window of the 1-D tensor `x`, as a 1-D tensor. Window `n` holds the
-# `size` elements from `n * step` on. You may assume `1 <= size <= len(x)` and `step >= 1`. The
-# windows can be wide, and nothing may copy them all, not even a kernel on its own account.
+# Return the mean of each whole window of the 1-D float32 or float64 tensor `x`, as a 1-D tensor.
+# Window `n` holds the `size` elements from `n * step` on. You may assume `1 <= size <= len(x)` and
+# `step >= 1`. The windows can be wide, and nothing may copy them all, not even a kernel on its own
+# account.
 #
 # ```python
 # >>> moving_average(torch.tensor([1.0, 3.0, 8.0, 1.0, 0.0, 9.0]), 3, 2)
@@ -178,7 +179,8 @@ def predict_window_copies():
 # %% exercise="moving_average"
 def moving_average(x, size, step):
     ### BEGIN SOLUTION
-    # A reduction follows the strides of the view, so only the means are allocated.
+    # mean follows the strides of the view, so only the means are allocated. For 16-bit floats it
+    # would first convert every window to float32.
     return x.unfold(0, size, step).mean(-1)
     ### END SOLUTION
 
@@ -301,15 +303,16 @@ def local_attention(q, k, v, radius):
     ### BEGIN SOLUTION
     # Padding gives every query a whole window. A row of True, padded and unfolded alike, tells
     # real tokens from padding, and a score of -inf gives the padding no share of the softmax.
-    # Each query always sees itself, so no row is masked completely.
+    # Each query always sees itself, so no row is masked completely. With a batch axis, each
+    # product copies its windows, which the budget allows.
     def neighbours(x):
         return F.pad(x, (0, 0, radius, radius)).unfold(1, 2 * radius + 1, 1)
 
     _, tokens, features = q.shape
     real = neighbours(q.new_ones(1, tokens, 1, dtype=torch.bool))[:, :, 0]
-    scores = torch.einsum("btd,btdw->btw", q, neighbours(k)) / features**0.5
+    scores = (q[:, :, None] @ neighbours(k))[:, :, 0] / features**0.5
     weights = scores.masked_fill(~real, float("-inf")).softmax(-1)
-    return torch.einsum("btw,btdw->btd", weights, neighbours(v))
+    return (neighbours(v) @ weights[..., None])[..., 0]
     ### END SOLUTION
 
 

@@ -311,6 +311,9 @@ def predict_window_gradient():
 # Return the gradient with respect to `img`: what `(out * grad).sum().backward()` would leave in
 # `img.grad`. Pixels that no patch reached get 0.
 #
+# The idea is to write the backward pass yourself. Autograd is allowed, but not through torch's own
+# convolutions: running `F.conv2d` and calling `backward` is ruled out, and so is `torch.nn.grad`.
+#
 # ```python
 # >>> grad = torch.tensor([[[[1.0, 100.0]]]])
 # >>> weight = torch.tensor([[[[1.0, 2.0, 3.0]]]])

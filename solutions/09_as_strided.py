@@ -3,7 +3,11 @@
 #
 # These go with [chapter 9](../../chapters/09_as_strided.ipynb). Here you choose the shape, the
 # strides and the offset yourself. Most wrong answers are right on a fresh contiguous tensor, and the
-# checker will hand you others. Where only `as_strided` may run, that rules out slicing too.
+# checker will hand you others.
+#
+# Where only `as_strided` may run, no other call may make a tensor. That rules out slicing and `x.T`,
+# even if you only read their strides. You may ask `x` about itself, as with `x.shape`, `len(x)`,
+# `x.ndim`, `x.numel()`, `x.stride()` and `x.storage_offset()`, and do any arithmetic on the answers.
 
 # %%
 import torch
@@ -268,15 +272,19 @@ def predict_strided_bounds():
 # - a size, a stride or the offset is negative, or
 # - any element of the view would lie outside `x`.
 #
-# Everything else is allowed: a view that overlaps itself, the shape `()`, and a size of 0. An empty
-# view has no elements, so none of them is outside `x`, however large its offset. The other
-# three conditions still apply to it.
+# Everything else is allowed: a view that overlaps itself, and the shape `()`, which has one element.
+#
+# A `shape` with a 0 in it has no elements, so the last condition cannot apply, however large the offset
+# or the strides. The first three still do. If it passes those, return an empty tensor of that shape,
+# with the dtype and the device of `x`. Its storage, strides and offset are not checked.
 #
 # ```python
 # >>> x = torch.arange(10)[2:7]
 # >>> safe_as_strided(x, (2, 3), (1, 1), 1)
 # tensor([[3, 4, 5],
 #         [4, 5, 6]])
+# >>> safe_as_strided(x, (0, 3), (1, 1), 99).shape
+# torch.Size([0, 3])
 # >>> safe_as_strided(x, (2, 3), (1, 1), 2)
 # Traceback (most recent call last):
 # ValueError: the view reaches element 5, and x has 5

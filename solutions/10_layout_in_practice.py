@@ -1,9 +1,9 @@
 # %% [markdown]
 # # Exercises 10: layout in practice
 #
-# These go with [chapter 10](../../chapters/10_layout_in_practice.ipynb), and draw on the whole
-# course. Where there is a budget, `trace` shows you what your answer spends. The last two exercises
-# are the capstone.
+# These go with [chapter 10](../../chapters/10_layout_in_practice.ipynb), and draw on all of
+# part one. Where there is a budget, `trace` shows you what your answer spends, and `measure` its peak
+# (`from stridewise import measure`). The last two exercises are the capstone.
 
 # %%
 import torch
@@ -174,8 +174,9 @@ def carve_buffer(flat, shapes):
 # %% exercise="predict_backward"
 def predict_backward():
     ### BEGIN SOLUTION
-    # Only the products and exp save anything. The slice shares a counter with h although it lies
-    # elsewhere, a list index makes a copy, and exp saves its result and not its input.
+    # A sum saves no values. The slice shares a counter with h although it lies elsewhere, a list
+    # index makes a copy, and exp saves its result and not its input. In the last line the product
+    # saves h.detach() for the gradient of its other factor, and that shares the counter too.
     return ["fine", "raises", "fine", "fine", "raises"]
     ### END SOLUTION
 
@@ -380,4 +381,5 @@ def window_attention(q, k, v, heads, side):
 # softmax.
 
 # %% [markdown]
-# That was the last one. [The cheat sheet](../../chapters/cheat-sheet.md) has the course on a page.
+# That ends part one, and [the cheat sheet](../../chapters/cheat-sheet.md) has its rules on a page.
+# Next: [chapter 11, lifetimes and peak](../../chapters/11_lifetimes_and_peak.ipynb).

@@ -68,5 +68,6 @@ def plot_lines(
     scale = "log" if log else "linear"
     axes.set(xlabel=xlabel, ylabel=ylabel, xscale=scale, yscale=scale)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, fontsize=9)
+    # Outside the axes, where no curve can run through it.
+    figure.legend(loc="outside upper left", ncols=min(len(lines), 3), frameon=False, fontsize=9)
     show_figure(figure, f"[plot of {ylabel} against {xlabel}: {', '.join(lines)}]")
