@@ -148,7 +148,7 @@ with expect_error(IndexError):
 
 picked = torch.zeros(4, 3)
 picked[three_rows[:, None], columns] = 1
-show_images({"the places of [three_rows[:, None], columns]": picked})
+show_images({"three rows by two columns": picked})
 
 # %% [markdown]
 # A classification loss needs, from each row, the score of that row's label.
@@ -327,10 +327,12 @@ with ask("6.small-index") as question:
     gathered = tokens.gather(1, last)
     question.typed("shape", gathered.shape)
     print(gathered.tolist())
+    print(torch.zeros(2, 3).scatter_(0, torch.tensor([[1]]), torch.ones(1, 3)))
 
 # %% [markdown] tags=["why"]
 # `gather` neither broadcasts its index nor complains. The result has the shape of the index, so a
-# small index silently drops data: here, every feature but the first. `scatter_` has the same trap.
+# small index silently drops data: here, every feature but the first. `scatter_` has the same trap: that
+# call was meant to fill a whole row.
 
 # %% [markdown]
 # Two ways to be sure of whole tokens: `expand` the index, which is free, or use `take_along_dim`,

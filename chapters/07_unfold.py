@@ -242,9 +242,17 @@ with ask("7.storage") as question:
 
 # %% [markdown]
 # As soon as something gives each element of each window a slot of its own, you pay 10 MB. We say that
-# the windows are then **materialised**.
+# the windows are then **materialised**. `contiguous()`, which is sometimes recommended against a memory
+# spike, *is* that spike. Chapter 3's rule says when windows can be laid end to end for free:
+
+# %%
+explain_view(x.unfold(0, 4, 2), (16,))
+
+# %% [markdown]
+# The outer stride is the step, and merging needs it to be the size. So, unless one of them has size 1,
+# the two axes merge only when the windows touch.
 #
-# **Predict** which of these do so.
+# **Predict** which of these materialise the windows.
 
 
 # %%
@@ -277,16 +285,6 @@ with ask("7.materialised") as question:
 # > Do elementwise work before you unfold, and reduce straight after.
 
 # %% [markdown]
-# `contiguous()`, which is sometimes recommended against a memory spike, *is* the spike. Chapter 3's
-# rule says when the windows can be laid end to end without one:
-
-# %%
-explain_view(x.unfold(0, 4, 2), (16,))
-
-# %% [markdown]
-# The outer stride is the step, and merging needs it to be the size. So, unless one of them has size 1,
-# the two axes merge only when the windows touch.
-#
 # How bad can it get? At a step of 1 there are $(L - \text{size} + 1) \cdot \text{size}$ elements.
 # That peaks near $L^2 / 4$, when the window is half as long as the signal.
 

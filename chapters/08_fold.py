@@ -158,7 +158,7 @@ print("the same as F.conv2d:", torch.allclose(edges, F.conv2d(photo, weight), at
 
 # %%
 with ask("8.linear") as question:
-    out = F.linear(cols.transpose(1, 2), weight.flatten(1))
+    out = F.linear(F.unfold(photo, 3).transpose(1, 2), weight.flatten(1))
     edges = out.view(1, 2, 94, 126)
     question.typed("the axis of `out` that counts the filters", out.shape.index(len(weight)))
     show_images({"edges[0, 0]": edges[0, 0]})
@@ -226,6 +226,13 @@ with ask("8.pooling") as question:
 # %% [markdown] tags=["why"]
 # The channel changes slowest down a column, so it is the outer axis of the cut. The other cut takes
 # each maximum over all three colours, and washes them out.
+
+# %% [markdown]
+# A mean is linear, so average pooling is a matrix product too, with a row of equal weights.
+
+# %%
+means = torch.full((16,), 1 / 16) @ F.unfold(photo[:, :1], 4, stride=4)  # the red channel
+print(torch.allclose(means.view(24, 32), F.avg_pool2d(photo, 4)[0, 0]))
 
 # %% [markdown]
 # With padding, a maximum over columns is no longer max pooling. `F.unfold` pads with 0, which beats
@@ -307,13 +314,16 @@ with ask("8.windows-back") as question:
 # The round trip multiplies each pixel by its **count**, the number of patches that it lies in. That is
 # the tartan of the opening. Fold ones to get it, and divide.
 #
-# **True or false?** That restores the photo, of 96 by 128 pixels.
+# The photo is 96 by 128 pixels. **Predict** how many of its rows and columns that fails to restore, if
+# any.
 
 # %%
 with ask("8.divided") as question:
     count = round_trip(torch.ones(1, 1, 96, 128), 32, 20)
     mean = round_trip(photo, 32, 20) / count
-    question.true_or_false(torch.allclose(mean, photo))
+    wrong = ~torch.isclose(mean, photo)[0, 0]
+    question.typed("whole rows", wrong.all(1).sum())
+    question.typed("whole columns", wrong.all(0).sum())
     show_images({"the count": count[0, 0], "sum / count": mean[0].nan_to_num()})
 
 # %% [markdown] tags=["why"]
@@ -348,6 +358,17 @@ for img in (photo, photo[..., :10, :10]):
 for dtype in (torch.float32, torch.bfloat16):
     count = round_trip(torch.ones(1, 1, 40, 40, dtype=dtype), 20, 1)
     print(f"the largest count in {dtype}: {count.max():.0f}")
+
+# %% [markdown]
+# And `clone()` a folded image that you mean to keep. In torch 2.6 and 2.13, though not in 2.16, the CPU
+# leaves it in a storage as large as the columns, which here is 23 times what it needs.
+
+# %%
+cols = F.unfold(photo, 5)
+folded = F.fold(cols, (96, 128), 5)
+stored = folded.untyped_storage().nbytes()
+print(f"the columns: {cols.nbytes:,} bytes; a clone: {folded.clone().untyped_storage().nbytes():,}")
+print("its own storage is one of the two:", stored in (cols.nbytes, folded.nbytes))
 
 # %% [markdown]
 # ## An image without seams

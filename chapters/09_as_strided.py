@@ -144,7 +144,7 @@ with ask("9.crop") as question:
 print("torch:", x.stride(), " NumPy:", x.numpy().strides)
 
 # %% [markdown] section="offset"
-# ## The offset is absolute
+# ## Where the offset counts from
 #
 # `tail` holds 5, 6, 7 and 8. **Predict** the first value of each view.
 
@@ -189,7 +189,7 @@ print([m.as_strided((3,), (1,), m.storage_offset() + m.stride(0)).tolist() for m
 print([m[-1].as_strided((3,), (1,)).tolist() for m in batch])
 
 # %% [markdown] section="bounds"
-# ## The bounds are the storage's
+# ## How far a view can reach
 #
 # `days` has ten elements, and `train` is its first seven. **Predict** each call.
 
@@ -201,10 +201,10 @@ with ask("9.bounds") as question:
 
 # %% [markdown] tags=["why"]
 # Torch makes two checks. No stride may be negative, and the **storage** must have the view's last slot.
-# It does not check that the slot belongs to your tensor.
+# It does not check that the slot belongs to your tensor. That is the third trap.
 
 # %% [markdown]
-# That is the third trap. The element of a view that lies furthest on is in slot
+# The element of a view that lies furthest on is in slot
 #
 # $$\text{offset} + (\text{size}_0 - 1) \cdot \text{stride}_0 +
 # (\text{size}_1 - 1) \cdot \text{stride}_1 + \dots$$
@@ -343,12 +343,12 @@ show_images({f"blocks[{r}, {c}]": blocks[r, c] for r in range(2) for c in range(
 # Each axis of the image has become two: one between patches, and one within a patch. Multiply the
 # stride *within* a patch, and the window skips pixels. That is **dilation**.
 #
-# We want windows of 3 elements that are 3 apart, with a new window every 2, from a signal of 11. The
-# cell gets them with a slice of wider windows. **Predict** the shape and the strides that would give them
-# in one step.
+# We want windows of 3 elements that are 3 apart, with a new window every 2, from a signal of 11 whose
+# own stride is 2. The cell gets them with a slice of wider windows. **Predict** the shape and the strides
+# that would give them in one step.
 
 # %%
-signal = torch.arange(11)
+signal = torch.arange(22)[::2]
 
 with ask("9.dilated") as question:
     dilated = signal.unfold(0, 7, 2)[:, ::3]
@@ -357,8 +357,8 @@ with ask("9.dilated") as question:
     print(signal.as_strided(dilated.shape, dilated.stride()))
 
 # %% [markdown] tags=["why"]
-# Element `[n, j]` is `signal[2 * n + 3 * j]`. Such a window spans $3 \cdot (3 - 1) + 1 = 7$ elements, and
-# that is the size to use in the count formula.
+# Element `[n, j]` is `signal[2 * n + 3 * j]`, in slot $4n + 6j$. Such a window spans
+# $3 \cdot (3 - 1) + 1 = 7$ elements, and that is the size to use in the count formula.
 
 # %% [markdown]
 # Do the same on both axes of an image, and the patches of a convolution with any stride and dilation are
@@ -412,34 +412,14 @@ print(f"the largest block that einsum made:      {memory.at_peak[0].size:,} byte
 # `scores` is (T, 2T − 1), and distance 0 is in column `T - 1`. So we want
 # `out[i, j] = scores[i, T - 1 + j - i]`.
 #
-# Put that into the address formula, for four tokens and a contiguous `scores`. **Predict** what you
-# would pass to `as_strided`.
-
-# %%
-T = 4
-scores = torch.arange(1 - T, T).repeat(T, 1)  # each column holds its distance
-
-with ask("9.shift") as question:
-    first, below, beside = (scores[i, T - 1 + j - i] for i, j in [(0, 0), (1, 0), (0, 1)])
-    offset = first.storage_offset()
-    strides = below.storage_offset() - offset, beside.storage_offset() - offset
-    question.typed("strides", strides)
-    question.typed("offset", offset)
-    show(scores, shifted=scores.as_strided((T, T), strides, offset))
-
-# %% [markdown] tags=["why"]
-# Collect the terms, with `down` 7 and `across` 1:
+# Put that into the address formula, and collect the terms:
 #
 # $$i \cdot \text{down} + (T - 1 + j - i) \cdot \text{across} =
 # \underbrace{(T - 1) \cdot \text{across}}_{\text{joins the offset}} +
 # i \cdot (\text{down} - \text{across}) + j \cdot \text{across}$$
 #
-# The diagonal of the result is 0, since each token is at distance 0 from itself.
-
-# %% [markdown]
-# The obvious alternative is `gather`, which needs a tensor of indices and then copies. Here are both for
-# 512 tokens. The saving is real if the next step reads the view as it is, as an addition does. `softmax`
-# packs it first.
+# A slice can move the offset for us. We fill each column with its distance, for four tokens. **Predict**
+# the result, and what happens if the same scores are stored column by column.
 
 
 # %%
@@ -449,6 +429,29 @@ def shift(scores):
     return scores[:, T - 1 :].as_strided((T, T), (down - across, across))
 
 
+scores = torch.arange(-3, 4).repeat(4, 1)
+by_column = scores.t().contiguous().t()
+
+with ask("9.shift") as question:
+    shifted = shift(scores)
+    show(scores, shifted)
+    question.typed("the strides of `shifted`", shifted.stride())
+    question.typed("its last row", shifted[-1])
+    question.works_or_raises("`shift(by_column)`", lambda: shift(by_column))
+
+# %% [markdown] tags=["why"]
+# `down` is 7 and `across` is 1. The last query sees every key at a distance from -3 to 0.
+#
+# This is the first stride in the course that is a *difference*, and a difference can be negative. In
+# `by_column`, `down` is 1 and `across` is 4, so the view does not exist. The last exercise asks you to
+# cope with that.
+
+# %% [markdown]
+# The obvious alternative is `gather`, which needs a tensor of indices and then copies. Here are both for
+# 512 tokens. The saving is real if the next step reads the view as it is, as an addition does. `softmax`
+# packs it first.
+
+# %%
 T = 512
 scores, position = torch.randn(T, 2 * T - 1), torch.arange(T)
 ways = {
@@ -464,10 +467,6 @@ for name, way in ways.items():
 print("equal:", torch.equal(ways["gather"](), shift(scores)))
 
 # %% [markdown] section="wrapper"
-# This is the first stride in the course that is a *difference*, and a difference can be negative.
-# If `scores` is stored column by column, `down` is smaller than `across`, and the view does not exist.
-# The last exercise asks you to cope with that.
-#
 # ## A checked wrapper
 #
 # The three traps often end in the same way: the view includes a slot that is not the tensor's. We can

@@ -101,7 +101,6 @@ weights = torch.tensor([[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]])
 
 with ask("10.slots") as question:
     y = x[1:3, ::2].t()
-    x.grad = None
     (y * weights).sum().backward()
     question.typed("`x.grad[1]`", x.grad[1].int())
     show_images({"weights": weights, "x.grad": x.grad})
@@ -147,7 +146,7 @@ w.grad
 
 # %%
 with ask("10.versions") as question:
-    h = w * 3
+    h = torch.ones(4, requires_grad=True) * 3
     left, right = h[:2], h[2:]
 
     right.zero_()
@@ -180,7 +179,7 @@ with expect_error():
 
 # %%
 def raises_after_writing_to(which, operation):
-    h = w * 3
+    h = torch.ones(4, requires_grad=True) * 3
     result = operation(h)
     loss = result.sum()
     {"input": h, "result": result}[which].mul_(2)
@@ -521,7 +520,8 @@ with ask("10.arrival") as question:
 
 # %% [markdown] tags=["why"]
 # The order survives, the gaps do not, and stride 0 is written out in full. So move or convert the small
-# tensor first, and `expand` or `unfold` it afterwards.
+# tensor first, and `expand` or `unfold` it afterwards. Views that shared a storage each arrive with
+# their own.
 
 # %% [markdown]
 # The copy makes for a bug which only a GPU shows. Where there is nothing to move, `to` returns the tensor
@@ -753,20 +753,17 @@ for block in memory.at_peak[:3]:
 pixels = image.permute(1, 2, 0).contiguous()  # (H, W, 3), like the grid of tokens
 
 with ask("10.windows") as question:
-    first = pixels.view(3, 32, 4, 32, 3).transpose(1, 2).flatten(0, 1)[5]
-    second = pixels.view(12, 32, 32, 3)[5]
-    wanted = pixels[32:64, 32:64]
-    question.choice(
-        "Which one does?",
-        {"`first`": torch.equal(first, wanted), "`second`": torch.equal(second, wanted)},
-    )
+    first = pixels.view(12, 32, 32, 3)[5]
+    second = pixels.view(3, 32, 4, 32, 3).transpose(1, 2).flatten(0, 1)[5]
+    question.typed("rows of the image that `first` reads", first.numel() // pixels.stride(0))
     show_images(
         {"the image": image, "first": first.permute(2, 0, 1), "second": second.permute(2, 0, 1)}
     )
 
 # %% [markdown] tags=["why"]
-# It is chapter 2's bug once more. The axis that counts windows across has to pass the axis of rows within
-# a window, and `view` moves nothing. *Cut* both axes, *move* the middle two past each other, and *merge*.
+# `first` is 1,024 pixels in reading order, which is a strip of 8 whole rows. It is chapter 2's bug once
+# more. The axis that counts windows across has to pass the axis of rows within a window, and `view` moves
+# nothing. *Cut* both axes, *move* the middle two past each other, and *merge*.
 
 # %% [markdown]
 # Now for tokens. The way back is the way there in reverse.

@@ -48,6 +48,24 @@ def headings(path):
     return {re.sub(r"[`*]", "", heading).replace(" ", "-"): heading for heading in found}
 
 
+def section_output(notebook, heading):
+    """What the cells under a heading, and under its subheadings, print. Folded answers count."""
+    texts, depth = [], None
+    for cell in cells(notebook):
+        if cell["cell_type"] == "markdown":
+            for marks, title in re.findall(r"(?m)^(#+) (.+)$", _FENCE.sub("", cell["source"])):
+                if depth is not None and len(marks) <= depth:
+                    depth = None
+                if title == heading:
+                    depth = len(marks)
+        elif depth is not None:
+            texts += [
+                "".join(output.get("text") or output.get("data", {}).get("text/plain", ""))
+                for output in cell["outputs"]
+            ]
+    return "\n".join(texts)
+
+
 def relative_links(markdown):
     # In code and formulas, `a[i](x)` is no link.
     text = re.sub(r"`[^`]+`|\$\$?[^$]+\$\$?", "code", markdown)

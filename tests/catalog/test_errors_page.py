@@ -7,7 +7,14 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from tests.catalog.pages import CHAPTERS, code_spans, example_names, headings, resolves
+from tests.catalog.pages import (
+    CHAPTERS,
+    code_spans,
+    example_names,
+    headings,
+    resolves,
+    section_output,
+)
 
 PATH = CHAPTERS / "errors.md"
 PAGE = PATH.read_text("utf-8")
@@ -60,6 +67,16 @@ def reads_as(message, wording):
     return re.fullmatch(pattern, message or "") is not None
 
 
+def shows(file, heading, wordings):
+    """Whether the section prints one of the wordings, with whatever sizes."""
+
+    def without_sizes(text):
+        return re.sub(r"-?\d+(, -?\d+)*", "0", text)
+
+    lines = without_sizes(section_output(CHAPTERS / file, heading)).splitlines()
+    return any(reads_as(line, without_sizes(wording)) for line in lines for wording in wordings)
+
+
 def test_no_entry_escapes_the_tests():
     quoted = re.findall(r"(?m)^> (.+)$", PAGE)
     assert quoted == [f"`{wording}`" for entry in ENTRIES for wording in entry.wordings]
@@ -84,10 +101,24 @@ def test_the_cure_neither_raises_nor_warns(entry):
 
 
 @each_entry
-def test_the_link_leads_to_the_section_that_it_names(entry):
+def test_the_link_leads_to_the_section_that_it_names_and_that_shows_the_message(entry):
     found = re.fullmatch(r"\[Chapter (\d+): (.+)\]\(((.+)#(.+))\)", entry.see)
     assert found, entry.see
     number, title, link, file, anchor = found.groups()
     assert resolves(link, PATH)
     assert file.startswith(f"{int(number):02}_")
     assert headings(CHAPTERS / file)[anchor] == title
+    assert shows(file, title, entry.wordings), "Add a cell with `expect_error` to that section."
+
+
+@pytest.mark.parametrize(
+    ("heading", "shown"),
+    [
+        ("An index tensor is a look-up", False),
+        ("Index tensors broadcast together", True),
+        ("Where the axes land", False),
+    ],
+)
+def test_a_nearby_section_does_not_count(heading, shown):
+    wording = "IndexError: shape mismatch: … with shapes [7, 7], [8]"
+    assert shows("06_indexing.ipynb", heading, [wording]) == shown

@@ -340,7 +340,7 @@ moving_average = Exercise(
             "peak",
             lambda x, size, step: x.unfold(0, size, step) @ x.new_full((size,), 1 / size),
             "A matrix product cannot read rows that overlap, so its kernel copies every window "
-            "first. A reduction reads them where they are.",
+            "first. `sum` and `mean` read float32 windows where they are.",
         ),
     ],
 )
@@ -672,8 +672,9 @@ local_attention = Exercise(
         "then has a window of its own, and the scores have shape (B, T, 2 * radius + 1).",
         "The padding is not real tokens. Pad and unfold a row of `True` in the same way to see "
         "which scores are real, and set the others to -inf before the softmax.",
-        'The windows are (B, T, D, W). The scores are `einsum("btd,btdw->btw", q, keys)` over '
-        "the square root of D, and a second `einsum` sums the values' windows over `w`.",
+        "The windows are (B, T, D, W). The scores are `q[:, :, None] @ keys` over the square "
+        "root of D, and the output is `values @ weights[..., None]`. Each product leaves an axis "
+        "of size 1 to remove.",
     ],
     mistakes=[
         Mistake(

@@ -56,7 +56,7 @@ def show_images(images: Mapping[str, torch.Tensor]) -> None:
                 ):
                     ink = "white" if heat.norm(value) < 0.5 else "black"
                     axes.text(column, row, f"{value:.3g}", ha="center", va="center", c=ink, size=7)
-        axes.set_title(title, fontsize=9)
+        axes.set_title(title, fontsize=9, wrap=True)
         axes.set(xticks=[], yticks=[])
     shapes = (f"{title} {tuple(image.shape)}" for title, image in images.items())
     show_figure(figure, f"[images: {'; '.join(shapes)}]")

@@ -7,6 +7,9 @@ import torch
 
 from stridewise.props.figures import COLOURS, new_figure, show_figure
 
+# The width of a plot's legend, and what an entry takes besides its label.
+_LEGEND_CHARACTERS, _SAMPLE_CHARACTERS = 92, 8
+
 
 def best_device() -> torch.device:
     """A GPU if there is one, or else the CPU."""
@@ -69,5 +72,6 @@ def plot_lines(
     axes.set(xlabel=xlabel, ylabel=ylabel, xscale=scale, yscale=scale)
     axes.spines[["top", "right"]].set_visible(False)
     # Outside the axes, where no curve can run through it.
-    figure.legend(loc="outside upper left", ncols=min(len(lines), 3), frameon=False, fontsize=9)
+    columns = max(_LEGEND_CHARACTERS // (max(map(len, lines)) + _SAMPLE_CHARACTERS), 1)
+    figure.legend(loc="outside upper left", ncols=columns, frameon=False, fontsize=9)
     show_figure(figure, f"[plot of {ylabel} against {xlabel}: {', '.join(lines)}]")
