@@ -1,10 +1,8 @@
 # %% [markdown]
 # # 1. Storage and strides
 #
-# You have a table of a million numbers. You keep four of them, throw the table away, and save the
-# four. How large is the file?
-#
-# Decide, then run the cell: click on it and press Shift+Enter.
+# You have a table of a million numbers, at 4 bytes each. You keep four of them, throw the table
+# away, and save the four. The first cell gets that ready: click on it and press Shift+Enter.
 
 # %%
 import contextlib
@@ -13,7 +11,7 @@ import io
 import numpy as np
 import torch
 
-from stridewise import CheckFailed, check, explore, show
+from stridewise import CheckFailed, ask, check, explore, measure, show
 from stridewise.props import expect_error, plot_bars, sample_image, show_images
 
 
@@ -26,18 +24,33 @@ def saved_megabytes(thing):
 table = torch.ones(1000, 1000)
 four = table[0, :4]
 del table
-
 print(four)
-print(saved_megabytes(four), "MB")
 
 # %% [markdown]
+# This course asks before it tells: run a cell that says `with ask(...)`, and a question appears.
+# Answer it and press Check, or press Skip, and you get the result and its explanation.
+#
+# **Predict** the size of the file.
+
+# %%
+with ask("1.file") as question:
+    size = saved_megabytes(four)
+    print(size, "MB")
+    question.choice(
+        "How large is it?",
+        {"under 0.1 MB": size < 0.1, "0.1 to 1 MB": 0.1 <= size < 1, "1 MB or more": size >= 1},
+    )
+
+# %% [markdown] tags=["why"]
 # Four megabytes for four numbers. Nothing is broken: a tensor is not the box of numbers that it
-# appears to be when you print it.
+# appears to be when you print it. We come back to this file once we have seen what a tensor is.
+
+# %% [markdown]
+# Guess freely: being wrong is the quickest way through this course.
 #
 # By the end of this chapter you will be able to find any element of any tensor in memory, tell
 # whether a write to one tensor can change another, and say how much memory a tensor really holds.
-# It takes about 40 minutes. Whenever you read **Predict**, commit to an answer before you run the
-# cell. Being wrong is the quickest way through this course.
+# It takes about 45 minutes.
 #
 # ## Memory is one long row
 #
@@ -76,9 +89,7 @@ layout(x)
 #
 # Those two numbers are the strides, (4, 1). The **stride** of an axis is the number of slots that
 # you move when that axis's index goes up by one. To reach `x[i, j]` from the first element, take
-# `i` steps of 4 and `j` steps of 1.
-#
-# **Predict** the slot of `x[2, 1]`. The list below is the storage, copied from the picture.
+# `i` steps of 4 and `j` steps of 1. The list below is the storage, copied from the picture.
 
 # %%
 stored = [10, 11, 12, 13, 20, 21, 22, 23, 30, 31, 32, 33]
@@ -86,12 +97,28 @@ stored = [10, 11, 12, 13, 20, 21, 22, 23, 30, 31, 32, 33]
 slot = 2 * x.stride(0) + 1 * x.stride(1)
 print(f"slot {slot} holds {stored[slot]}, and x[2, 1] is {x[2, 1]}")
 
+# %% [markdown]
+# A tensor of 5 rows and 8 columns is stored in the same way, row after row. **Predict** its strides,
+# and the slot of its element `[3, 2]`.
+
+# %%
+with ask("1.slot") as question:
+    wider = torch.zeros(5, 8)
+    show(wider, wider[3, 2])
+    question.typed("strides", wider.stride())
+    question.typed("slot of `[3, 2]`", wider[3, 2].storage_offset())
+
+# %% [markdown] tags=["why"]
+# A step down passes a whole row of 8, and a step to the right is 1. Three of the first and two of
+# the second lead to slot $3 \cdot 8 + 2 \cdot 1 = 26$.
+
 # %% [markdown] section="row-major"
-# ## A new tensor is row-major
+# ## Row-major order
 #
 # Read a tensor with the last index moving fastest, as you read a page. Call that its **reading
-# order**. A new tensor is stored in reading order with no gaps, which is called **row-major**, or
-# **packed**. (`show` uses torch's word for it, "contiguous". Chapter 3 has the fine print.)
+# order**. A tensor that you make from a list or from a shape, as `torch.tensor` and `torch.zeros` do
+# above, is stored in reading order with no gaps. That is called **row-major**, or **packed**.
+# (`show` uses torch's word for it, "contiguous". Chapter 3 has the fine print.)
 #
 # That fixes the strides. A step along the last axis is one slot. A step along any other axis has to
 # pass over one whole block of the axes after it, so **its stride is the product of the sizes after
@@ -104,22 +131,29 @@ print(f"slot {slot} holds {stored[slot]}, and x[2, 1] is {x[2, 1]}")
 # **Predict** its three strides.
 
 # %%
-cube = torch.arange(24).view(2, 3, 4)
-show(cube)
+with ask("1.cube") as question:
+    cube = torch.arange(24).view(2, 3, 4)
+    show(cube)
+    question.typed("strides", cube.stride())
 
-# %% [markdown]
+# %% [markdown] tags=["why"]
 # The strides are $3 \cdot 4$, $4$ and $1$. The first size, 2, appears in none of them: it says how
 # many steps you may take, and nothing about their length.
+
+# %% [markdown]
+# The same arithmetic runs backwards. `argmax` returns a position in reading order. To get an index
+# from it, ask how many whole rows fit, and what is left over.
 #
-# The same arithmetic runs backwards. `argmax` returns a position in reading order, which in a new
-# tensor is a slot. To get an index from it, ask how many whole strides fit, longest first.
+# Divide by the *size* of a row, not by a stride. They are equal in a row-major matrix, but a tensor
+# that was computed from another need not be row-major, however new it is.
 
 # %%
-heat = torch.zeros(5, 7)
-heat[3, 2] = 1
-
-position = heat.argmax().item()
-print("position", position, "is at", divmod(position, heat.stride(0)))
+for heat in (torch.zeros(5, 7), torch.zeros(7, 5).t() + 0):
+    heat[3, 2] = 1
+    position = heat.argmax().item()
+    print(f"strides {heat.stride()}, position {position}")
+    print("  by the size:  ", divmod(position, heat.shape[1]))
+    print("  by the stride:", divmod(position, heat.stride(0)))
 
 # %% [markdown] section="formula"
 # ## The address formula
@@ -130,14 +164,18 @@ print("position", position, "is at", divmod(position, heat.stride(0)))
 # **Predict** its offset and its strides.
 
 # %%
-part = x[1:, 1:]
-show(x, part)
+with ask("1.part") as question:
+    part = x[1:, 1:]
+    show(x, part)
+    question.typed("offset", part.storage_offset())
+    question.typed("strides", part.stride())
 
-# %% [markdown]
+# %% [markdown] tags=["why"]
 # There is only one storage in the picture. No number was copied: `part` is a second description of
 # the same slots. It starts at slot 5. Its rows have three elements, yet a step down is still 4
 # slots, because the numbers have not moved. **You cannot tell the strides from the shape.**
-#
+
+# %% [markdown]
 # Start at the offset, take the steps, and you have the **address formula**:
 #
 # $$\text{slot} = \text{offset} + i_0 \cdot \text{stride}_0 + i_1 \cdot \text{stride}_1 + \dots$$
@@ -154,24 +192,34 @@ def read_matrix(stored, shape, strides, offset):
     ]
 
 
-print(read_matrix(stored, shape=(2, 3), strides=(4, 1), offset=5))
+print(read_matrix(stored, part.shape, part.stride(), part.storage_offset()))
 print(part.tolist())
 
 # %% [markdown]
-# Now change the description and leave the storage alone. **Predict** what each of these reads.
+# Now change the description and leave the storage alone. It still holds 10, 11, 12, 13, 20, 21 and
+# so on. **Predict** the *last row* that each of these reads.
 
 # %%
-print(read_matrix(stored, shape=(3, 2), strides=(4, 2), offset=0))
-print(read_matrix(stored, shape=(4, 3), strides=(1, 4), offset=0))
-print(read_matrix(stored, shape=(2, 4), strides=(0, 1), offset=4))
+with ask("1.reads") as question:
+    readings = {
+        "a": read_matrix(stored, shape=(3, 2), strides=(4, 2), offset=0),
+        "b": read_matrix(stored, shape=(4, 3), strides=(1, 4), offset=0),
+        "c": read_matrix(stored, shape=(2, 4), strides=(0, 1), offset=4),
+    }
+    for name, matrix in readings.items():
+        print(name, matrix)
+        question.typed(f"last row of `{name}`", matrix[-1])
+
+# %% [markdown] tags=["why"]
+# Every second column, the transpose, and one row twice. A longer stride skips slots, swapped
+# strides swap the axes, and a stride of 0 stays where it is.
 
 # %% [markdown]
-# Every second column, the transpose, and one row twice. A longer stride skips slots, swapped
-# strides swap the axes, and a stride of 0 stays where it is. Torch's own transpose is no more than
-# that:
+# Torch's own transpose is no more than a new description of the same slots.
 
 # %%
-show(x, x.t())
+pair = torch.tensor([[1, 2, 3], [4, 5, 6]])
+show(pair, pair.t())
 
 # %% [markdown]
 # A wrong stride reads the wrong numbers, and nothing complains. Here is a picture 128 pixels wide,
@@ -201,23 +249,28 @@ explore(x)
 # Strides and offsets count *elements*. Memory is addressed in *bytes*, and the dtype says how many
 # bytes an element takes.
 #
-# **True or false?** A float64 tensor has strides twice as long as a float32 one of the same shape.
+# **True or false?** `torch.zeros(3, 4)` has the same strides in float64 as in float32.
 
 # %%
-for dtype in (torch.uint8, torch.float32, torch.float64):
-    t = torch.zeros(3, 4, dtype=dtype)
-    print(f"{dtype!s:14} strides {t.stride()}, {t.numel()} x {t.element_size()} = {t.nbytes} bytes")
+with ask("1.dtype") as question:
+    singles, doubles = torch.zeros(3, 4), torch.zeros(3, 4, dtype=torch.float64)
+    for t in (singles, doubles):
+        print(f"{t.dtype}: strides {t.stride()}, {t.numel()} x {t.element_size()} = {t.nbytes} bytes")
+    question.true_or_false(singles.stride() == doubles.stride())
+
+# %% [markdown] tags=["why"]
+# The slots get wider, and their numbers stay the same. A row is 4 slots long in any dtype.
 
 # %% [markdown]
-# False: the slots get wider, and their numbers stay the same. The storage itself does not even know
-# the dtype. That is why torch calls it `untyped_storage()`, and why it measures itself in bytes.
+# The storage itself does not know the dtype. That is why torch calls it `untyped_storage()`, and why
+# it measures itself in bytes.
 
 # %%
 small = torch.tensor([1, 2, 259], dtype=torch.int16)
 print(small.untyped_storage().nbytes(), "bytes:", small.untyped_storage().tolist())
 
 # %% [markdown]
-# Each int16 is two bytes, the low one first: $259 = 3 + 1 \cdot 256$.
+# Each int16 is two bytes, and nearly every processor puts the low one first: $259 = 3 + 1 \cdot 256$.
 #
 # Two methods give real memory addresses, and they are easy to confuse:
 #
@@ -226,23 +279,31 @@ print(small.untyped_storage().nbytes(), "bytes:", small.untyped_storage().tolist
 # | `t.untyped_storage().data_ptr()` | slot 0 of the storage: the **storage pointer** |
 # | `t.data_ptr()` | the first element of `t` |
 #
-# Addresses change from run to run, so we print only their differences. `x` holds int64, at 8 bytes
-# an element. **Predict** the three numbers.
+# Addresses change from run to run, so we look only at their differences. `x` holds int64, at 8 bytes
+# an element, and `part` is `x[1:, 1:]`. **Predict** how many bytes after the storage pointer of `x`
+# each of these lies.
 
 # %%
-start = x.untyped_storage().data_ptr()
+with ask("1.pointers") as question:
+    start = x.untyped_storage().data_ptr()
+    for name, address in {
+        "part.untyped_storage().data_ptr()": part.untyped_storage().data_ptr(),
+        "part.data_ptr()": part.data_ptr(),
+        "part[1, 2].data_ptr()": part[1, 2].data_ptr(),
+    }.items():
+        print(f"{name:34}{address - start:3}")
+        question.typed(f"`{name}`", address - start)
 
-print(part.untyped_storage().data_ptr() - start)
-print(part.data_ptr() - start)
-print(part[1, 2].data_ptr() - start)
+# %% [markdown] tags=["why"]
+# `part` has the storage pointer of `x`. Its first element is in slot 5, which is 40 bytes in.
+# `part[1, 2]` is in slot $5 + 1 \cdot 4 + 2 \cdot 1 = 11$, which is 88 bytes in.
 
 # %% [markdown] section="overlap"
-# `part` has the storage pointer of `x`. Its first element is in slot 5, which is 40 bytes in.
-# `part[1, 2]` is in slot $5 + 1 \cdot 4 + 2 \cdot 1 = 11$, which is 88 bytes in. So
+# So the formula has one more step:
 #
 # $$\text{address} = \text{storage pointer} + \text{slot} \cdot \text{element size}$$
 #
-# ## Sharing a storage is not overlapping
+# ## When two tensors overlap
 #
 # Two tensors **overlap** when some element of one is at the address of some element of the other.
 # Then a write to one shows in both.
@@ -256,8 +317,6 @@ show(front, back)
 # %% [markdown]
 # How would you test for that? Comparing `data_ptr()` is no good: these two overlap, and they begin
 # at different addresses. Many tutorials compare the storage pointers.
-#
-# **True or false?** If two tensors have the same storage pointer, a write to one changes the other.
 
 
 # %%
@@ -266,18 +325,26 @@ def same_storage(a, b):
 
 
 line = torch.zeros(8, dtype=torch.int64)
-evens, odds = line[::2], line[1::2]
-evens.fill_(7)
-print("same storage:", same_storage(evens, odds))
-show(evens, odds)
+a, b = line[::2], line[1::2]
+print(same_storage(a, b))
 
 # %% [markdown]
-# False. These two share a storage, and each even begins before the other ends, yet they have no
-# slot in common. `same_storage` answers "was a copy made?". Whether two tensors overlap is a
-# question about every address, and one of the exercises.
-#
-# It has a blind spot too. A storage of no bytes has no address, so unrelated empty tensors look as
-# if they shared one.
+# **True or false?** `a` and `b` have the same storage pointer, so filling `a` changes `b`.
+
+# %%
+with ask("1.same-storage") as question:
+    a.fill_(7)
+    show(a, b)
+    question.true_or_false(bool(b.any()))
+
+# %% [markdown] tags=["why"]
+# These two share a storage, and each even begins before the other ends, yet they have no slot in
+# common. `same_storage` answers "was a copy made?". Whether two tensors overlap is a question about
+# every address, and one of the exercises.
+
+# %% [markdown]
+# Take care with empty tensors. A storage of no bytes has no address, so unrelated ones look as if
+# they shared it.
 
 # %%
 print(same_storage(torch.zeros(0), torch.ones(2, 0)))
@@ -288,72 +355,96 @@ print(same_storage(torch.zeros(0), torch.ones(2, 0)))
 # There are three layers: a Python *name* points at a *tensor*, and a tensor describes a *storage*.
 # "Copying" can make a new one of any of the three.
 #
-# `detach()` returns the tensor without its gradient history, and `clone()` is torch's copy.
-# **Predict** both columns for each row.
-
-# %%
-a = torch.zeros(3)
-
-for call, b in {"a": a, "a.detach()": a.detach(), "a[:]": a[:], "a.clone()": a.clone()}.items():
-    print(f"b = {call:11} same id: {id(a) == id(b)!s:6} same storage: {same_storage(a, b)}")
-
-# %% [markdown]
-# The two middle rows are **aliases**: new tensors on the old storage. `id()` and `is` look at the
-# tensor, so they cannot see that. Note `a[:]` in particular. It copies a Python list, but not a
-# tensor.
+# A new tensor on an old storage is called an **alias**. `clone()` is torch's copy, and `detach()`
+# returns the tensor without its gradient history, which is the record of how it was computed.
 #
-# **Find the bug.** This loop keeps the best weights that it has seen. The loss is lowest after the
-# second step, when the weights are all 2.
+# **Predict** which layer each of these makes anew.
 
 # %%
-weights = torch.zeros(3)
-lowest = float("inf")
+with ask("1.layers") as question:
+    a = torch.zeros(3)
+    for call, b in {"a.detach()": a.detach(), "a": a, "a.clone()": a.clone(), "a[:]": a[:]}.items():
+        print(f"b = {call:11} same id: {id(a) == id(b)!s:6} same storage: {same_storage(a, b)}")
+        question.choice(
+            f"`b = {call}` makes",
+            {
+                "only a name": b is a,
+                "an alias": b is not a and same_storage(a, b),
+                "a new storage": not same_storage(a, b),
+            },
+        )
 
-for loss in [0.9, 0.4, 0.6, 0.8]:
-    weights += 1  # an optimiser writes into the storage, as this does
-    if loss < lowest:
-        lowest, best = loss, weights.detach()
-
-print(best)
+# %% [markdown] tags=["why"]
+# `a.detach()` and `a[:]` are aliases. `id()` and `is` look at the tensor, so they cannot see that.
+# Note `a[:]` in particular. It copies a Python list, but not a tensor.
 
 # %% [markdown]
+# **Find the bug.** This loop should keep the best weights that it has seen. The loss is lowest after
+# the second step, when the weights are all 2.
+
+# %%
+with ask("1.best") as question:
+    weights = torch.zeros(3)
+    lowest = float("inf")
+
+    for loss in [0.9, 0.4, 0.6, 0.8]:
+        weights += 1  # an optimiser writes into the storage, as this does
+        if loss < lowest:
+            lowest, best = loss, weights.detach()
+
+    print(best)
+    question.typed("`best[0]` at the end", best[0].item())
+
+# %% [markdown] tags=["why"]
 # `best` is an alias, so it went on training. A snapshot needs a storage of its own:
-# `weights.detach().clone()`. The same trap waits in `best = model.state_dict()`, which is a
-# dictionary of aliases.
+# `weights.detach().clone()`.
+
+# %% [markdown]
+# Many training loops write `best = model.state_dict()`. That is no snapshot, but a dictionary of
+# aliases.
 
 # %%
 model = torch.nn.Linear(3, 2)
 print(same_storage(model.state_dict()["weight"], model.weight))
 
 # %% [markdown]
-# **True or false?** `copy_` is another way to make a safe copy.
+# **True or false?** `copy_` is another way to make a safe copy: after these lines, `original` still
+# holds 1, 2 and 3.
 
 # %%
-original = torch.tensor([1, 2, 3])
-backup = original.detach()
-backup.copy_(torch.tensor([7, 8, 9]))
-print(original)
+with ask("1.copy") as question:
+    original = torch.tensor([1, 2, 3])
+    backup = original.detach()
+    backup.copy_(torch.tensor([7, 8, 9]))
+    print(original)
+    question.true_or_false(original.tolist() == [1, 2, 3])
+
+# %% [markdown] tags=["why"]
+# `target.copy_(source)` makes nothing. It writes the values of `source` into the slots that `target`
+# already has, and every alias of `target` sees them.
 
 # %% [markdown]
-# False. `target.copy_(source)` makes nothing. It writes the values of `source` into the slots that
-# `target` already has, and every alias of `target` sees them. That is just what you want when
-# others hold the tensor, as an optimiser holds a model's weights. An assignment with `=` would only
-# move your own name.
+# Often others hold your tensor, as an optimiser holds a model's weights. **Predict** what they see
+# after each of two updates.
 
 # %%
-mine = torch.zeros(3)
-theirs = mine
+with ask("1.update") as question:
+    mine = theirs = torch.tensor(0)
+    mine = mine + 1
+    print("after mine = mine + 1:     ", theirs)
+    question.typed("`theirs` after `mine = mine + 1`", theirs.item())
 
-mine = mine + 1
-print("after mine = mine + 1:     ", theirs)
+    mine = theirs = torch.tensor(0)
+    mine.copy_(mine + 1)
+    print("after mine.copy_(mine + 1):", theirs)
+    question.typed("`theirs` after `mine.copy_(mine + 1)`", theirs.item())
 
-mine = theirs
-mine.copy_(mine + 1)
-print("after mine.copy_(mine + 1):", theirs)
+# %% [markdown] tags=["why"]
+# An assignment with `=` only moves your own name. To reach the others, write into the storage.
 
 # %% [markdown] section="parent"
-# `mine += 1` and `mine.add_(1)` write into the storage as well. Such operations are called **in
-# place**.
+# An operation that writes into the storage that a tensor already has is called **in place**.
+# `mine += 1` and `mine.add_(1)` are two.
 #
 # ## A slice keeps its whole parent
 #
@@ -374,82 +465,122 @@ print("four.detach():", saved_megabytes(four.detach()), "MB")
 print("four.clone(): ", saved_megabytes(four.clone()), "MB")
 
 # %% [markdown]
-# **Find the bug.** A language model gives 512 vectors for each document, and we keep only the
-# first. That is 1 kB a document, yet on a large data set the job runs out of memory.
-
+# **Find the bug.** A language model gives 500 vectors of 250 floats for each document, and we keep
+# only the first. That is 1 kB a document, yet on a large data set the job runs out of memory.
 
 # %%
-def encode(document):
-    return torch.full((512, 256), float(document))  # stands in for the model
+with ask("1.kept") as question:
+    outputs = (torch.full((500, 250), float(document)) for document in range(20))
+    kept = [output[0] for output in outputs]
 
+    held = sum(row.untyped_storage().nbytes() for row in kept)
+    reported = sum(row.nbytes for row in kept)
+    plot_bars({"nbytes": reported / 1000, "storages": held / 1000}, "kB", "Twenty rows, added up")
+    question.typed("kB that 20 documents keep alive", held / 1000)
 
-kept = [encode(document)[0] for document in range(20)]
+# %% [markdown] tags=["why"]
+# Each kept row holds on to the other 499. That is 500 kB a document, and 10,000 kB in all.
 
 # %% [markdown]
-# Each kept row holds on to the other 511. These storages are all different, so we can add them up.
+# Is a clone always the cure? In training, the weights have `requires_grad=True`, and whatever is
+# computed from them has a gradient history. That history holds on to tensors that it will need later.
+#
+# No storage of ours will show those, so we need a better instrument. `with measure() as m:` watches
+# torch's allocator. Afterwards `m.allocated` is all the bytes that the block took, `m.peak` the most
+# at one time, and `m.retained` those that are still in use. Chapter 11 has much more on it.
 
 # %%
-cloned = [row.clone() for row in kept]
+scale = torch.ones(250, requires_grad=True)
+
+
+def retained_kilobytes(keep):
+    with measure() as m:
+        _row = keep(scale.expand(2000, 250).tanh()[0])  # one row of a layer's output
+    return m.retained / 1000
+
 
 plot_bars(
     {
-        "what nbytes reports": sum(row.nbytes for row in kept) / 1000,
-        "held by the slices": sum(row.untyped_storage().nbytes() for row in kept) / 1000,
-        "held by their clones": sum(row.untyped_storage().nbytes() for row in cloned) / 1000,
+        "row.detach()": retained_kilobytes(lambda row: row.detach()),
+        "row.clone()": retained_kilobytes(lambda row: row.clone()),
+        "row.detach().clone()": retained_kilobytes(lambda row: row.detach().clone()),
     },
     "kB",
-    "Twenty rows of 256 floats",
+    "Kept alive by one row of 1 kB, with gradients on",
 )
 
 # %% [markdown]
-# > A small piece of a large tensor that you mean to keep, or to save, should be cloned.
+# `detach()` lets go of the history and keeps the storage. `clone()` lets go of the storage and keeps
+# the history, in which `tanh` has saved its whole output. It takes both.
 #
-# **True or false?** A clone is always row-major.
+# > To keep a small piece of a large tensor, write `piece.detach().clone()`.
+#
+# **True or false?** A clone has a storage of its own, so `x.t().clone()` is row-major.
 
 # %%
-layout(part.clone())
-layout(x.t().clone())
-layout(x.t().clone(memory_format=torch.contiguous_format))
+with ask("1.clone") as question:
+    layout(x.t().clone())
+    layout(part.clone())
+    question.true_or_false(x.t().clone().is_contiguous())
+
+# %% [markdown] tags=["why"]
+# `clone()` drops the offset and closes the gaps, as the second line shows. But it keeps the order of
+# the storage: a transpose stays stored column by column.
+
+# %% [markdown]
+# You can also tell `clone` which order you want. This asks for row-major:
+
+# %%
+layout(part.t().clone(memory_format=torch.contiguous_format))
 
 # %% [markdown] section="numpy"
-# False. `clone()` drops the offset and closes the gaps, but a transpose stays stored column by
-# column. The `memory_format` in the last line asks for row-major order.
-#
 # ## NumPy uses the same formula
 #
 # A NumPy array is also a block of memory with a shape and strides. So the two libraries can hand
 # data to each other without copying it: they only translate the description. NumPy counts its
 # strides in *bytes*.
 #
-# **Predict** the strides of the array.
+# An int16 takes 2 bytes. **Predict** the strides of the array.
 
 # %%
-print("torch:", x.stride())
-print("NumPy:", x.numpy().strides)
+with ask("1.numpy-strides") as question:
+    shorts = torch.zeros(3, 5, dtype=torch.int16)
+    print("torch:", shorts.stride())
+    print("NumPy:", shorts.numpy().strides)
+    question.typed("NumPy's strides", shorts.numpy().strides)
+
+# %% [markdown] tags=["why"]
+# They are torch's strides, (5, 1), times the 2 bytes of an element.
 
 # %% [markdown]
-# In the other direction there are three calls that look alike. **Predict** which of them see a
-# later write to the array.
-
-# %%
-array = np.zeros(3, dtype=np.float32)
-made = {
-    "torch.from_numpy(array)": torch.from_numpy(array),
-    "torch.as_tensor(array)": torch.as_tensor(array),
-    "torch.tensor(array)": torch.tensor(array),
-}
-array[0] = 9
-
-for call, tensor in made.items():
-    print(f"{call:24}", tensor)
-
-# %% [markdown]
-# Only `torch.tensor` copies. If a data loader refills one array for every batch, tensors from the
-# other two calls change under you.
+# In the other direction there are three calls that look alike. `from_numpy` never copies,
+# `as_tensor` copies only if it must, and `tensor` is the call that we have used on lists.
 #
-# Borrowed memory is also where `same_storage` fails the other way. Each `from_numpy` wraps a storage
-# round whatever it is given, so two *different* storages can cover the same bytes. Only addresses
-# tell the whole truth.
+# **Predict** which of these see a later write to an array of float64, NumPy's default.
+
+# %%
+with ask("1.borrow") as question:
+    array = np.zeros(3)
+    made = {
+        "torch.as_tensor(array)": torch.as_tensor(array),
+        "torch.tensor(array)": torch.tensor(array),
+        "torch.as_tensor(array, dtype=torch.float32)": torch.as_tensor(array, dtype=torch.float32),
+        "torch.from_numpy(array)": torch.from_numpy(array),
+    }
+    array[0] = 9
+
+    for call, tensor in made.items():
+        print(f"{call:44}", tensor.tolist())
+        question.yes_or_no(f"Does `{call}` see it?", tensor[0].item() == array[0].item())
+
+# %% [markdown] tags=["why"]
+# `torch.tensor` always copies. `as_tensor` borrows the array's memory, unless you ask for another
+# dtype or device: float32 numbers cannot live in float64 slots. If a data loader refills one array
+# for every batch, the tensors that borrowed it change under you.
+
+# %% [markdown]
+# Borrowed memory can fool `same_storage`. Each `from_numpy` wraps a storage round whatever it is
+# given, so two *different* storages can cover the same bytes. Only addresses tell the whole truth.
 
 # %%
 whole, tail = torch.from_numpy(array), torch.from_numpy(array[1:])
@@ -480,6 +611,16 @@ layout(torch.from_numpy(mirrored.copy()))
 # %% [markdown]
 # (`expect_error` prints an error that we caused on purpose, and lets the notebook carry on.)
 #
+# NumPy lacks things too. It has no bfloat16, and no gradient history, so `detach()` comes first.
+
+# %%
+with expect_error(TypeError):
+    torch.zeros(2, dtype=torch.bfloat16).numpy()
+with expect_error():
+    scale.numpy()
+print(scale.detach().numpy().shape)
+
+# %% [markdown]
 # ## How the exercises are checked
 #
 # Each chapter has a notebook of exercises. You write a function, and the cell under it calls
@@ -514,8 +655,10 @@ with contextlib.suppress(CheckFailed):  # a failed check raises, which would sto
 # | `b = torch.from_numpy(a)` | yes | one that borrows the array's memory | yes |
 #
 # - A tensor is a shape, strides, an offset and a dtype, laid over a storage.
-# - In a new tensor, each stride is the product of the sizes after it. In others it can be anything
-#   from 0 up.
+# - In a row-major tensor, each stride is the product of the sizes after it. In others it can be
+#   anything from 0 up.
+# - A slice keeps its whole storage alive, and a clone its gradient history. `detach().clone()` keeps
+#   neither.
 # - Torch counts strides and offsets in elements. Pointers, storage sizes and NumPy's strides are in
 #   bytes.
 #

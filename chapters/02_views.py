@@ -6,8 +6,9 @@
 
 # %%
 import torch
+import torch.nn.functional as F
 
-from stridewise import explain_view, explore, show, trace
+from stridewise import ask, explain_view, explore, show, trace
 from stridewise.props import expect_error, sample_image, show_images
 
 # Stored pixel by pixel, as an image file is.
@@ -23,7 +24,7 @@ show_images({"photo.view(3, 96, 128)": regrouped, "photo.permute(2, 0, 1)": move
 #
 # By the end of this chapter you will be able to work out the shape, strides and offset of any chain
 # of slices, transposes and splits in your head, say which memory a write lands in, and spot this
-# bug when it hides in an attention layer. It takes about 40 minutes.
+# bug when it hides in an attention layer. It takes about 45 minutes.
 #
 # ## Three numbers and a storage
 #
@@ -60,16 +61,19 @@ layout(x)
 # It is still the address formula, with other numbers in it. That is why a slice needs no copy.
 # The `stop` only decides the size.
 #
-# **Predict** the shape, strides and offset of `x[1:3, 1::2]`. Then run the cell.
+# **Predict** the shape, strides and offset of `x[1:3, 1::2]`.
 
 # %%
-y = x[1:3, 1::2]
-show(x, y)
+with ask("2.slice") as question:
+    y = x[1:3, 1::2]
+    show(x, y)
+    question.layout(y)
 
-# %% [markdown]
+# %% [markdown] tags=["why"]
 # The offset is $1 \cdot 6 + 1 \cdot 1 = 7$. The step doubled the column stride. The row stride is
 # still 6, although a row of `y` has three elements: it still has to step over a whole row of `x`.
-#
+
+# %% [markdown]
 # An **integer** index is a slice that forgets its axis. It moves the offset in the same way, and
 # then the size and the stride are dropped.
 
@@ -108,7 +112,8 @@ with expect_error(ValueError):
 
 # %% [markdown]
 # Cropping and subsampling an image are slices, so they cost the same for any size of image: a few
-# integers. `trace` lists what each line allocates.
+# integers. `trace` shows that. Where chapter 1's `measure` adds up bytes, `trace` lists each
+# operation, and says whether its result is a view or has memory of its own.
 
 # %%
 image = sample_image()
@@ -144,20 +149,28 @@ show(m, m.t())
 # | `t.permute(p0, p1, ...)` | new axis 0 is old axis `p0`, new axis 1 is old axis `p1`, and so on |
 #
 # A tensor of shape (2, 3, 4) has the (size, stride) pairs (2, 12), (3, 4) and (4, 1).
-# **Predict** which two of these three lines agree.
+# **Predict** which two of these three calls agree.
 
 # %%
-t = torch.arange(24).view(2, 3, 4)
-layout(t.permute(2, 0, 1))
-layout(t.transpose(0, 2))
-layout(t.movedim(2, 0))
+with ask("2.moves") as question:
+    t = torch.arange(24).view(2, 3, 4)
+    a, b, c = t.permute(2, 0, 1), t.transpose(0, 2), t.movedim(2, 0)
+    for each in (a, b, c):
+        layout(each)
+    show_images({"movedim(2, 0)": photo.movedim(2, 0), "transpose(0, 2)": photo.transpose(0, 2)})
+    question.choice(
+        "Which two agree?",
+        {
+            "`permute(2, 0, 1)` and `transpose(0, 2)`": torch.equal(a, b),
+            "`permute(2, 0, 1)` and `movedim(2, 0)`": torch.equal(a, c),
+            "`transpose(0, 2)` and `movedim(2, 0)`": torch.equal(b, c),
+        },
+    )
 
-# %% [markdown]
-# Swapping two axes is not the same as moving one. On the photo, the swap brings the colour to the
+# %% [markdown] tags=["why"]
+# Swapping two axes is not the same as moving one. `permute` and `movedim` both bring the last axis
+# to the front, and leave the others in order. On the photo, the swap also brings the colour to the
 # front, but sends the height to the back.
-
-# %%
-show_images({"movedim(2, 0)": photo.movedim(2, 0), "transpose(0, 2)": photo.transpose(0, 2)})
 
 # %% [markdown]
 # ## `view` regroups, `permute` moves
@@ -166,10 +179,19 @@ show_images({"movedim(2, 0)": photo.movedim(2, 0), "transpose(0, 2)": photo.tran
 # **reading order**. `view` keeps the reading order, and only changes where the rows break.
 # `permute` and its kin change the reading order.
 #
-# Both tensors below have shape (3, 2). **Predict** the first row of each.
+# `n` has the rows 0, 1, 2, 3 and 4, 5, 6, 7. Both tensors below have shape (4, 2). **Predict** row 1,
+# the second row, of each.
 
 # %%
-show(m.view(3, 2), m.t())
+with ask("2.regroup") as question:
+    n = torch.arange(8).view(2, 4)
+    show(n.view(4, 2), n.t())
+    question.typed("`n.view(4, 2)[1]`", n.view(4, 2)[1])
+    question.typed("`n.t()[1]`", n.t()[1])
+
+# %% [markdown] tags=["why"]
+# The view still reads 0, 1, 2, 3 and so on, two to a row. A row of the transpose is a column of `n`,
+# so it reads 0, 4, 1, 5 and so on.
 
 # %% [markdown]
 # Now the opening puzzle solves itself. In reading order the photo is red, green, blue, red, green,
@@ -185,8 +207,8 @@ print("permute:", tiny.permute(2, 0, 1)[0].tolist())
 # `view` called the first third of the numbers "red". For the photo that is the top third of the
 # picture with its colours side by side, which is what you saw.
 #
-# > If an axis has to end up on the other side of another axis, `view` cannot do it, whatever shape
-# > you ask for. The same goes for `reshape`.
+# > If two axes that are longer than 1 have to change sides, `view` cannot do it, whatever shape you
+# > ask for. The same goes for `reshape`.
 #
 # ## Axes of size 1
 #
@@ -200,32 +222,36 @@ layout(m[:, None])
 layout(m[:, None].squeeze(1))
 
 # %% [markdown]
-# **True or false?** Two tensors with the same elements at the same addresses have the same strides.
+# **True or false?** Two tensors of one shape, with the same elements at the same addresses, must
+# have the same strides. `x[:, 1:2]` and `x[:, 1].view(4, 1)` are such a pair.
 
 # %%
-layout(x[:, 1:2])
-layout(x[:, 1].view(4, 1))
+with ask("2.size-one") as question:
+    a, b = x[:, 1:2], x[:, 1].view(4, 1)
+    layout(a)
+    layout(b)
+    question.true_or_false(a.stride() == b.stride())
 
-# %% [markdown]
-# False. A stride that is only ever multiplied by 0 can be anything, and torch's operations choose
+# %% [markdown] tags=["why"]
+# A stride that is only ever multiplied by 0 can be anything, and torch's operations choose
 # differently. Never let your code, or your tests, depend on the stride of a size-1 axis. This
 # course's checker does not.
-#
-# **Find the bug.** This turns a batch of one-channel images, (B, 1, H, W), into (B, H, W).
 
+# %% [markdown]
+# **Find the bug.** `images.squeeze()` is meant to turn a batch of one-channel images, (B, 1, H, W),
+# into (B, H, W). What shape does it give for each of these batches?
 
 # %%
-def drop_channel(images):
-    return images.squeeze()
+with ask("2.squeeze") as question:
+    for images in (torch.zeros(32, 1, 28, 28), torch.zeros(1, 1, 28, 28)):
+        print(images.squeeze().shape)
+        question.typed(f"for {tuple(images.shape)}", images.squeeze().shape)
 
-
-print(drop_channel(torch.zeros(32, 1, 28, 28)).shape)
-print(drop_channel(torch.zeros(1, 1, 28, 28)).shape)
+# %% [markdown] tags=["why"]
+# Without an argument, `squeeze` removes *every* size-1 axis. When the last batch of an epoch holds
+# one image, the batch axis goes too. Always name the axis: `images.squeeze(1)`.
 
 # %% [markdown] section="cutting"
-# Without an argument, `squeeze` removes *every* size-1 axis. When the last batch of an epoch holds
-# one image, the batch axis goes too. Always name the axis.
-#
 # ## Cutting one axis into two
 #
 # An axis of size 6 can be read as 2 groups of 3. Position $i$ is then member $b$ of group $a$, with
@@ -240,8 +266,14 @@ print(drop_channel(torch.zeros(1, 1, 28, 28)).shape)
 # **Predict** the strides when the axis that we cut already has stride 2.
 
 # %%
-evens = torch.arange(12)[::2]
-show(evens, evens.unflatten(0, (2, 3)))
+with ask("2.cut") as question:
+    evens = torch.arange(12)[::2]
+    cut = evens.unflatten(0, (2, 3))
+    show(evens, cut)
+    question.typed("strides of `evens.unflatten(0, (2, 3))`", cut.stride())
+
+# %% [markdown] tags=["why"]
+# Within a group, a step is still 2 slots. From one group to the next is three such steps, so 6.
 
 # %% [markdown]
 # The order of the two sizes matters. The *last* one counts neighbours; the first counts groups.
@@ -271,10 +303,18 @@ explain_view(m.t(), (6,))
 # i \cdot (\text{stride}_0 + \text{stride}_1)$$
 #
 # `diagonal(k)` starts `k` columns to the right, or `-k` rows down if `k` is negative. That only
-# moves the offset. **Predict** the layout of `x.diagonal(-1)`, where `x` has strides (6, 1).
+# moves the offset.
+#
+# **Predict** the layout of `x.diagonal(-1)`, where `x` has shape (4, 6) and strides (6, 1).
 
 # %%
-show(x, x.diagonal(-1))
+with ask("2.diagonal") as question:
+    show(x, x.diagonal(-1))
+    question.layout(x.diagonal(-1))
+
+# %% [markdown] tags=["why"]
+# It starts one row down, in slot 6. Each step is a row and a column, $6 + 1$ slots, and the rows run
+# out after three elements.
 
 # %% [markdown]
 # With more axes, `dim1` and `dim2` choose the pair, and they default to the *first* two. Both are
@@ -299,17 +339,19 @@ show(left, right)
 # `split` takes the size of a piece, or a list of sizes. `unbind` gives every integer index along an
 # axis. `chunk` takes the number of pieces.
 #
-# **True or false?** `chunk(4)` returns four pieces.
+# **True or false?** `chunk(4)` cuts our six cards into four pieces.
 
 # %%
-print("chunk(4):       ", [piece.tolist() for piece in cards.chunk(4)])
-print("tensor_split(4):", [piece.tolist() for piece in cards.tensor_split(4)])
-print("split(4):       ", [piece.tolist() for piece in cards.split(4)])
+with ask("2.chunk") as question:
+    for cut_up in (torch.chunk, torch.split, torch.tensor_split):
+        print(f"{cut_up.__name__ + '(4):':17}", [piece.tolist() for piece in cut_up(cards, 4)])
+    question.true_or_false(len(cards.chunk(4)) == 4)
+
+# %% [markdown] tags=["why"]
+# It makes *at most* four. `chunk` rounds 6 / 4 up to a size of 2, and runs out of elements after three
+# pieces. When you need the exact number, use `tensor_split`.
 
 # %% [markdown]
-# False: at most four. `chunk` rounds 6 / 4 up to a size of 2, and runs out of elements after three
-# pieces. When you need the exact number, use `tensor_split`.
-#
 # The way back is not free. `cat` and `stack` always copy, even when their pieces lie side by side
 # in one storage.
 
@@ -342,30 +384,53 @@ board
 # | `v = v + 1` | computes a new tensor, and points the name `v` at it |
 # | `v = 0` | points the name `v` at the number 0 |
 #
-# **Find the bug.** This should return a darkened crop for data augmentation. We call it three
-# times, as three epochs would.
-
+# With gradients on, torch refuses two kinds of write: one into a view of a weight, and one into a
+# piece from `split`, `chunk` or `unbind`. The same piece as a plain slice is fine, and so is any
+# write under `torch.no_grad()`, which is how an optimiser changes a weight.
 
 # %%
-def dark_crop(image):
-    crop = image[:, 16:86, 34:98]
-    crop *= 0.7
-    return crop
+weight = torch.ones(4, requires_grad=True)
+doubled = 2 * weight
 
+with expect_error():
+    weight[:2].zero_()
+with expect_error():
+    doubled.chunk(2)[0].zero_()
 
-dataset_image = sample_image()
-for _epoch in range(3):
-    dark_crop(dataset_image)
-show_images({"the data set, before": sample_image(), "and after three epochs": dataset_image})
+doubled[:2].zero_()
+with torch.no_grad():
+    weight[:2].zero_()
+print(doubled.tolist(), weight.tolist())
 
 # %% [markdown]
-# The crop is a view, so `*=` darkened the data set itself, a little more in each epoch. Writing
-# `crop = crop * 0.7` leaves it alone.
-#
+# **Find the bug.** This should return a crop at 0.7 of its brightness, for data augmentation. We call
+# it three times, as three epochs would.
+
+# %%
+with ask("2.dark-crop") as question:
+
+    def dark_crop(image):
+        crop = image[:, 16:86, 34:98]
+        crop *= 0.7
+        return crop
+
+    data = sample_image()
+    crops = [dark_crop(data) for _epoch in range(3)]
+    show_images({"the data set, before": image, "and after three epochs": data})
+
+    brightness = round((crops[2].sum() / image[:, 16:86, 34:98].sum()).item(), 2)
+    options = {str(each): brightness == each for each in (1, 0.7, 0.49, 0.34)}
+    question.choice("How bright is the third crop, if the original is 1?", options)
+
+# %% [markdown] tags=["why"]
+# The crop is a view, so `*=` darkened the data set itself, a little more in each epoch:
+# $0.7^3 = 0.34$. Writing `crop = crop * 0.7` leaves it alone.
+
+# %% [markdown]
 # ## The same bytes as another dtype
 #
 # `view` has a second meaning. Given a dtype, it keeps the bytes and reads them as that type, where
-# `to` keeps the numbers and computes new bytes.
+# `to` keeps the numbers, as nearly as that type can, and computes new bytes.
 
 # %%
 floats = torch.tensor([1.0, -2.0])
@@ -383,13 +448,48 @@ layout(rows.view(torch.uint8))
 
 # %% [markdown]
 # The bytes of one float are neighbours. They can only continue along the last axis if its elements
-# are neighbours too, so that axis must have stride 1.
+# are neighbours too. So when the element size changes, that axis must have stride 1. For a wider
+# dtype the elements must also pair up, with none left over.
 
 # %%
+layout(rows.t().view(torch.int32))
 with expect_error():
     rows.t().view(torch.uint8)
+with expect_error():
+    torch.zeros(3).view(torch.float64)
 
 # %% [markdown]
+# ## Attention in one cell
+#
+# Many examples from here on come from **attention**, the layer at the heart of a transformer. This is
+# all that you need to know of it.
+#
+# A text is a sequence of `T` **tokens**, roughly words. For each token the model computes three
+# vectors of `d` features: a **query** (what I look for), a **key** (what I can be found by) and a
+# **value** (what I pass on). Then:
+#
+# 1. Each query is compared with each key by a dot product. That gives a (T, T) matrix of **scores**,
+#    with a row for each query.
+# 2. `softmax` turns each row into positive **weights** that add up to 1.
+# 3. Each token's output is the average of all the values, with the weights of its row.
+
+# %%
+torch.manual_seed(0)
+q, k, v = torch.randn(3, 5, 4).unbind()  # each is (T, d), with 5 tokens and 4 features
+
+scores = q @ k.mT / 4**0.5  # dividing by the root of d keeps them moderate
+weights = scores.softmax(-1)
+output = weights @ v
+
+print("scores", tuple(scores.shape), "output", tuple(output.shape))
+print(torch.allclose(output, F.scaled_dot_product_attention(q, k, v), atol=1e-5))
+
+# %% [markdown]
+# Torch has the three steps as one function, which the last line calls. A layer runs several
+# attentions side by side, called **heads**, so that each can look for something else. `@` multiplies
+# the last two axes and treats any before them as a batch, so the same three lines serve every
+# sample and head at once.
+#
 # ## Attention heads are views
 #
 # A transformer holds its activations as (B, T, D): a batch of `T` tokens with `D` features each.
@@ -402,25 +502,36 @@ with expect_error():
 tokens = torch.tensor([[10, 11, 12, 13], [20, 21, 22, 23], [30, 31, 32, 33]])
 
 # %% [markdown]
-# **Find the bug.** This line has been published in real models. The shape is right.
+# **Find the bug.** This line has been published in real models. The shape, (heads, T, d), is right.
+# What does head 0 get as the features of its second token?
 
 # %%
-heads = tokens.view(2, 3, 2)
-show(heads)
+with ask("2.heads-bug") as question:
+    heads = tokens.view(2, 3, 2)
+    show(heads)
+    question.typed("`heads[0, 1]`", heads[0, 1])
+
+# %% [markdown] tags=["why"]
+# Head 0 should hold features 0 and 1 of all three tokens, so this should be 20 and 21. It got the
+# whole of token 1 and half of token 2, and will treat those as three tokens. It is the photo bug
+# again: the head axis has to cross the token axis, and `view` moves nothing.
 
 # %% [markdown]
-# Head 0 should hold features 0 and 1 of all three tokens. It got the whole of token 1 and half of
-# token 2, and will treat those as three tokens. It is the photo bug again: the head axis has to
-# cross the token axis, and `view` moves nothing.
-#
-# It takes two steps. *Cut* the features into (head, feature), then *move* the heads.
-# **Predict** the strides after each step.
+# The right way takes two steps. *Cut* the features into (head, feature), then *move* the heads.
+# `tokens` has strides (4, 1). **Predict** the strides after each step.
 
 # %%
-cut = tokens.unflatten(1, (2, 2))
-heads = cut.transpose(0, 1)
-layout(cut)
-show(heads)
+with ask("2.heads") as question:
+    cut = tokens.unflatten(1, (2, 2))
+    heads = cut.transpose(0, 1)
+    layout(cut)
+    show(heads)
+    question.typed("strides of `cut`", cut.stride())
+    question.typed("strides of `heads`", heads.stride())
+
+# %% [markdown] tags=["why"]
+# The cut turns the stride 1 into 2 for the head and 1 for the feature. The move swaps the first two
+# strides. So the next head is 2 slots on, and the next token still 4.
 
 # %% [markdown]
 # Why does such a bug survive testing? Moving an axis of size 1 does not change the reading order.
@@ -477,7 +588,7 @@ explore(x)
 # | `split`, `chunk`, `unbind` | as slices or integers | as slices or integers | one for each piece |
 #
 # - `view` regroups and `permute` moves. The right shape proves nothing.
-# - A write to a view is a write to the original.
+# - A write to a view is a write to the original. With gradients on, torch refuses some such writes.
 # - `flip`, `cat` and `stack` copy.
 #
 # Now do [the exercises](../exercises/02_views/02_views.ipynb). Then

@@ -8,7 +8,7 @@
 import torch
 from torch import nn
 
-from stridewise import explain_view, show, trace
+from stridewise import ask, explain_view, measure, show, trace
 from stridewise.props import best_time, expect_error, plot_bars, sample_image, show_images
 
 
@@ -30,15 +30,13 @@ show_images({"twin": twin, "crop": crop})
 #
 # By the end of this chapter you will be able to tell from the strides alone whether `view` will
 # work, whether `reshape` will copy, and whether a `.contiguous()` in somebody's code is needed,
-# harmless or wasteful. It takes about 40 minutes.
+# harmless or wasteful. It takes about 45 minutes.
 #
 # ## What contiguous means
 #
 # A tensor is **contiguous** when its reading order visits consecutive slots: $n$, $n + 1$, $n + 2$
 # and so on. In terms of strides, that is chapter 1's row-major rule: each stride is the product of
 # the sizes after it.
-#
-# **Predict** which of these three views of `x` are contiguous.
 
 
 # %%
@@ -47,28 +45,46 @@ def layout(t):
 
 
 x = torch.arange(12).view(3, 4)
-show(x[1:], x[:, :2], x.t())
+show(x)
 
 # %% [markdown]
-# Only the first. The offset does not matter, and nor does the rest of the storage. The other two
-# show the two ways to fail:
+# **Predict** which of these three views of `x` are contiguous.
+
+# %%
+with ask("3.contiguous") as question:
+    show(x[:, :2], x[1:], x.t())
+    for name, t in {"x[:, :2]": x[:, :2], "x[1:]": x[1:], "x.t()": x.t()}.items():
+        question.yes_or_no(f"Is `{name}` contiguous?", t.is_contiguous())
+
+# %% [markdown] tags=["why"]
+# Only `x[1:]`. The offset does not matter, and nor does the rest of the storage. The other two show
+# the two ways to fail:
 #
 # - `x[:, :2]` goes through the storage in the right order, but leaves **gaps**.
 # - `x.t()` has no gaps. It fills all twelve slots, but in another **order**.
 #
 # So "the elements are next to each other in memory", which you will often read, is only half of the
-# definition. Nor is contiguity a kind of tensor: it follows from the shape and the strides.
-#
-# **True or false?** A transpose is never contiguous, and nor is a slice with a step.
-
-# %%
-for name, t in {"x[:1].t()": x[:1].t(), "x[::3]": x[::3]}.items():
-    print(f"{name:10} shape {tuple(t.shape)}, strides {t.stride()}, contiguous {t.is_contiguous()}")
+# definition.
 
 # %% [markdown]
-# False. Neither has row-major strides, but the odd stride belongs to a size-1 axis, and no step is
-# ever taken along one. A tensor with no elements takes no steps at all, so it is contiguous whatever
-# its strides.
+# Contiguity is not a kind of tensor, and not a matter of which operation made it. It follows from the
+# shape and the strides.
+#
+# **True or false?** `x[:1].t()` is a transpose and `x[::3]` is a slice with a step, yet both are
+# contiguous.
+
+# %%
+with ask("3.odd-strides") as question:
+    a, b = x[:1].t(), x[::3]
+    show(a, b)
+    question.true_or_false(a.is_contiguous() and b.is_contiguous())
+
+# %% [markdown] tags=["why"]
+# Both visit the slots 0, 1, 2, 3. Neither has row-major strides, but the odd stride belongs to a
+# size-1 axis, and no step is ever taken along one.
+
+# %% [markdown]
+# A tensor with no elements takes no steps at all, so it is contiguous whatever its strides.
 
 # %%
 nothing = x.t()[:0]
@@ -95,37 +111,38 @@ print(nothing.is_contiguous())
 #
 # In words: one step of the outer axis must land just where the inner axis would have gone next.
 #
-# Both views below have shape (2, 3), and neither is contiguous. **Predict** which can be viewed as
-# six elements in a row.
+# Both views below have shape (2, 3), and neither is contiguous.
 
 # %%
 wide = torch.arange(12).view(2, 6)
 left, evens = wide[:, :3], wide[:, ::2]
 show(left, evens)
 
-# %%
-print(explain_view(left, (6,)))
-print(explain_view(evens, (6,)))
-
 # %% [markdown]
-# `left` takes steps of 1, 1, 4, 1, 1, and no stride does that. `evens` takes steps of 2 throughout,
-# even from the end of one row to the start of the next. Torch agrees, though its message is harder
-# to read:
+# **Predict** which can be viewed as six elements in a row.
 
 # %%
-layout(evens.view(6))
-with expect_error():
-    left.view(6)
+with ask("3.merge") as question:
+    print(explain_view(left, (6,)))
+    print(explain_view(evens, (6,)))
+    question.works_or_raises("`left.view(6)`", lambda: left.view(6))
+    question.works_or_raises("`evens.view(6)`", lambda: evens.view(6))
 
-# %% [markdown] section="rule"
+# %% [markdown] tags=["why"]
+# `left` takes steps of 1, 1, 4, 1, 1, and no stride does that. `evens` takes steps of 2 throughout,
+# even from the end of one row to the start of the next.
+#
 # So "`view` needs a contiguous tensor" is a myth. Contiguous is enough, because there the merge rule
 # holds between every pair of axes. It is not necessary.
+
+# %% [markdown] section="rule"
 #
 # ## The rule for `view`
 #
-# The message speaks of "contiguous subspaces". We will call them **runs**. To find them, drop the
-# size-1 axes, then merge every pair of neighbours that the merge rule allows. Each run walks
-# through memory like a single axis, and an axis can be cut in any way. That is all there is to it:
+# When `view` refuses, its message speaks of "contiguous subspaces". We will call them **runs**. To
+# find them, drop the size-1 axes, then merge every pair of neighbours that the merge rule allows.
+# Each run walks through memory like a single axis, and an axis can be cut in any way. That is all
+# there is to it:
 #
 # > `view` may regroup each run as it likes. No new axis may reach across two runs.
 #
@@ -137,23 +154,23 @@ with expect_error():
 # | 1 and 2 | 8 | 4 × 1 = 4 | no |
 #
 # There are two runs: 6 elements with stride 8, and 4 with stride 1. **Predict** which of the shapes
-# below are views, and their strides.
+# below are views of such a tensor, and the strides of one that is.
 
 # %%
-block = torch.arange(48).view(2, 3, 8)[..., :4]
-layout(block)
+with ask("3.runs") as question:
+    block = torch.arange(48).view(2, 3, 8)[..., :4]
+    layout(block)
+    question.works_or_raises("`block.view(2, 12)`", lambda: block.view(2, 12))
+    question.works_or_raises("`block.view(3, 2, 4)`", lambda: block.view(3, 2, 4))
+    question.works_or_raises("`block.view(4, 6)`", lambda: block.view(4, 6))
+    question.typed("strides of `block.view(6, 2, 2)`", block.view(6, 2, 2).stride())
 
-for shape in [(6, 4), (2, 12), (3, 2, 4), (6, 2, 2), (4, 6)]:
-    try:
-        print(f"view{shape}: strides {block.view(shape).stride()}")
-    except RuntimeError:
-        print(f"view{shape}: raises")
+# %% [markdown] tags=["why"]
+# A shape works when its sizes fall into a group that multiplies to 6, and then a group that
+# multiplies to 4. (3, 2, 4) is such a shape, although it is neither a plain merge nor a plain cut.
+# Within a group the strides are row-major, times the stride of the run: 8 for the 6, and then 2 and 1.
 
 # %% [markdown] section="lazy"
-# A shape works when its sizes fall into a group that multiplies to 6, and then a group that
-# multiplies to 4. Within a group the strides are row-major, times the stride of the run. (3, 2, 4)
-# is such a shape, although it is neither a plain merge nor a plain cut.
-#
 # ## `reshape`, `flatten` and `contiguous`
 #
 # When no view exists, the elements have to be copied into reading order. Three calls will do that
@@ -166,71 +183,93 @@ for shape in [(6, 4), (2, 12), (3, 2, 4), (6, 2, 2), (4, 6)]:
 # | `flatten(a, b)` | if axes `a` to `b` merge | copies |
 # | `contiguous()` | the tensor itself, if it is contiguous | copies |
 #
-# We will call such an operation **lazy**. **Predict** which of these lines allocate.
+# We will call such an operation **lazy**. `block` still has its runs of 6 and 4. **Predict** which of
+# these lines allocate.
 
 # %%
-with trace() as steps:
-    block.reshape(6, 4)
-    block.reshape(2, 12)
-    block.flatten(0, 1)
-    block.contiguous()
-    x[1:].contiguous()
-steps
+with ask("3.lazy") as question:
+    with trace() as steps:
+        block.reshape(6, 4)
+        block.reshape(2, 12)
+        block.contiguous()
+        block.flatten(0, 1)
+    question.show(steps)
+    for step in steps.steps:
+        question.yes_or_no(f"Does `{step.source}` allocate?", step.allocated > 0)
+
+# %% [markdown] tags=["why"]
+# (6, 4) leaves the two runs as they are, whichever call asks for it. An axis of 12 would reach across
+# them. And `contiguous()` minds the gaps, although it changes no shape. So `is_contiguous()` could not
+# have told you: `block` is not contiguous, and it was viewed twice and copied twice.
 
 # %% [markdown]
-# `is_contiguous()` could not have told you: `block` is not contiguous, and it was viewed twice and
-# copied twice.
-#
-# The last line refutes another myth, that `contiguous()` gives you a tensor of your own. It is no
-# cure for chapter 1's slice that keeps its parent alive. Only `clone()` always copies.
+# The table refutes another myth, that `contiguous()` gives you a tensor of your own. It is no cure
+# for chapter 1's slice that keeps its parent alive. For that you need `clone()`, which always copies.
 
 # %%
 four = torch.zeros(1000, 1000)[0, :4]
 print(four.contiguous() is four, four.contiguous().untyped_storage().nbytes())
 
 # %% [markdown]
-# **True or false?** `contiguous().view(...)` is the fast way to write `reshape(...)`.
-#
-# We try both on 8 MB that are not contiguous: first to cut an axis, then to merge two that the rule
-# keeps apart. Bytes first, since they are the same on every machine.
+# People often write `contiguous().view(...)` for `reshape(...)`. We try both on 8 MB that are not
+# contiguous: first to cut an axis, then to merge two that the rule keeps apart.
 
 # %%
-big = torch.zeros(64, 128, 256).transpose(0, 1)
+big = torch.zeros(50, 160, 250).transpose(0, 1)
 ways = {
-    "cut: reshape": lambda: big.reshape(128, 64, 8, 32),
-    "cut: contiguous, view": lambda: big.contiguous().view(128, 64, 8, 32),
-    "merge: reshape": lambda: big.reshape(-1, 256),
-    "merge: contiguous, view": lambda: big.contiguous().view(-1, 256),
+    "cut: reshape": lambda: big.reshape(160, 50, 10, 25),
+    "cut: contiguous, view": lambda: big.contiguous().view(160, 50, 10, 25),
+    "merge: reshape": lambda: big.reshape(-1, 250),
+    "merge: contiguous, view": lambda: big.contiguous().view(-1, 250),
 }
 
-for name, way in ways.items():
-    with trace() as steps:
-        way()
-    print(f"{name:24}{steps.allocated:>10,} bytes")
-
-# %% tags=["nbval-ignore-output"]
-plot_bars(
-    {name: best_time(way, 30) for name, way in ways.items()}, "ms", "Time for one call", log=True
-)
-
 # %% [markdown]
-# False. Where a copy is needed, both make the same one. Where it is not, `contiguous()` copies
-# anyway, and `reshape` only works out a few integers.
-#
-# **True or false?** The cure for the `view` error is to add `.contiguous()`.
-#
-# Somebody transposed `m`, and later tried to get it back with `view(2, 3)`. That raised, so they
-# took the usual advice.
+# Bytes first, since they are the same on every machine. **Predict** what each way allocates.
 
 # %%
-m = torch.tensor([[10, 11, 12], [20, 21, 22]])
-print(m.t().contiguous().view(2, 3).tolist())
+with ask("3.bytes") as question:
+    for name, way in ways.items():
+        with measure() as memory:
+            way()
+        print(f"{name:24}{memory.allocated:>10,} bytes")
+        question.typed(f"{name} (MB)", memory.allocated / 1e6)
+
+# %% [markdown] tags=["why"]
+# Where a copy is needed, both make the same one. Where it is not, `contiguous()` copies anyway, and
+# `reshape` only works out a few integers.
+
+# %% [markdown]
+# **True or false?** For the cut, `contiguous().view(...)` is at least the faster of the two.
+
+# %% tags=["nbval-ignore-output"]
+with ask("3.time") as question:
+    times = {name: best_time(way, 10) for name, way in ways.items()}
+    plot_bars(times, "ms", "Time for one call", log=True)
+    question.true_or_false(times["cut: contiguous, view"] < times["cut: reshape"])
+
+# %% [markdown] tags=["why"]
+# Your times will differ, but time follows the bytes. Copying 8 MB takes far longer than working out
+# four strides.
+
+# %% [markdown]
+# Somebody transposed `m`, and later tried to get it back with `view(2, 3)`. That raised, so they
+# took the usual advice.
+#
+# **True or false?** With `.contiguous()` added, they get `m` back.
+
+# %%
+with ask("3.cure") as question:
+    m = torch.tensor([[10, 11, 12], [20, 21, 22]])
+    result = m.t().contiguous().view(2, 3)
+    print(result.tolist())
+    question.true_or_false(torch.equal(result, m))
+
+# %% [markdown] tags=["why"]
+# The error is gone, but this is not `m`: undoing a transpose takes another transpose. The error was
+# the only sign of the bug, and the copy silenced it, as `reshape` would have. When `view` refuses,
+# first ask whether you *meant* to merge those axes.
 
 # %% [markdown] section="writes"
-# False. The error is gone, but this is not `m`: undoing a transpose takes another transpose. The
-# error was the only sign of the bug, and the copy silenced it, as `reshape` would have. When `view`
-# refuses, first ask whether you *meant* to merge those axes.
-#
 # ## Writes lost in a copy
 #
 # For reading, a lazy copy costs only time and memory. For writing, it changes what the program
@@ -261,54 +300,61 @@ for name, scores in {"transposed": torch.ones(3, 2).t(), "contiguous": torch.one
 #
 # If it has to work on every layout, do both: write to a packed clone, and `copy_` that back.
 #
-# ## Outputs inherit strides
+# ## The strides of a result
 #
-# **True or false?** The result of a calculation is a new tensor, so it is contiguous.
+# **True or false?** `t` is a transpose. `t + 1` is a new tensor, so it is contiguous.
 
 # %%
-t = torch.ones(3, 4).t()
-packed = t.contiguous()
+with ask("3.result") as question:
+    t = torch.ones(3, 4).t()
+    packed = t.contiguous()
 
-for name, result in {
-    "t + 1": t + 1,
-    "t > 0": t > 0,
-    "t.double()": t.double(),
-    "zeros_like(t)": torch.zeros_like(t),
-    "t + packed": t + packed,
-    "packed + t": packed + t,
-    "t[::2] + 1": t[::2] + 1,
-}.items():
-    print(f"{name:14} shape {tuple(result.shape)}, strides {result.stride()}")
+    for name, result in {
+        "t + 1": t + 1,
+        "t > 0": t > 0,
+        "t.double()": t.double(),
+        "zeros_like(t)": torch.zeros_like(t),
+        "t + packed": t + packed,
+        "packed + t": packed + t,
+        "t[::2] + 1": t[::2] + 1,
+        "2 ** t": 2**t,
+        "t.masked_fill(t > 0, 0)": t.masked_fill(t > 0, 0),
+    }.items():
+        print(f"{name:24} shape {tuple(result.shape)}, strides {result.stride()}")
+    question.true_or_false((t + 1).is_contiguous())
+
+# %% [markdown] tags=["why"]
+# Most elementwise operations store their result in the order of their input, so that they can walk
+# straight through both. Gaps are closed, but a transpose stays a transpose. When the inputs disagree,
+# the first one wins here: `a + b` and `b + a` have equal values and different strides.
+#
+# It is a habit and not a promise: the last two results are row-major. If the layout of a result
+# matters, look at it.
 
 # %% [markdown]
-# False. An elementwise operation stores its result in the order of its input, so that it can walk
-# straight through both. Gaps are closed, but a transpose stays a transpose. When the inputs disagree,
-# the first one wins here: `a + b` and `b + a` have equal values and different strides. One `.t()`
-# can thus break a `view` many lines later.
-#
 # **Find the bug.** This counts the samples whose label is among the `k` best guesses. A helper like
 # it was copied into a great many training scripts.
 
-
 # %%
-def top_k_hits(scores, labels, k):
-    guesses = scores.topk(k, dim=1).indices.t()
-    hits = guesses == labels  # every row against the labels: chapter 4 explains how
-    return hits.view(-1).sum().item()
+with ask("3.top-k") as question:
 
+    def top_k_hits(scores, labels, k):
+        guesses = scores.topk(k, dim=1).indices.t()  # topk gives a row-major (samples, k)
+        hits = guesses == labels  # every row against the labels: chapter 4 explains how
+        return hits.view(-1).sum().item()
 
-scores = torch.tensor([[0.1, 0.7, 0.2], [0.5, 0.2, 0.3], [0.6, 0.3, 0.1]])
-labels = torch.tensor([1, 2, 2])
+    scores = torch.tensor([[0.1, 0.7, 0.2], [0.5, 0.2, 0.3], [0.6, 0.3, 0.1]])
+    labels = torch.tensor([1, 2, 2])
+    question.works_or_raises("with `k=1`", lambda: top_k_hits(scores, labels, k=1))
+    question.works_or_raises("with `k=2`", lambda: top_k_hits(scores, labels, k=2))
 
-print(top_k_hits(scores, labels, k=1))
-with expect_error():
-    top_k_hits(scores, labels, k=2)
+# %% [markdown] tags=["why"]
+# `hits` is new, but it has the strides of a transpose: one `.t()` can break a `view` many lines
+# later. With `k=1` the transposed axis has size 1, and the bug hides. `reshape` would mend it. Better
+# still, `hits.sum()` needs no flattening at all.
 
 # %% [markdown]
-# `hits` is new, but it has the strides of a transpose. With `k=1` the transposed axis has size 1,
-# and the bug hides. `reshape` would mend it. Better still, `hits.sum()` needs no flattening at all.
-#
-# Other operations have layouts of their own. The libraries behind `torch.linalg` work column by
+# Some operations have layouts of their own. The libraries behind `torch.linalg` work column by
 # column, so the inverses of a contiguous batch of matrices come back like this:
 
 # %%
@@ -333,41 +379,63 @@ print(torch.allclose(torch.linalg.inv(grid), inverses.view(2, 2, 3, 3).transpose
 # the green, then the blue. The **channels_last** format stores it pixel by pixel instead, in the
 # order N, H, W, C. The shape and the indexing stay as they were. Only the strides change.
 #
-# Below, red is in the 10s, green in the 20s and blue in the 30s. **Predict** the stride of the
-# channel axis, and of the width.
+# Below is one image of 2 by 2 pixels. Red is in the 10s, green in the 20s and blue in the 30s.
+# **Predict** the strides of its height and its width in this format.
 
 # %%
-planes = torch.tensor([[[[10, 11], [12, 13]], [[20, 21], [22, 23]], [[30, 31], [32, 33]]]])
-by_pixel = planes.contiguous(memory_format=torch.channels_last)
-show(planes[0], by_pixel[0])
+with ask("3.channels-last") as question:
+    planes = torch.tensor([[[[10, 11], [12, 13]], [[20, 21], [22, 23]], [[30, 31], [32, 33]]]])
+    by_pixel = planes.contiguous(memory_format=torch.channels_last)
+    show(planes[0], by_pixel[0])
+    question.typed("stride of H", by_pixel.stride(2))
+    question.typed("stride of W", by_pixel.stride(3))
+
+# %% [markdown] tags=["why"]
+# The channels of a pixel are neighbours, so the next pixel is 3 slots on. The next row is two pixels
+# on, which is 6 slots.
 
 # %% [markdown]
-# It is nothing new: it is what chapter 2's `permute` made of a photo. So you can get this format
-# without ever asking for it, and a convolution hands it on to its output.
+# This layout is nothing new: it is what chapter 2's `permute` made of a photo. So you can get it
+# without ever asking for it, and a convolution that recognises it hands it on to its output.
 
 # %%
 photos = torch.zeros(2, 5, 6, 3).permute(0, 3, 1, 2)  # from a loader that gives (N, H, W, C)
-features = nn.Conv2d(3, 4, kernel_size=1)(photos)
+conv = nn.Conv2d(3, 4, kernel_size=1)
+features = conv(photos)
 
 layout(features)
 print("contiguous:   ", features.is_contiguous())
 print("channels_last:", features.is_contiguous(memory_format=torch.channels_last))
 
 # %% [markdown]
-# Many classifiers go on with `features.view(N, -1)`. **Predict** which of these three are views.
+# It recognises the format by the strides, and here torch does look at that of a size-1 axis. These
+# two batches of one photo have the same elements at the same addresses, and their outputs differ in
+# layout.
 
 # %%
-with trace() as steps:
-    features.flatten(1)
-    features.flatten(2)
-    features.permute(0, 2, 3, 1).flatten(0, 2)
-steps
+photo = torch.zeros(5, 6, 3)
+layout(conv(photo[None].permute(0, 3, 1, 2)))
+layout(conv(photo.permute(2, 0, 1)[None]))
 
 # %% [markdown]
-# H and W still merge, and a row for each pixel is free. But C does not merge with them, so
-# `view(N, -1)` raises in a model that ran for years on row-major input. Write `flatten(1)`.
-#
-# Do not dodge that copy by flattening in the stored order. The next layer's weights expect the
+# Back to `features`, of shape (2, 4, 5, 6) and strides (120, 1, 24, 4). Many classifiers go on to
+# flatten each sample. **Predict** which of these three are views.
+
+# %%
+with ask("3.flatten") as question:
+    pixels = features.permute(0, 2, 3, 1)
+    question.view_or_copy("`features.flatten(2)`", lambda: features.flatten(2), of=features)
+    question.view_or_copy("`features.flatten(1)`", lambda: features.flatten(1), of=features)
+    question.view_or_copy("`pixels.flatten(0, 2)`", lambda: pixels.flatten(0, 2), of=features)
+    print(explain_view(features, (2, -1)))
+
+# %% [markdown] tags=["why"]
+# H and W still merge, as $24 = 6 \cdot 4$, and a row for each pixel is free. But C does not merge with
+# them, so `features.view(N, -1)` raises in a model that ran for years on row-major input. Write
+# `flatten(1)`, which copies when it must.
+
+# %% [markdown]
+# Whatever it costs, do not flatten a sample in the stored order. The next layer's weights expect the
 # features in the order C, H, W, and would get them shuffled.
 
 # %%
@@ -375,15 +443,21 @@ print("flatten(1):     ", by_pixel.flatten(1).tolist())
 print("in stored order:", by_pixel.permute(0, 2, 3, 1).flatten(1).tolist())
 
 # %% [markdown]
-# **True or false?** A tensor is either contiguous or channels_last, never both.
+# **True or false?** A batch of grey images, `torch.zeros(2, 1, 4, 4)`, is contiguous and
+# channels_last at once.
 
 # %%
-grey = torch.zeros(2, 1, 4, 4)
-print(grey.is_contiguous(), grey.is_contiguous(memory_format=torch.channels_last))
+with ask("3.both") as question:
+    grey = torch.zeros(2, 1, 4, 4)
+    formats = [grey.is_contiguous(), grey.is_contiguous(memory_format=torch.channels_last)]
+    print(formats)
+    question.true_or_false(all(formats))
+
+# %% [markdown] tags=["why"]
+# The two formats differ only in where the channel axis is stored. With one channel, no step is taken
+# along it, and the two orders are the same.
 
 # %% [markdown]
-# False. With one channel the two orders are the same.
-#
 # One more trap: `to` also takes a `memory_format`, but it may hand a transpose back unchanged. To
 # get a contiguous tensor, call `contiguous()`.
 
@@ -401,32 +475,47 @@ print(t.to(memory_format=torch.contiguous_format).is_contiguous(), t.contiguous(
 heads = torch.tensor([[[10, 11], [20, 21], [30, 31]], [[12, 13], [22, 23], [32, 33]]])
 
 # %% [markdown]
-# **Find the bug.** The first line is free and has the right shape. It has been published, too.
+# **Find the bug.** This line is free and gives the right shape, (T, D). It has been published, too.
+# What does the first token get?
 
 # %%
-print("merge only:     ", heads.reshape(3, 4).tolist())
-print("move, and merge:", heads.transpose(0, 1).reshape(3, 4).tolist())
+with ask("3.heads-bug") as question:
+    merged = heads.reshape(3, 4)
+    show(merged)
+    question.typed("`merged[0]`", merged[0])
+
+# %% [markdown] tags=["why"]
+# It should be 10, 11, 12, 13. `reshape` keeps the reading order, which goes through all of head 0
+# first, so token 1 is handed features of token 2.
 
 # %% [markdown]
-# Without the move, token 1 is handed features of token 2. The axes that you merge must first be
-# neighbours, in the right order.
-#
+# The axes that you merge must first be neighbours, in the right order.
+
+# %%
+print(heads.transpose(0, 1).reshape(3, 4).tolist())
+
+# %% [markdown]
 # Does the right version copy? That depends on where the heads came from. **Predict** it for heads
 # that were only split, and for heads that a matrix product has just written out row-major.
 
 # %%
-split = torch.zeros(2, 128, 512).unflatten(-1, (8, 64)).transpose(1, 2)
-computed = torch.zeros(2, 8, 128, 128) @ split
+with ask("3.merge-heads") as question:
+    split = torch.zeros(2, 128, 512).unflatten(-1, (8, 64)).transpose(1, 2)
+    computed = torch.zeros(2, 8, 128, 128) @ split
 
-with trace() as steps:
-    split.transpose(1, 2).flatten(2)
-    computed.transpose(1, 2).flatten(2)
-steps
+    with trace() as steps:
+        split.transpose(1, 2).flatten(2)
+        computed.transpose(1, 2).flatten(2)
+    question.show(steps)
+    question.view_or_copy("from `split`", lambda: split.transpose(1, 2).flatten(2), of=split)
+    question.view_or_copy("from `computed`", lambda: computed.transpose(1, 2).flatten(2), of=computed)
+
+# %% [markdown] tags=["why"]
+# In `split`, a token's heads still lie side by side. In `computed` they are a whole head apart. So the
+# same line is free for one and a copy for the other. That is what `reshape` and `flatten` are for: you
+# say what you mean, and pay only when you must.
 
 # %% [markdown]
-# The same line is free for one and a copy for the other. That is what `reshape` and `flatten` are
-# for: you say what you mean, and pay only when you must.
-#
 # ## Time-major batches
 #
 # Recurrent layers step through time, so they like to keep each time step's whole batch together:
@@ -451,20 +540,28 @@ print("sample by sample:", steps_of.reshape(-1).tolist())
 print("step by step:    ", steps_of.t().view(-1).tolist())
 
 # %% [markdown]
-# **Find the bug.** A bidirectional layer returns its final state as (2, B, D), even with
-# `batch_first=True`. We want (B, 2·D), with both directions of a sample side by side. In this state
-# every value is the number of its sample.
+# A bidirectional layer returns its final state as (2, B, D), even with `batch_first=True`.
 
 # %%
 rnn = nn.GRU(input_size=4, hidden_size=1, batch_first=True, bidirectional=True)
 print(rnn(torch.zeros(4, 5, 4))[1].shape)
 
-state = torch.tensor([[[0], [1], [2], [3]], [[0], [1], [2], [3]]])
-print(state.view(4, 2).tolist())
+# %% [markdown]
+# **Find the bug.** We want (B, 2·D), with both directions of a sample side by side. In this state
+# every value is the number of its sample.
+
+# %%
+with ask("3.state") as question:
+    state = torch.tensor([[[0], [1], [2], [3]], [[0], [1], [2], [3]]])
+    joined = state.view(4, 2)
+    print(joined.tolist())
+    question.typed("`joined[1]`, the row of sample 1", joined[1])
+
+# %% [markdown] tags=["why"]
+# Sample 1 got the states of samples 2 and 3. `view` raised nothing, because the state is contiguous.
 
 # %% [markdown]
-# Sample 0 got the state of sample 1. `view` raised nothing, because the state is contiguous: the
-# rule says whether a view *exists*, never whether it is the one that you meant. Move, then merge.
+# The rule says whether a view *exists*, never whether it is the one that you meant. Move, then merge.
 
 # %%
 print(state.transpose(0, 1).flatten(1).tolist())

@@ -8,7 +8,7 @@
 import torch
 import torch.nn.functional as F
 
-from stridewise import explain_broadcast, show, trace
+from stridewise import ask, explain_broadcast, measure, show, trace
 from stridewise.props import (
     best_time,
     expect_error,
@@ -39,7 +39,7 @@ print("loss of the perfect model:", loss(3))
 #
 # By the end of this chapter you will be able to give the shape of any elementwise expression and
 # the strides with which it reads its operands, build attention masks without a loop, and recognise
-# the places where broadcasting goes wrong in silence. It takes about 40 minutes.
+# the places where broadcasting goes wrong in silence. It takes about 50 minutes.
 #
 # ## Shapes line up on the right
 #
@@ -50,26 +50,33 @@ print("loss of the perfect model:", loss(3))
 # 2. A missing size, on the left, counts as 1.
 # 3. In each column, a 1 is stretched to the other size. Any other two sizes have to be equal.
 #
-# **Predict** the shape of a (2, 1, 4) tensor plus a (3, 1) tensor. `explain_broadcast` takes
-# tensors or plain shapes. We come to its rows of strides in a moment.
+# **Predict** the shape of a (2, 1, 4) tensor plus a (3, 1) tensor.
 
 # %%
-explain_broadcast((2, 1, 4), (3, 1))
+with ask("4.shape") as question:
+    a, b = torch.ones(2, 1, 4), torch.ones(3, 1)
+    question.show(explain_broadcast(a, b))
+    question.typed("shape of `a + b`", (a + b).shape)
+
+# %% [markdown] tags=["why"]
+# Both sides were stretched, each on its own axes. `explain_broadcast` takes tensors or plain shapes.
+# We come to its rows of strides in a moment.
 
 # %% [markdown]
-# Both sides were stretched, each on its own axes.
-#
-# **True or false?** A matrix of 2 rows and a vector of 2 numbers can be added, a number to a row.
+# We have a matrix of 2 rows and a vector of 2 numbers, and want to add a number to each row.
+# **Predict** what the plain sum does.
 
 # %%
-with expect_error():
-    torch.ones(2, 3) + torch.ones(2)
-explain_broadcast((2, 3), (2,))
+with ask("4.rows") as question:
+    a, b = torch.ones(2, 3), torch.ones(2)
+    question.works_or_raises("`torch.ones(2, 3) + torch.ones(2)`", lambda: a + b)
+    question.show(explain_broadcast(a, b))
+
+# %% [markdown] tags=["why"]
+# Torch never looks for a size that matches. It goes by position alone, so a vector always meets the
+# last axis.
 
 # %% [markdown]
-# False. Torch never looks for a size that matches. It goes by position alone, so a vector always
-# meets the last axis.
-#
 # The rule has two corners. A size of 2 is not stretched to 4, although it divides it. And the result
 # does not always have the larger size: a 1 gives way to any size, including 0.
 
@@ -90,33 +97,44 @@ print((torch.ones(3, 1) + torch.ones(0)).shape)
 # it goes nowhere. Stretching 2 to 4 would need the slots 0, 1, 0, 1, and no stride gives those.
 #
 # `torch.broadcast_tensors` returns the operands as an elementwise operation reads them.
-# **Predict** the strides of both results.
+# **Predict** the strides of both results, which have shape (3, 4).
 
 # %%
-column = torch.tensor([[10], [20], [30]])
-row = torch.tensor([1, 2, 3, 4])
+with ask("4.strides") as question:
+    column = torch.tensor([[10], [20], [30]])
+    row = torch.tensor([1, 2, 3, 4])
 
-wide, tall = torch.broadcast_tensors(column, row)
-show(wide, tall)
+    wide, tall = torch.broadcast_tensors(column, row)
+    show(wide, tall)
+    question.typed("strides of `wide`, from the column", wide.stride())
+    question.typed("strides of `tall`, from the row", tall.stride())
+
+# %% [markdown] tags=["why"]
+# Each has twelve elements, on three slots and on four. The stretched axis has stride 0, and the other
+# steps through the storage as before.
 
 # %% [markdown]
-# Each has twelve elements, on three slots and on four. They are views, like those of chapter 2, with
-# one new feature: several indices lead to the same slot.
+# The results are views, like those of chapter 2, with one new feature: several indices lead to the
+# same slot.
 #
-# **True or false?** To add a bias to a batch, torch first copies the bias once for each sample.
+# **True or false?** Adding a bias of 250 floats to a batch of 1,000 samples allocates the result, and
+# not one byte more.
 
 # %%
-batch = torch.zeros(1000, 256)
-bias = torch.ones(256)
+with ask("4.bias") as question:
+    batch, bias = torch.zeros(1000, 250), torch.ones(250)
+    with measure() as m:
+        shifted = batch + bias
+    print(f"allocated {m.allocated:,} bytes, for a result of {shifted.nbytes:,}")
+    question.true_or_false(m.allocated == shifted.nbytes)
 
-with trace() as steps:
-    shifted = batch + bias
-steps
+# %% [markdown] tags=["why"]
+# The bias is not copied for each sample: it is read with stride 0. That holds as long as both operands
+# have one dtype. The last section shows what happens when they do not.
 
 # %% [markdown]
-# False. Those 1000 · 256 · 4 bytes are the result, and there is nothing else. The axes that are not
-# stretched keep whatever stride they had, so this works on any layout. Here the operand is a column
-# of a matrix, with stride 6.
+# The axes that are not stretched keep whatever stride they had, so an operand need not be contiguous.
+# Here it is a column of a matrix, with stride 6.
 
 # %%
 x = torch.arange(24).view(4, 6)
@@ -142,41 +160,49 @@ print(torch.equal(table, torch.outer(u, v)))
 
 # %% [markdown]
 # The same method puts a vector on any axis of an image. With indices $[c, h, w]$, a gain for each
-# colour uses only $c$, and a fade from top to bottom only $h$.
-#
-# **Predict** what each of the three products looks like.
+# colour uses only $c$.
 
 # %%
 image = sample_image()  # (3, 96, 128)
 gains = torch.tensor([1.0, 0.7, 0.4])
-down = torch.linspace(1, 0, 96)
-across = torch.linspace(1, 0, 128)
-
-show_images(
-    {
-        "gains[:, None, None]": image * gains[:, None, None],
-        "down[:, None]": image * down[:, None],
-        "across": image * across,
-    }
-)
+show_images({"image": image, "image * gains[:, None, None]": image * gains[:, None, None]})
 
 # %% [markdown]
-# **True or false?** A bias of shape (10, 1), added by mistake to a batch of shape (32, 10), is the
-# kind of bug to fear.
+# `torch.linspace(1, 0, n)` falls from 1 to 0 in `n` steps. **Predict** which edge of the picture is
+# black in each of these products.
 
 # %%
-misshapen = torch.arange(10.0)[:, None]
+with ask("4.fades") as question:
+    products = {
+        "image * linspace(1, 0, 128)": image * torch.linspace(1, 0, 128),
+        "image * linspace(1, 0, 96)[:, None]": image * torch.linspace(1, 0, 96)[:, None],
+    }
+    show_images(products)
+    for name, p in products.items():
+        edges = {"top": p[:, 0], "bottom": p[:, -1], "left": p[..., 0], "right": p[..., -1]}
+        question.choice(f"`{name}`", {edge: not pixels.any() for edge, pixels in edges.items()})
 
-with expect_error():
-    torch.zeros(32, 10) + misshapen
-print((torch.zeros(10, 10) + misshapen)[0])
+# %% [markdown] tags=["why"]
+# A plain vector meets the last axis, $w$, so it fades from left to right. With a `None` after it, it
+# meets $h$, and fades from top to bottom.
 
-# %% [markdown] section="column"
-# False. That one raises, and you mend it in a minute. Fear the batch that happens to have 10
-# samples. There the sum succeeds, and sample 0 gets the bias of feature 0 on all its features.
+# %% [markdown]
+# A bias for 10 features has the shape (10, 1) by mistake. **Predict** what happens when it is added
+# to a batch of 32 samples, and to one of 10.
+
+# %%
+with ask("4.misshapen") as question:
+    misshapen = torch.arange(10.0)[:, None]
+    question.works_or_raises("with (32, 10)", lambda: print((torch.zeros(32, 10) + misshapen)[0]))
+    question.works_or_raises("with (10, 10)", lambda: print((torch.zeros(10, 10) + misshapen)[0]))
+
+# %% [markdown] tags=["why"]
+# The first raises, and you mend it in a minute. Fear the batch that happens to have 10 samples. There
+# the sum succeeds, and sample 0 gets the bias of feature 0 on all its features.
 #
 # > Broadcasting goes wrong in silence when two sizes coincide, or when one of them is 1.
-#
+
+# %% [markdown] section="column"
 # ## A column against a vector
 #
 # Now for the opening puzzle. A model with one output gives (N, 1). Labels come as (N,).
@@ -225,22 +251,25 @@ print("accuracy:", (predicted == labels).float().mean().item())
 # **Find the bug.** This should turn each row of counts into probabilities that add up to 1.
 
 # %%
-counts = torch.tensor([[1.0, 1.0, 2.0], [0.0, 5.0, 5.0], [10.0, 0.0, 10.0]])
+with ask("4.probabilities") as question:
+    counts = torch.tensor([[1.0, 1.0, 2.0], [0.0, 5.0, 5.0], [10.0, 0.0, 10.0]])
 
-probabilities = counts / counts.sum(1)
-print(probabilities.sum(1))
+    probabilities = counts / counts.sum(1)
+    print(probabilities)
+    question.typed("`probabilities[0]`", probabilities[0])
+
+# %% [markdown] tags=["why"]
+# `sum(1)` removes axis 1. The three row totals, 4, 10 and 20, come back as a vector, and a vector
+# meets the last axis. So *column* $j$ was divided by the total of *row* $j$. Only the square shape let
+# it through.
 
 # %% [markdown]
-# `sum(1)` removes axis 1. The three row totals come back as a vector, and a vector meets the last
-# axis. So *column* $j$ was divided by the total of *row* $j$. Only the square shape let it through.
-#
 # `keepdim=True` leaves a size-1 axis where the reduced one was. Each total is then stretched back
 # over exactly the elements that it came from.
 
 # %%
-_, dropped = torch.broadcast_tensors(counts, counts.sum(1))
-_, kept = torch.broadcast_tensors(counts, counts.sum(1, keepdim=True))
-show(dropped, kept)
+_, totals = torch.broadcast_tensors(counts, counts.sum(1, keepdim=True))
+show(totals)
 print((counts / counts.sum(1, keepdim=True)).sum(1))
 
 # %% [markdown]
@@ -259,30 +288,30 @@ print(means.shape, (images - means).shape)
 # `a += b` writes into the slots that `a` already has. So `b` may be stretched, but the broadcast
 # shape has to be exactly `a`'s own.
 #
-# **Predict** which of these three work.
+# `a.add_(b)` is another spelling of it. `grid` is (2, 3), and `vector` is (3,). **Predict** which of
+# these three work.
 
 # %%
-grid = torch.zeros(2, 3)
-vector = torch.zeros(3)
+with ask("4.in-place") as question:
+    grid, vector = torch.zeros(2, 3), torch.tensor([1.0, 2.0, 3.0])
+    question.works_or_raises("`vector += grid`", lambda: vector.add_(grid))
+    question.works_or_raises("`grid += vector`", lambda: grid.add_(vector))
+    question.works_or_raises("`vector += grid[:1]`", lambda: vector.add_(grid[:1]))
 
-grid += torch.tensor([1.0, 2.0, 3.0])
-print(grid)
-with expect_error():
-    vector += grid
-with expect_error():
-    vector += grid[:1]
+# %% [markdown] tags=["why"]
+# The sums would have the shapes (2, 3), (2, 3) and (1, 3). Only the second is the shape of its target.
+# Even a leading 1 is refused, although the three numbers would fit.
 
 # %% [markdown]
-# Even a leading 1 is refused, although the three numbers would fit. This strictness is useful:
-# `predictions -= targets` would have caught the opening bug.
+# This strictness is useful: `predictions -= targets` would have caught the opening bug.
 
 # %%
 with expect_error():
     predictions -= targets
 
 # %% [markdown]
-# Assignment stretches its right-hand side in the same way. It is more lenient in one respect: it
-# drops leading size-1 axes that it does not need.
+# Assignment stretches its right-hand side too, once it has dropped any leading size-1 axes that it
+# does not need.
 
 # %%
 grid[:, 1:] = torch.tensor([[7.0], [8.0]])
@@ -291,17 +320,26 @@ print(grid)
 print(vector)
 
 # %% [markdown]
-# The dtype follows the same logic as the shape. A new result takes a dtype that suits both
-# operands, without a word. A result in place keeps the dtype of its target, and raises if that would
-# mean storing floats as integers.
+# The dtype follows the same logic as the shape. A new result takes a dtype for both operands, without
+# a word. Arithmetic in place keeps the dtype of its target, and raises if that would mean storing
+# floats as integers. Assignment is again more lenient, and cuts them short.
 
 # %%
 whole = torch.tensor([1, 2, 3])
-doubles = torch.ones(3, dtype=torch.float64)
+doubles = torch.full((3,), 1.75, dtype=torch.float64)
 
 print((vector + doubles).dtype, vector.add_(doubles).dtype)
 with expect_error():
-    whole += vector
+    whole += doubles
+whole[:] = doubles
+print(whole)
+
+# %% [markdown]
+# Do not count on that dtype being wide enough. Torch chooses it without looking at the values, and a
+# single number does not widen a tensor of its own kind. Chapter 13 has the rules.
+
+# %%
+print(torch.tensor([200], dtype=torch.uint8) + 100, (vector + doubles[0]).dtype)
 
 # %% [markdown] section="masks"
 # ## Masks come from comparisons
@@ -328,57 +366,79 @@ show_images({"real": real, "causal": causal})
 # Attention scores have the indices $[b, h, q, k]$: sample, head, query and key. Padding hides
 # *keys*, so `real` uses $b$ and $k$. `causal` uses the last two, and needs no `None`.
 #
-# **Predict** the shape of `allowed`.
+# We have 3 samples of 5 positions. **Predict** the shape of `allowed`.
 
 # %%
-allowed = real[:, None, None, :] & causal
-print(allowed.shape)
-show_images({f"sample {b}": allowed[b, 0] for b in range(3)})
+with ask("4.allowed") as question:
+    allowed = real[:, None, None, :] & causal
+    show_images({f"sample {b}": mask.squeeze() for b, mask in enumerate(allowed)})
+    question.typed("shape", allowed.shape)
+
+# %% [markdown] tags=["why"]
+# (3, 1, 1, 5) meets (5, 5). Neither side has heads, so that axis stays at size 1, and one mask serves
+# any number of them.
 
 # %% [markdown]
-# The head axis stays at size 1, so one mask serves any number of heads. To apply it, set the hidden
-# scores to minus infinity, which softmax turns into a weight of 0.
+# To apply a mask, set the hidden scores to minus infinity, which softmax turns into a weight of 0.
 #
-# **Find the bug.** We have three samples and three heads. Sample 2 has two real tokens, so each of
-# its heads should give them half of its weight each.
+# **Find the bug.** We have three heads, and three samples of lengths 5, 3 and 2. Each head of the last
+# sample should share its weight between two keys. How many keys does each of them really use?
 
 # %%
-scores = torch.zeros(3, 3, 5, 5)
+with ask("4.heads-bug") as question:
+    scores = torch.zeros(3, 3, 5, 5)
+    weights = scores.masked_fill(~real[:, None], -torch.inf).softmax(-1)
+    print(weights[2, :, 0])
+    question.typed("keys used by heads 0, 1 and 2", weights[2, :, 0].count_nonzero(-1))
 
-weights = scores.masked_fill(~real[:, None], -torch.inf).softmax(-1)
-print(weights[2, :, 0])
-
-# %% [markdown]
+# %% [markdown] tags=["why"]
 # One `None` is missing. The mask is (B, 1, T), so its samples line up with the *heads*: head 0 of
 # every sample got the padding of sample 0. A test with a batch of one passes, and most other batch
 # sizes raise. This one does neither.
+
+# %% [markdown]
+# Give a mask all four axes, and nothing is left to chance.
 
 # %%
 weights = scores.masked_fill(~real[:, None, None, :], -torch.inf).softmax(-1)
 print(weights[2, :, 0])
 
 # %% [markdown]
-# **True or false?** -1e9 is a safe stand-in for minus infinity.
+# A lot of code writes -1e9 for minus infinity. Models often run in a 16-bit dtype: float16, whose
+# largest number is 65,504, or bfloat16, which has the range of float32 and fewer digits.
+#
+# **Predict** in which of them `masked_fill(hidden, -1e9)` works.
 
 # %%
-halves = torch.zeros(2, dtype=torch.float16)
-hidden = torch.tensor([False, True])
+with ask("4.fill") as question:
+    hidden = torch.tensor([False, True])
+    for dtype in (torch.bfloat16, torch.float16):
+        zeros = torch.zeros(2, dtype=dtype)
+        question.works_or_raises(f"`{dtype}`", lambda t=zeros: t.masked_fill(hidden, -1e9))
 
-with expect_error():
-    halves.masked_fill(hidden, -1e9)
-print(halves.masked_fill(hidden, torch.finfo(halves.dtype).min))
+# %% [markdown] tags=["why"]
+# `masked_fill` refuses a number that the dtype cannot hold. So code that ran for years in float32 can
+# fail on the day that somebody tries float16.
 
 # %% [markdown]
-# False: float16 ends at -65504. `torch.finfo(dtype).min` always fits. It also differs from minus
-# infinity when a whole row is hidden, as for a sequence of length 0. Neither result means anything,
-# but `nan` spreads to everything that it touches.
+# Each dtype's own lowest number is `torch.finfo(dtype).min`. It differs from minus infinity when a
+# whole row is hidden, as for a sequence of length 0. Neither result means anything, but `nan` spreads
+# to everything that it touches.
+#
+# That number fits only if you *fill* with it. Many models *add* their mask to the scores, and then it
+# can overflow to minus infinity after all. In float16 a score of -20 is enough.
 
 # %%
-for fill in (-torch.inf, torch.finfo(torch.float32).min):
-    print(torch.full((2,), fill).softmax(0))
+low = torch.full((2,), -20.0, dtype=torch.float16)
+everything = torch.tensor([True, True])
+lowest = torch.finfo(low.dtype).min
+
+print("filled with -inf:  ", low.masked_fill(everything, -torch.inf).softmax(0).tolist())
+print("filled with lowest:", low.masked_fill(everything, lowest).softmax(0).tolist())
+print("lowest added:      ", (low + lowest).softmax(0).tolist())
 
 # %% [markdown]
-# That is also why multiplying by a mask is not the same as applying it. `torch.where` *chooses*,
+# Since `nan` spreads, multiplying by a mask is not the same as applying it. `torch.where` *chooses*,
 # and broadcasts all three of its arguments.
 
 # %%
@@ -386,12 +446,27 @@ losses = torch.tensor([2.0, torch.nan])
 print("multiplied:", losses * ~hidden)
 print("chosen:    ", torch.where(hidden, 0, losses))
 
+# %% [markdown]
+# That mends the values, but not always the gradients. `backward()` works out how a result changes with
+# each element of `w`, and puts that into `w.grad`. On the way it *multiplies*: the side that was not
+# chosen gets 0 times its slope, and the slope of `sqrt` at -1 is `nan`. So choose *before* the
+# dangerous operation, and never let it see the bad element.
+
+# %%
+for name, root in {
+    "chosen after: ": lambda w: torch.where(w > 0, w.sqrt(), 0),
+    "chosen before:": lambda w: torch.where(w > 0, w, 0).sqrt(),
+}.items():
+    w = torch.tensor([4.0, -1.0], requires_grad=True)
+    roots = root(w)
+    roots.sum().backward()
+    print(name, "values", roots.tolist(), "gradient", w.grad.tolist())
+
 # %% [markdown] section="door"
 # ## Check shapes at the door
 #
 # Torch cannot know which axis you meant, but your function does. This one adds a bias of shape (D,)
-# to the real tokens of a (B, T, D) batch, given a (B, T) mask. We call it with three wrong
-# arguments. **Predict** how many of the calls raise.
+# to the real tokens of a (B, T, D) batch, given a (B, T) mask.
 
 
 # %%
@@ -400,18 +475,29 @@ def add_where_real(x, bias, mask):
 
 
 tokens = torch.zeros(3, 5, 4)
-bias = torch.ones(4)
-
-for fault, result in {
-    "one sample's mask": add_where_real(tokens, bias, real[0]),
-    "a bias of one number": add_where_real(tokens, bias[:1], real),
-    "a float64 bias": add_where_real(tokens, bias.double(), real),
-}.items():
-    print(f"{fault}: {tuple(result.shape)}, {result.dtype}")
+offsets = torch.ones(4)
+print(add_where_real(tokens, offsets, real).shape)
 
 # %% [markdown]
-# None. All three results even have the right shape, so checking the output would not help. Check
-# the *inputs*, and compare whole shapes: "does it broadcast?" is the very test that lets these in.
+# Now we call it with three wrong arguments. **Predict** which of the calls raise.
+
+# %%
+with ask("4.door") as question:
+    for fault, arguments in {
+        "one sample's mask, of shape (5,)": (tokens, offsets, real[0]),
+        "a bias of shape (1,)": (tokens, offsets[:1], real),
+        "a float64 bias": (tokens, offsets.double(), real),
+    }.items():
+        result = question.works_or_raises(fault, lambda given=arguments: add_where_real(*given))
+        if result is not None:
+            print(f"{fault}: {tuple(result.shape)}, {result.dtype}")
+
+# %% [markdown] tags=["why"]
+# None. The first two broadcast, and the third is converted. All three results even have the right
+# shape, so checking the output's shape would not help.
+
+# %% [markdown]
+# Check the *inputs*, and compare whole shapes. "Does it broadcast?" is too weak a test.
 
 
 # %%
@@ -432,26 +518,57 @@ with expect_error(ValueError):
 #
 # The operands are stretched for free. The result is not: it has a slot for every element.
 #
-# The squared distance between point $n$ and point $m$ is $\sum_d (a[n, d] - b[m, d])^2$, and our
-# method turns that straight into code. The inputs below take 128,000 bytes each, and the result
-# 1,000,000. **Predict** how much the line allocates.
+# Nor is a change of dtype free. On the CPU, arithmetic first converts every operand to the dtype that
+# it computes in, as a whole temporary tensor. `trace` lists results, so it is `measure` that shows this.
+#
+# `batch` is 1 MB of float32, and `mask` is a bool tensor of the same shape. **Predict** what each line
+# allocates.
 
 # %%
-torch.manual_seed(0)
-a, b = torch.randn(500, 64), torch.randn(500, 64)
+with ask("4.dtypes") as question:
+    mask, wide_bias = batch == 0, bias.double()
+    for line, compute in {
+        "batch * mask": lambda: batch * mask,
+        "torch.where(mask, batch, 0)": lambda: torch.where(mask, batch, 0),
+        "batch + wide_bias": lambda: batch + wide_bias,
+    }.items():
+        with measure() as m:
+            compute()
+        print(f"{line:28}{m.allocated / 1e6:.1f} MB")
+        question.typed(f"`{line}` (MB)", round(m.allocated / 1e6, 1))
+
+# %% [markdown] tags=["why"]
+# To multiply, the mask becomes 1 MB of floats, on top of the result. `where` takes its mask as it is.
+# And a float64 bias of 2 kB has the whole batch converted, which takes 2 MB, for a result of 2 MB.
+
+# %% [markdown]
+# The squared distance between point $n$ and point $m$ is $\sum_d (a[n, d] - b[m, d])^2$, and our
+# method turns that straight into code.
 
 
+# %%
 def by_differences(a, b):
     return ((a[:, None, :] - b[None, :, :]) ** 2).sum(-1)
 
 
-with trace() as steps:
-    by_differences(a, b)
-steps
+# %% [markdown]
+# Take 200 points of 50 floats, which is 0.04 MB. Their distances from each other take 0.16 MB.
+# **Predict** how much the function allocates on the way.
+
+# %%
+with ask("4.distances") as question:
+    points = torch.zeros(200, 50)
+    with trace() as steps:
+        by_differences(points, points)
+    question.show(steps)
+    options = {f"about {n} MB": abs(steps.allocated / 1e6 - n) < 0.3 for n in (0.2, 1, 8, 16, 32)}
+    question.choice("In all", options)
+
+# %% [markdown] tags=["why"]
+# The differences are N · M · D floats, or 8 MB, and their squares are as many again. Both are made only
+# to be summed away. With 10,000 points a side and 512 features, each of them would take 205 GB.
 
 # %% [markdown]
-# Two tensors of N · M · D elements, made only to be summed away. With 10,000 points a side and 512
-# features, each of them would take 205 GB.
 #
 # When a broadcast is followed by a sum, look for a matrix product: it sums as it goes. Multiply the
 # square out, and only the middle term involves both points.
@@ -464,15 +581,19 @@ def by_product(a, b):
     return (a * a).sum(1)[:, None] - 2 * (a @ b.T) + (b * b).sum(1)
 
 
-def megabytes(function, *arguments):
-    with trace() as steps:
+def peak_megabytes(function, *arguments):
+    with measure() as m:
         function(*arguments)
-    return steps.allocated / 1e6
+    return round(m.peak / 1e6)
 
 
+torch.manual_seed(0)
+a, b = torch.randn(500, 64), torch.randn(500, 64)
 print(torch.allclose(by_differences(a, b), by_product(a, b), rtol=1e-4))
+
 methods = {"differences": by_differences, "matrix product": by_product}
-plot_bars({name: megabytes(method, a, b) for name, method in methods.items()}, "MB", "Allocated")
+peaks = {name: peak_megabytes(method, a, b) for name, method in methods.items()}
+plot_bars(peaks, "MB", "Peak memory for 500 by 500 distances")
 
 # %% tags=["nbval-ignore-output"]
 times = {name: best_time(lambda f=method: f(a, b), repeats=3) for name, method in methods.items()}
@@ -492,8 +613,20 @@ print("centred first: ", by_product(here - 10_000, there - 10_000).item())
 
 # %% [markdown]
 # So subtract the data's mean first. When no algebra helps, loop over a few large slices of `a`. The
-# total work is the same, but only one slice's differences exist at a time.
-#
+# total work is the same, but only one slice's differences exist at a time. Unless gradients are on:
+# then the backward pass will need every slice's differences, and they all stay. Chapter 11 deals with
+# that.
+
+
+# %%
+def in_slices(a, b):
+    return torch.cat([by_differences(part, b) for part in a.split(50)])
+
+
+print("gradients off:", peak_megabytes(in_slices, a, b), "MB")
+print("gradients on: ", peak_megabytes(in_slices, a.requires_grad_(), b), "MB")
+
+# %% [markdown]
 # ## Recap
 #
 # | You have | You want it on | Write |
@@ -506,7 +639,10 @@ print("centred first: ", by_product(here - 10_000, there - 10_000).item())
 # | a reduction | the elements that it came from | `keepdim=True` |
 #
 # - Shapes line up on the right. A 1, or a missing axis, is stretched by giving it stride 0.
-# - The operands are not copied, but the result is allocated in full.
+# - Stretching copies nothing, but the result is allocated in full. On the CPU, so is an operand that
+#   has to be converted to another dtype.
+# - To mask, fill or choose. Adding can overflow, and multiplying lets `nan` through. With gradients on,
+#   choose before the operation that makes the `nan`.
 # - In place, the target's shape and dtype do not change.
 # - (N, 1) against (N,) is (N, N). Check shapes at the door, and test with sizes that all differ.
 #

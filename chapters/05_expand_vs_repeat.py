@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from stridewise import explain_view, show, trace
+from stridewise import ask, explain_view, measure, show, trace
 from stridewise.props import (
     best_device,
     best_time,
@@ -40,7 +40,7 @@ show_images({f"batch[{n}]": batch[n] for n in range(3)} | {"the original": pictu
 #
 # By the end of this chapter you will be able to choose between the two, say in which order a
 # repetition puts its copies, and find the line at which a free expansion turns into a large copy.
-# It takes about 40 minutes.
+# It takes about 45 minutes.
 #
 # ## `expand` sets a stride to 0
 #
@@ -74,13 +74,20 @@ layout(row.repeat(4, 3))
 # The rules are those of broadcasting, in one direction. The shapes line up on the right. A size-1
 # axis may take any size, and new axes may appear on the left. A -1 means "leave this axis as it is".
 #
-# **Predict** the three layouts.
+# `column` has shape (3, 1). **Predict** the shapes and strides of two of its expansions.
 
 # %%
-column = torch.tensor([[10], [20], [30]])
-layout(column.expand(3, 4))
-layout(column.expand(-1, 4))
-layout(column.expand(2, -1, 4))
+with ask("5.layouts") as question:
+    column = torch.tensor([[10], [20], [30]])
+    for sizes in [(-1, 4), (2, -1, 4)]:
+        result = column.expand(sizes)
+        layout(result)
+        question.typed(f"shape of `column.expand{sizes}`", result.shape)
+        question.typed(f"strides of `column.expand{sizes}`", result.stride())
+
+# %% [markdown] tags=["why"]
+# The -1 keeps the size 3, and that axis keeps its stride of 1. The stretched axis and the new one both
+# get stride 0.
 
 # %% [markdown]
 # Three things cannot work. An axis that is longer than 1 has no stride that would start it again. A
@@ -107,23 +114,27 @@ print(v.expand(3, 3)[0])
 layout(row.expand(0, 3))
 
 # %% [markdown]
-# **True or false?** `expand` needs a contiguous input, and copies one that is not.
+# `expand_as(other)` and `broadcast_to(shape)` are other spellings of `expand`.
+#
+# **True or false?** None of the three copies anything, even if the input is a slice of a transpose.
 
 # %%
-x = torch.arange(12).view(3, 4)
-strided = x.t()[1:, None]
-other = torch.zeros(3, 5, 3)
+with ask("5.strided") as question:
+    strided = torch.arange(12).view(3, 4).t()[1:, None]
+    other = torch.zeros(3, 5, 3)
 
-with trace() as steps:
-    strided.expand(-1, 5, -1)
-    strided.expand_as(other)
-    torch.broadcast_to(strided, (3, 5, 3))
-steps
+    with trace() as steps:
+        strided.expand(-1, 5, -1)
+        strided.expand_as(other)
+        torch.broadcast_to(strided, (3, 5, 3))
+    question.show(steps)
+    question.true_or_false(steps.allocated == 0)
+
+# %% [markdown] tags=["why"]
+# You may read that `expand` needs a contiguous input. It does not. The other axes keep their strides,
+# and the offset stays, so `expand` never copies.
 
 # %% [markdown] section="repeat"
-# False. The other axes keep their strides, and the offset stays, so `expand` never copies.
-# `expand_as(other)` and `broadcast_to(shape)` are other spellings of it.
-#
 # ## Three ways to repeat
 #
 # `repeat`, `tile` and `repeat_interleave` always copy. They differ in the order of the copies.
@@ -137,20 +148,31 @@ print("repeat_interleave:", v.repeat_interleave(2).tolist())
 # Call the two orders ABAB and AABB. Both are an expansion followed by a merge. The only choice is
 # whether the axis of stride 0 is the outer one or the inner one.
 #
-# **Predict** which of these, read row by row, is which.
+# **Predict** which of these, read row by row, is AABB.
 
 # %%
-outer = v[None, :].expand(2, 3)
-inner = v[:, None].expand(3, 2)
-show(outer, inner)
-print(outer.flatten().tolist(), inner.flatten().tolist())
+with ask("5.orders") as question:
+    a, b = v[None, :].expand(2, 3), v[:, None].expand(3, 2)
+    show(a, b)
+    print(a.flatten().tolist(), b.flatten().tolist())
+    question.choice(
+        "Which reads 1, 1, 2, 2, 3, 3?",
+        {
+            "`v[None, :].expand(2, 3)`": torch.equal(a.flatten(), v.repeat_interleave(2)),
+            "`v[:, None].expand(3, 2)`": torch.equal(b.flatten(), v.repeat_interleave(2)),
+        },
+    )
+
+# %% [markdown] tags=["why"]
+# The last index moves fastest. If that is the axis of stride 0, each element is read again at once:
+# AABB. If it is the outer one, the whole vector is read before it starts again: ABAB.
 
 # %% [markdown]
 # This also shows why a repetition has to copy. By the rule of chapter 3, two axes merge if the outer
 # stride is the inner stride times the inner size. With one stride 0 and the other not, that fails.
 
 # %%
-explain_view(outer, (6,))
+explain_view(a, (6,))
 
 # %% [markdown]
 # With several axes, `repeat` takes one count for each, and extra counts add axes on the left. `tile`
@@ -227,60 +249,74 @@ print(f"stored: {stored(huge):,}")
 # An expansion stays free as long as you only take views of it. Anything that computes a result gives
 # each element of that result a slot of its own.
 #
-# **Predict** which of these lines allocate, and how much.
+# `e` is 100 floats, expanded to 1,000 rows. A float32 takes 4 bytes, and a `half` takes 2.
+# **Predict** how much each of these lines allocates.
 
 # %%
-e = torch.zeros(1, 100).expand(1000, 100)
+with ask("5.copies") as question:
+    e = torch.zeros(1, 100).expand(1000, 100)
 
-with trace() as steps:
-    e.t()[10:20]
-    e.reshape(10, 100, 100)
-    e.reshape(-1)
-    e.contiguous()
-    e.half()
-    e * 2
-steps
+    with trace() as steps:
+        e.reshape(-1)
+        e.reshape(10, 100, 100)
+        e.half()
+        e.contiguous()
+    question.show(steps)
+    for step in steps.steps:
+        question.typed(f"`{step.source}` (kB)", step.allocated / 1000)
+
+# %% [markdown] tags=["why"]
+# The storage of `e` has 400 bytes. Cutting an axis keeps it, as slicing and moving would. Merging the
+# stretched axis copies, and so does `contiguous()`, which here makes the tensor a thousand times
+# larger. `half()` does the same 100 conversions a thousand times over, as `e * 2` would its products.
 
 # %% [markdown]
-# The storage of `e` has 400 bytes. Slicing, moving and cutting keep it. Merging the stretched axis
-# copies, and so does `contiguous()`, which here makes the tensor a thousand times larger. The last
-# two lines do the same 100 conversions or products a thousand times over.
-#
 # > Compute first and expand last.
 #
 # ### A shared attention mask
 #
-# **True or false?** Expanding a mask to the shape of the scores makes `masked_fill` more efficient.
+# One causal mask serves every sample and head. Some code expands it to the shape of the scores first.
+
 
 # %%
+def allocated(function, *arguments):
+    with measure() as m:
+        function(*arguments)
+    return m.allocated
+
+
 scores = torch.zeros(4, 8, 64, 64)  # (B, heads, T, T)
 causal = torch.ones(64, 64).tril()
 
-hidden = {
-    "expanded, then compared": causal.expand_as(scores) == 0,
-    "compared, then expanded": (causal == 0).expand_as(scores),
-    "never expanded": causal == 0,
-}
-for name, mask in hidden.items():
-    right = torch.equal(scores.masked_fill(mask, -1), scores + causal - 1)
-    print(f"{name}: {stored(mask):,} bytes, right: {right}")
-
 # %% [markdown]
-# False. `masked_fill` broadcasts its mask anyway, so expanding gains nothing. Expanding *before* the
-# comparison costs 32 times the memory, once for each sample and head.
-#
-# ### A linear layer's bias
-#
-# The same goes for a bias. Here are three ways to add one to a batch of 512 outputs.
-
+# **True or false?** With the mask expanded, `masked_fill` allocates less.
 
 # %%
-def allocated(function):
-    with trace() as steps:
-        function()
-    return steps.allocated
+with ask("5.mask") as question:
+    hidden = causal == 0
+    as_it_is = allocated(scores.masked_fill, hidden, -1)
+    when_expanded = allocated(scores.masked_fill, hidden.expand_as(scores), -1)
+    print(f"{as_it_is:,} bytes as it is, and {when_expanded:,} when expanded")
+    question.true_or_false(when_expanded < as_it_is)
 
+# %% [markdown] tags=["why"]
+# `masked_fill` broadcasts its mask anyway, so expanding gains nothing. Either way it allocates its
+# result and no more.
 
+# %% [markdown]
+# It does matter *when* you expand. Before the comparison, it costs 32 times the memory: once for each
+# sample and head.
+
+# %%
+print(f"expanded, then compared: {stored(causal.expand_as(scores) == 0):,} bytes")
+print(f"compared, then expanded: {stored((causal == 0).expand_as(scores)):,} bytes")
+
+# %% [markdown]
+# ### A linear layer's bias
+#
+# Here are three ways to add a bias to a batch of 512 outputs.
+
+# %%
 outputs, bias = torch.zeros(512, 256), torch.ones(256)
 ways = {
     "outputs + bias": lambda: outputs + bias,
@@ -289,11 +325,40 @@ ways = {
 }
 plot_bars({name: allocated(way) / 1024 for name, way in ways.items()}, "KiB", "Allocated")
 
-# %% [markdown] section="writing"
+# %% [markdown]
 # The first two allocate the result and nothing else. So for elementwise arithmetic, use neither
 # `expand` nor `repeat`. `expand` is for the functions that do *not* broadcast, such as `cat` and
 # `stack`.
 #
+# ### Reading is not always free
+#
+# A needless `expand` can do harm. A function that converts an argument converts the shape that you
+# gave it. Chapter 4's arithmetic on two dtypes does that on the CPU. So does torch's attention, which
+# turns a bool mask into floats to add to the scores.
+
+# %%
+short_bias = bias.half()
+q = torch.zeros(4, 8, 256, 16)
+allowed = torch.ones(256, 256, dtype=torch.bool).tril()
+
+for name, (function, argument, shape) in {
+    "a float16 bias": (lambda bias: outputs + bias, short_bias, outputs.shape),
+    "a bool mask": (lambda mask: F.scaled_dot_product_attention(q, q, q, mask), allowed, (4, 8, -1, -1)),
+}.items():
+    extra = allocated(function, argument.expand(shape)) - allocated(function, argument)
+    print(f"expanding {name} of {stored(argument):,} bytes costs {extra / 1e6:.1f} MB more")
+
+# %% [markdown]
+# Stride 0 is also the layout that a kernel's author is most likely to forget. On the CPU, in torch 2.6,
+# 2.13 and 2.16, `median` along an expanded axis reads on into the neighbouring slots: take
+# `contiguous()` out of the next cell, and it prints 4 and 5. That is a bug, and your version may have
+# mended it. When a result looks wrong on an unusual layout, compare it with that of a contiguous copy.
+
+# %%
+constant_rows = torch.arange(20.0)[:2, None].expand(2, 9)  # nine zeros, and nine ones
+print(constant_rows.contiguous().median(-1).values)
+
+# %% [markdown] section="writing"
 # ## Writing into stride 0
 #
 # What should `add_(1)` do to four rows that are one row? Add 1, or add 4? Torch refuses to choose.
@@ -306,22 +371,28 @@ with expect_error():
     grid.add_(1)
 
 # %% [markdown]
-# **True or false?** So torch protects you from writes to an expanded tensor.
+# Does that protect you from every such write? **Predict** what torch does with a part of `grid`.
 
 # %%
-grid[0, 2] = 8
-grid[1] += 1
-show(grid)
+with ask("5.guard") as question:
+    question.works_or_raises("`grid[:2] += 1`", lambda: grid[:2].add_(1))
+    question.works_or_raises("`grid[1] += 1`", lambda: grid[1].add_(1))
+    question.works_or_raises("`grid[:, 2] += 1`", lambda: grid[:, 2].add_(1))
+    show(grid)
+
+# %% [markdown] tags=["why"]
+# The guard looks only at the tensor that is written to. Two rows, or a column, still have an axis of
+# stride 0. But `grid[1]` is an ordinary row with stride 1, and it does not know that the other rows,
+# and `base`, are the same slots. That is the opening bug: each `batch[n]` was the picture itself.
 
 # %% [markdown]
-# False. The guard looks only at the tensor that is written to. `grid[1]` is an ordinary row with
-# stride 1, and it does not know that the other rows, and `base`, are the same slots. That is the
-# opening bug: each `batch[n]` was the picture itself.
-#
-# A masked write only warns. Each row's mask lands in the one shared row, so do not rely on the
-# result. The version without the underscore makes a new tensor, and is right.
+# Not every operation has the guard. `fill_` needs none, as it writes the same number everywhere. A
+# masked write only warns. Each row's mask lands in the one shared row, so do not rely on the result.
+# The version without the underscore makes a new tensor, and is right.
 
 # %%
+print(torch.ones(3).expand(2, 3).fill_(5))
+
 diagonal = torch.eye(2, 3, dtype=torch.bool)
 print(torch.ones(3).expand(2, 3).masked_fill(diagonal, 0))
 
@@ -329,37 +400,47 @@ with expect_warning():
     torch.ones(3).expand(2, 3).masked_fill_(diagonal, 0)
 
 # %% [markdown]
-# The write need not be in your own code. **Find the bug.** This module cannot load its own
-# checkpoint.
-
+# **Find the bug.** This module keeps the positions 0, 1, 2 for each of two samples. We take a
+# checkpoint of it, and load that into another one.
 
 # %%
-class Positions(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("ids", torch.arange(3).expand(2, 3))
+with ask("5.checkpoint") as question:
 
+    class Positions(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("ids", torch.arange(3).expand(2, 3))
 
-with expect_error():
-    Positions().load_state_dict(Positions().state_dict())
+    first, second = Positions(), Positions()
+    state = question.works_or_raises("`state = first.state_dict()`", first.state_dict)
+    question.works_or_raises("`second.load_state_dict(state)`", lambda: second.load_state_dict(state))
+
+# %% [markdown] tags=["why"]
+# The write need not be in your own code. Loading copies into each buffer in place, so this module
+# cannot load its own checkpoint.
 
 # %% [markdown]
-# Loading copies into each buffer in place. Whatever may be written to needs slots of its own, so use
-# `repeat`, or `clone()` *after* the `expand`.
+# Whatever may be written to needs slots of its own, so use `repeat`, or `clone()` *after* the `expand`.
 #
-# **True or false?** `expand(...).contiguous()` is just as good.
+# Many people write `source.expand(n, 3).contiguous()` for that. **Predict** whether a write to it can
+# reach `source`.
 
 # %%
-for n in (2, 1):
-    source = torch.zeros(3)
-    source.expand(n, 3).contiguous()[0, 0] = 9
-    source.expand(n, 3).clone()[0, 1] = 9
-    source.repeat(n, 1)[0, 2] = 9
-    print(f"n = {n}: source is now {source.tolist()}")
+with ask("5.contiguous") as question:
+    for n in (2, 1):
+        source = torch.zeros(3)
+        source.expand(n, 3).contiguous()[0, 0] = 9
+        source.expand(n, 3).clone()[0, 1] = 9
+        source.repeat(n, 1)[0, 2] = 9
+        print(f"n = {n}: source is now {source.tolist()}")
+        question.yes_or_no(f"Does it, with `n = {n}`?", source[0].item() == 9)
+
+# %% [markdown] tags=["why"]
+# With `n = 1` nothing is stretched, the view is contiguous, and `contiguous()` returns it as it is.
+# `clone` and `repeat` always copy.
 
 # %% [markdown]
-# False. With `n = 1` nothing is stretched, the view is contiguous, and `contiguous()` returns it as
-# it is. `clone` and `repeat` always copy. Here is the opening example, mended.
+# Here is the opening example, mended.
 
 # %%
 picture = sample_image()
@@ -376,16 +457,23 @@ show_images({f"batch[{n}]": batch[n] for n in range(3)} | {"the original": pictu
 # An element that is used in four places changes the result through all four, so their gradients add
 # up. It makes no difference whether those places were views or copies.
 #
-# **Predict** the gradient, when the rows count 1, 10, 100 and 1000 times.
+# `w` is used as each of three rows, which count 1, 10 and 100 times. **Predict** the gradient of its
+# first element.
 
 # %%
-importance = torch.tensor([[1.0], [10.0], [100.0], [1000.0]])
+with ask("5.gradient") as question:
+    importance = torch.tensor([[1.0], [10.0], [100.0]])
 
-for name in ("expand", "repeat"):
-    w = torch.zeros(3, requires_grad=True)
-    used = w.expand(4, 3) if name == "expand" else w.repeat(4, 1)
-    (used * importance).sum().backward()
-    print(name, w.grad)
+    for name in ("expand", "repeat"):
+        w = torch.zeros(2, requires_grad=True)
+        used = w.expand(3, 2) if name == "expand" else w.repeat(3, 1)
+        (used * importance).sum().backward()
+        print(name, w.grad)
+        question.typed(f"`w.grad[0]` with `{name}`", w.grad[0].item())
+
+# %% [markdown] tags=["why"]
+# The result holds $1 \cdot w_0 + 10 \cdot w_0 + 100 \cdot w_0$ either way, so it moves 111 times as far
+# as $w_0$ does.
 
 # %% [markdown]
 # So the backward pass of `expand`, and of broadcasting, is a sum over every axis that had stride 0.
@@ -435,39 +523,48 @@ print(token.grad[0, 0, :4])
 # the wrong one has been shipped in real libraries. Torch's own attention is the referee.
 
 # %%
-torch.manual_seed(0)
-q = torch.randn(1, 4, 5, 8)  # (B, heads, T, d)
-kv = torch.randn(1, 2, 5, 8)
-reference = F.scaled_dot_product_attention(q, kv, kv, enable_gqa=True)
+with ask("5.grouped") as question:
+    torch.manual_seed(0)
+    q = torch.randn(1, 4, 5, 8)  # (B, heads, T, d)
+    kv = torch.randn(1, 2, 5, 8)
+    reference = F.scaled_dot_product_attention(q, kv, kv, enable_gqa=True)
 
-for name, shared in {
-    "repeat": kv.repeat(1, 2, 1, 1),
-    "repeat_interleave": kv.repeat_interleave(2, dim=1),
-}.items():
-    result = F.scaled_dot_product_attention(q, shared, shared)
-    agree = torch.isclose(result, reference, atol=1e-5).flatten(2).all(2)[0]
-    print(f"{name}: heads that are right: {agree.tolist()}")
+    wrong = {}
+    for line, shared in {
+        "kv.repeat(1, 2, 1, 1)": kv.repeat(1, 2, 1, 1),
+        "kv.repeat_interleave(2, dim=1)": kv.repeat_interleave(2, dim=1),
+    }.items():
+        result = F.scaled_dot_product_attention(q, shared, shared)
+        agree = torch.isclose(result, reference, atol=1e-5).flatten(2).all(2)[0]
+        print(f"{line}: heads that are right: {agree.tolist()}")
+        wrong[f"`{line}`"] = not agree.all()
+    question.choice("Which is the bug?", wrong)
+
+# %% [markdown] tags=["why"]
+# The heads are wanted as AABB, and `repeat` gives ABAB. The first and the last head are right either
+# way, so a spot check passes.
 
 # %% [markdown]
-# The heads are wanted as AABB, and `repeat` gives ABAB. The first and the last head are right either
-# way, so a spot check passes. The same trap waits wherever each sample's data is repeated for its
-# beams or its candidates: find out which order the other tensor uses.
+# The same trap waits wherever each sample's data is repeated for its beams or its candidates: find out
+# which order the other tensor uses.
 #
 # Can we avoid the copy? Give the keys a size-1 axis for the group, and let the matrix product
-# broadcast. Here one new token, with 2 groups of 8 heads, meets 1,000 stored keys.
+# broadcast. Here one new token meets 1,000 stored keys, with 8 query heads for each key head.
 
 # %%
-q = torch.zeros(1, 2, 8, 1, 64)  # (B, key heads, group, 1, d)
-keys = torch.zeros(1, 2, 1, 1000, 64)
-
-with trace() as steps:
-    q @ keys.mT
-print(f"the keys have {stored(keys):,} bytes, and the product copied {steps.copied:,}")
+for key_heads in (2, 1):
+    q = torch.zeros(1, key_heads, 8, 1, 64)  # (B, key heads, group, 1, d)
+    keys = torch.zeros(1, key_heads, 1, 1000, 64)
+    taken = allocated(torch.matmul, q, keys.mT)
+    print(f"key heads: {key_heads}, keys: {stored(keys):,} bytes, the product allocated {taken:,}")
 
 # %% [markdown] section="upsampling"
-# Eight copies after all. A matrix product merges its batch axes into one, and we have seen what
-# happens when an axis of stride 0 is merged. Broadcasting is free for *elementwise* operations; for
-# anything else, measure. There is a way to do without the copy, and it is the last exercise.
+# With two key heads, that is eight copies after all. A matrix product merges its batch axes into one,
+# and we have seen what happens when an axis of stride 0 is merged. With one sample and one key head
+# there is nothing to merge it with, so a small test would have missed the copy.
+#
+# Broadcasting is free for *elementwise* operations on one dtype; for anything else, measure. There is a
+# way to do without this copy, and it is the last exercise.
 #
 # ## Upsampling
 #
@@ -501,9 +598,10 @@ print(torch.equal(second, F.interpolate(small[None], scale_factor=4, mode="neare
 # | `repeat`, `tile` | a count for each axis | ABAB | a full copy | yes |
 # | `repeat_interleave` | counts and an axis | AABB | a full copy | yes |
 #
-# - If the operation broadcasts, do nothing. If it only reads, `expand`. If anything writes, copy.
-# - Compute first and expand last. A merge, a conversion or a matrix product may write the expansion
-#   out in full.
+# - If the operation broadcasts, do nothing: an expansion can only cost you. If it does not broadcast
+#   and only reads, `expand`. If anything writes, copy.
+# - Compute first and expand last. A merge, a matrix product or a conversion, even one inside a kernel,
+#   may write the expansion out in full.
 # - Torch stops some writes into stride 0, but not those to one row or one element.
 # - The gradient of every kind of repetition is a sum.
 #

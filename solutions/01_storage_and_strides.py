@@ -19,8 +19,8 @@ from stridewise import check, hint, show, solution
 # %% exercise="predict_new_strides"
 def predict_new_strides():
     ### BEGIN SOLUTION
-    # Each stride is the product of the sizes after it, whatever the dtype. The slot is then
-    # 1 * 20 + 2 * 5 + 3 * 1.
+    # zeros is row-major, so each stride is the product of the sizes after it, whatever the dtype.
+    # The slot is then 1 * 20 + 2 * 5 + 3 * 1.
     return (20, 5, 1), 33
     ### END SOLUTION
 
@@ -50,9 +50,9 @@ def element_offset(strides, offset, index):
 # %% [markdown]
 # ## `row_major_strides`
 #
-# Return the strides of a new tensor of this `shape`, as a tuple. `shape` is a tuple of any length,
-# 0 included, and every size is at least 1. Nobody ever takes a step along an axis of size 1, so any
-# integer is accepted as its stride.
+# Return the strides of a row-major tensor of this `shape`, as a tuple. `shape` is a tuple of any
+# length, 0 included, and every size is at least 1. Nobody ever takes a step along an axis of size 1,
+# so any integer is accepted as its stride.
 #
 # ```python
 # >>> row_major_strides((2, 3, 4))
@@ -180,7 +180,8 @@ def predict_aliases():
 def update_average_(average, weights, decay):
     ### BEGIN SOLUTION
     # An assignment moves only the local name. copy_ writes into the slots that the caller's
-    # tensor describes, and returns that tensor.
+    # tensor describes, and returns that tensor. A real trainer calls this under torch.no_grad(),
+    # or the average would collect the gradient history of every step.
     return average.copy_(decay * average + (1 - decay) * weights)
     ### END SOLUTION
 
@@ -202,8 +203,9 @@ def update_average_(average, weights, decay):
 def compact_copy(x):
     ### BEGIN SOLUTION
     # clone always allocates, and only as much as the elements need. Left to itself it would keep
-    # the stored order of a transpose, so we name the order that we want.
-    return x.clone(memory_format=torch.contiguous_format)
+    # the stored order of a transpose, so we name the order that we want. With gradients on, a
+    # clone would also keep its history, and all that this has saved: detach lets go of that.
+    return x.detach().clone(memory_format=torch.contiguous_format)
     ### END SOLUTION
 
 
@@ -229,7 +231,7 @@ def predict_clones():
 # Write the tool that finds the chapter's memory leak. Return the number of bytes of storage that
 # the list `tensors` keeps alive. A storage counts in full, and once, however many of the tensors
 # are on it. The dtypes may differ, even on one storage, and the list may be empty. Different
-# storages do not overlap.
+# storages do not overlap, and no tensor has a gradient history.
 #
 # ```python
 # >>> x = torch.zeros(100)  # 400 bytes
@@ -353,7 +355,8 @@ def recover_layout(shape, slots):
 # it, for as long as any tensor uses it. `nbytes` only multiplies a tensor's own number of elements
 # by their size, and `id()` identifies the tensor object, so neither looks at the storage.
 # `untyped_storage().nbytes()` shows what a row really holds. `h[0].detach().clone()` gives the row
-# a storage of its own size, and lets the large one be freed.
+# a storage of its own size, and lets the large one be freed; the `detach()` has to stay, or the
+# clone's gradient history could still hold `h`.
 
 # %% [markdown]
 # Next: [chapter 2, views](../../chapters/02_views.ipynb).

@@ -231,13 +231,20 @@ def zero_every_(x, k):
 # ## `find_runs`
 #
 # Do the first half of what `view` does. Given the tuples `shape` and `strides`, drop the size-1
-# axes, and merge neighbours wherever the merge rule allows. Return what is left as a list of
-# `(size, stride)` pairs, outermost first. No size is 0, and no stride is negative. A tensor with
-# one element has no runs.
+# axes, and merge neighbours for as long as any two can merge.
+#
+# Two neighbours merge when the outer one's stride is exactly the inner one's size times its stride.
+# That goes for strides of 0 too. The merged axis has the product of the two sizes, and the stride of
+# the inner one. The axes are never reordered.
+#
+# Return what is left as a list of `(size, stride)` pairs, in the order of the axes. No size is 0,
+# and no stride is negative. A tensor with one element has no runs.
 #
 # ```python
-# >>> find_runs((2, 3, 4), (24, 8, 1))
+# >>> find_runs((2, 3, 4), (24, 8, 1))  # 24 is 3 * 8, but 8 is not 4 * 1
 # [(6, 8), (4, 1)]
+# >>> find_runs((2, 1, 3), (6, 5, 2))
+# [(6, 2)]
 # ```
 
 

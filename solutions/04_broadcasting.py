@@ -306,8 +306,8 @@ def masked_bias(x, bias, mask):
 # %% exercise="masked_mean"
 def masked_mean(x, mask):
     ### BEGIN SOLUTION
-    # where never does arithmetic on a hidden element, so a nan cannot leak. Broadcasting reads
-    # every flag equally often, which gives the count without stretching the mask.
+    # where does no arithmetic on a hidden element, so its nan cannot reach the sum. Broadcasting
+    # reads every flag equally often, which gives the count without stretching the mask.
     count = mask.sum() * (x.numel() // mask.numel())
     return torch.where(mask, x, 0).sum() / count
     ### END SOLUTION
@@ -339,6 +339,7 @@ def weighted_distances(x, centers, weights):
     ### BEGIN SOLUTION
     # w(x - c)² = w·x² - 2(w·c)·x + w·c². In the first two terms one factor depends on n alone and
     # the other on k alone, so their sums over d are matrix products. The third has no n in it.
+    # As in the chapter, this loses precision for points that lie far from the origin.
     pulled = weights * centers
     return (x * x) @ weights.T - 2 * (x @ pulled.T) + (pulled * centers).sum(1)
     ### END SOLUTION

@@ -301,6 +301,9 @@ def predict_expanded_bytes():
 # The catch is that `mask` often arrives expanded, on any of its axes, so that its shape is far larger
 # than its storage. Your result may be expanded too.
 #
+# Elements of `mask` share a slot only along axes of stride 0: it is never a set of overlapping
+# windows. Its other axes may have any order and gaps, and it may use just a part of its storage.
+#
 # ```python
 # >>> additive_mask(torch.tensor([True, False]).expand(2, 2))
 # tensor([[0., -inf],

@@ -91,7 +91,7 @@ element_offset = Exercise(
             "last-stride-assumed",
             "values",
             lambda strides, offset, index: _element_offset((*strides[:-1], 1), offset, index),
-            "The last stride is 1 in a new tensor, but not in every tensor. Use the one given.",
+            "The last stride is 1 in a row-major tensor, but not in every one. Use the one given.",
         ),
     ],
 )

@@ -549,7 +549,7 @@ predict_slice = Prediction(
         Guess(
             "packed-strides",
             ((2, 5), (5, 1), 11),
-            "Those would be the strides of a new tensor. A view still steps through `x`'s rows.",
+            "Those would be row-major strides. A view still steps through `x`'s rows.",
         ),
         Guess("step-forgotten", ((2, 5), (8, 1), 11), "One step of `y` skips a row of `x`."),
     ],

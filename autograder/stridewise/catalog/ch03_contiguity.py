@@ -174,7 +174,7 @@ is_row_major = Exercise(
     points=2,
     section=DEFINITION,
     hints=[
-        "Compare each stride with the one that a new tensor would have. When does it not matter?",
+        "Compare each stride with the row-major one for its axis. When does it not matter?",
         "There are two exceptions: an axis of size 1, and a tensor with a size of 0 anywhere.",
         "Return early if a size is 0. Then go from the last axis to the first with a running "
         "product of the sizes, and compare only where the size is above 1.",
@@ -640,7 +640,7 @@ view_strides = Exercise(
             "packed-strides",
             "values",
             _view_with_packed_strides,
-            "Those are the strides of a new tensor. A view's are multiples of its runs' strides.",
+            "Those are row-major strides. A view's are multiples of its runs' strides.",
         ),
         Mistake(
             "rounded-down",

@@ -762,7 +762,7 @@ predict_broadcast_strides = Prediction(
         Guess(
             "packed-strides",
             ((4, 2, 3), (6, 3, 1), (6, 3, 1)),
-            "Those are the strides of a new tensor. Both results are views of `x`.",
+            "Those are row-major strides. Both results are views of `x`.",
         ),
         Guess(
             "slices-taken-as-packed",

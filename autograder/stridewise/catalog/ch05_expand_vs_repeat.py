@@ -594,7 +594,7 @@ additive_mask = Exercise(
     difficulty="hard",
     section=HIDDEN,
     hints=[
-        "Any operation on the whole mask allocates a slot for each element. How can you tell "
+        "Converting the whole mask allocates a slot for each element. How can you tell "
         "from `mask` itself which axes hold nothing new?",
         "Undo the expansion, convert what is left, and expand again.",
         "Narrow every axis whose stride is 0 to length 1. A loop over the axes is fine.",
@@ -676,7 +676,7 @@ grouped_scores = Exercise(
     difficulty="expert",
     section=GROUPED,
     hints=[
-        "Leave `k` as it is, and rearrange `q`. Broadcasting inside `@` copies, so that is out.",
+        "Leave `k` as it is, and rearrange `q`. Broadcasting inside `@` can copy, so avoid it.",
         "The query heads of one group all meet the same keys. To those keys they are simply more "
         "queries.",
         "Reshape `q` to (B, H, groups · S, d), multiply by `k.mT`, and reshape the result.",
