@@ -255,7 +255,9 @@ explore(x)
 with ask("1.dtype") as question:
     singles, doubles = torch.zeros(3, 4), torch.zeros(3, 4, dtype=torch.float64)
     for t in (singles, doubles):
-        print(f"{t.dtype}: strides {t.stride()}, {t.numel()} x {t.element_size()} = {t.nbytes} bytes")
+        print(
+            f"{t.dtype}: strides {t.stride()}, {t.numel()} x {t.element_size()} = {t.nbytes} bytes"
+        )
     question.true_or_false(singles.stride() == doubles.stride())
 
 # %% [markdown] tags=["why"]

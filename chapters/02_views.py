@@ -384,9 +384,9 @@ board
 # | `v = v + 1` | computes a new tensor, and points the name `v` at it |
 # | `v = 0` | points the name `v` at the number 0 |
 #
-# With gradients on, torch refuses two kinds of write: one into a view of a weight, and one into a
-# piece from `split`, `chunk` or `unbind`. The same piece as a plain slice is fine, and so is any
-# write under `torch.no_grad()`, which is how an optimiser changes a weight.
+# With gradients on, torch refuses some writes: those into a view of a weight, and those into a piece
+# from `split`, `chunk` or `unbind`. It accepts the same piece as a plain slice. And a weight may be
+# written to under `torch.no_grad()`, which is how an optimiser changes it.
 
 # %%
 weight = torch.ones(4, requires_grad=True)

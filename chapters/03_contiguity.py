@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from stridewise import ask, explain_view, measure, show, trace
-from stridewise.props import best_time, expect_error, plot_bars, sample_image, show_images
+from stridewise.props import best_time, plot_bars, sample_image, show_images
 
 
 def add_lines_(image):
@@ -239,7 +239,7 @@ with ask("3.bytes") as question:
 # `reshape` only works out a few integers.
 
 # %% [markdown]
-# **True or false?** For the cut, `contiguous().view(...)` is at least the faster of the two.
+# **True or false?** On the clock, `contiguous().view(...)` is the faster way to make the cut.
 
 # %% tags=["nbval-ignore-output"]
 with ask("3.time") as question:
@@ -503,17 +503,16 @@ with ask("3.merge-heads") as question:
     split = torch.zeros(2, 128, 512).unflatten(-1, (8, 64)).transpose(1, 2)
     computed = torch.zeros(2, 8, 128, 128) @ split
 
-    with trace() as steps:
-        split.transpose(1, 2).flatten(2)
-        computed.transpose(1, 2).flatten(2)
-    question.show(steps)
-    question.view_or_copy("from `split`", lambda: split.transpose(1, 2).flatten(2), of=split)
-    question.view_or_copy("from `computed`", lambda: computed.transpose(1, 2).flatten(2), of=computed)
+    for name, source in {"split": split, "computed": computed}.items():
+        moved = source.transpose(1, 2)
+        layout(moved)
+        line = f"`{name}.transpose(1, 2).flatten(2)`"
+        question.view_or_copy(line, lambda t=moved: t.flatten(2), of=source)
 
 # %% [markdown] tags=["why"]
-# In `split`, a token's heads still lie side by side. In `computed` they are a whole head apart. So the
-# same line is free for one and a copy for the other. That is what `reshape` and `flatten` are for: you
-# say what you mean, and pay only when you must.
+# In `split`, the next head is 64 slots on, just where the features end. In `computed` it is 128 tokens
+# on. So the same line is free for one and a copy for the other. That is what `reshape` and `flatten`
+# are for: you say what you mean, and pay only when you must.
 
 # %% [markdown]
 # ## Time-major batches

@@ -521,8 +521,8 @@ with expect_error(ValueError):
 # Nor is a change of dtype free. On the CPU, arithmetic first converts every operand to the dtype that
 # it computes in, as a whole temporary tensor. `trace` lists results, so it is `measure` that shows this.
 #
-# `batch` is 1 MB of float32, and `mask` is a bool tensor of the same shape. **Predict** what each line
-# allocates.
+# `batch` is 1 MB of float32, `mask` is a bool tensor of the same shape, and `wide_bias` is one row of
+# float64. **Predict** what each line allocates, to the nearest MB.
 
 # %%
 with ask("4.dtypes") as question:
@@ -535,7 +535,7 @@ with ask("4.dtypes") as question:
         with measure() as m:
             compute()
         print(f"{line:28}{m.allocated / 1e6:.1f} MB")
-        question.typed(f"`{line}` (MB)", round(m.allocated / 1e6, 1))
+        question.typed(f"`{line}` (MB)", round(m.allocated / 1e6))
 
 # %% [markdown] tags=["why"]
 # To multiply, the mask becomes 1 MB of floats, on top of the result. `where` takes its mask as it is.

@@ -341,12 +341,16 @@ short_bias = bias.half()
 q = torch.zeros(4, 8, 256, 16)
 allowed = torch.ones(256, 256, dtype=torch.bool).tril()
 
-for name, (function, argument, shape) in {
-    "a float16 bias": (lambda bias: outputs + bias, short_bias, outputs.shape),
-    "a bool mask": (lambda mask: F.scaled_dot_product_attention(q, q, q, mask), allowed, (4, 8, -1, -1)),
-}.items():
-    extra = allocated(function, argument.expand(shape)) - allocated(function, argument)
-    print(f"expanding {name} of {stored(argument):,} bytes costs {extra / 1e6:.1f} MB more")
+
+def attend(mask):
+    return F.scaled_dot_product_attention(q, q, q, attn_mask=mask)
+
+
+extra = allocated(outputs.add, short_bias.expand(512, -1)) - allocated(outputs.add, short_bias)
+print(f"expanding a float16 bias of {stored(short_bias):,} bytes costs {extra:,} more")
+
+extra = allocated(attend, allowed.expand(4, 8, -1, -1)) - allocated(attend, allowed)
+print(f"expanding a bool mask of {stored(allowed):,} bytes costs {extra:,} more")
 
 # %% [markdown]
 # Stride 0 is also the layout that a kernel's author is most likely to forget. On the CPU, in torch 2.6,
@@ -413,7 +417,9 @@ with ask("5.checkpoint") as question:
 
     first, second = Positions(), Positions()
     state = question.works_or_raises("`state = first.state_dict()`", first.state_dict)
-    question.works_or_raises("`second.load_state_dict(state)`", lambda: second.load_state_dict(state))
+    question.works_or_raises(
+        "`second.load_state_dict(state)`", lambda: second.load_state_dict(state)
+    )
 
 # %% [markdown] tags=["why"]
 # The write need not be in your own code. Loading copies into each buffer in place, so this module
