@@ -98,8 +98,8 @@ slot = 2 * x.stride(0) + 1 * x.stride(1)
 print(f"slot {slot} holds {stored[slot]}, and x[2, 1] is {x[2, 1]}")
 
 # %% [markdown]
-# A tensor of 5 rows and 8 columns is stored in the same way, row after row. **Predict** its strides,
-# and the slot of its element `[3, 2]`.
+# A tensor of 5 rows and 8 columns is stored in the same way, row after row. **Predict** its
+# strides, and the slot of its element `[3, 2]`.
 
 # %%
 with ask("1.slot") as question:
@@ -115,10 +115,10 @@ with ask("1.slot") as question:
 # %% [markdown] section="row-major"
 # ## Row-major order
 #
-# Read a tensor with the last index moving fastest, as you read a page. Call that its **reading
-# order**. A tensor that you make from a list or from a shape, as `torch.tensor` and `torch.zeros` do
-# above, is stored in reading order with no gaps. That is called **row-major**, or **packed**.
-# (`show` uses torch's word for it, "contiguous". Chapter 3 has the fine print.)
+# Read a tensor with the last index moving fastest, as you read a page. Call that its
+# **reading order**. A tensor that you make from a list or from a shape, as `torch.tensor` and
+# `torch.zeros` do above, is stored in reading order with no gaps. That is called **row-major**, or
+# **packed**. (`show` uses torch's word for it, "contiguous". Chapter 3 has the fine print.)
 #
 # That fixes the strides. A step along the last axis is one slot. A step along any other axis has to
 # pass over one whole block of the axes after it, so **its stride is the product of the sizes after
@@ -255,24 +255,23 @@ explore(x)
 with ask("1.dtype") as question:
     singles, doubles = torch.zeros(3, 4), torch.zeros(3, 4, dtype=torch.float64)
     for t in (singles, doubles):
-        print(
-            f"{t.dtype}: strides {t.stride()}, {t.numel()} x {t.element_size()} = {t.nbytes} bytes"
-        )
+        print(f"strides {t.stride()}, {t.numel()} x {t.element_size()} = {t.nbytes} bytes")
     question.true_or_false(singles.stride() == doubles.stride())
 
 # %% [markdown] tags=["why"]
 # The slots get wider, and their numbers stay the same. A row is 4 slots long in any dtype.
 
 # %% [markdown]
-# The storage itself does not know the dtype. That is why torch calls it `untyped_storage()`, and why
-# it measures itself in bytes.
+# The storage itself does not know the dtype. That is why torch calls it `untyped_storage()`, and
+# why it measures itself in bytes.
 
 # %%
 small = torch.tensor([1, 2, 259], dtype=torch.int16)
 print(small.untyped_storage().nbytes(), "bytes:", small.untyped_storage().tolist())
 
 # %% [markdown]
-# Each int16 is two bytes, and nearly every processor puts the low one first: $259 = 3 + 1 \cdot 256$.
+# Each int16 is two bytes, and nearly every processor puts the low one first:
+# $259 = 3 + 1 \cdot 256$.
 #
 # Two methods give real memory addresses, and they are easy to confuse:
 #
@@ -281,9 +280,9 @@ print(small.untyped_storage().nbytes(), "bytes:", small.untyped_storage().tolist
 # | `t.untyped_storage().data_ptr()` | slot 0 of the storage: the **storage pointer** |
 # | `t.data_ptr()` | the first element of `t` |
 #
-# Addresses change from run to run, so we look only at their differences. `x` holds int64, at 8 bytes
-# an element, and `part` is `x[1:, 1:]`. **Predict** how many bytes after the storage pointer of `x`
-# each of these lies.
+# Addresses change from run to run, so we look only at their differences. `x` holds int64, at 8
+# bytes an element, and `part` is `x[1:, 1:]`. **Predict** how many bytes after the storage pointer
+# of `x` each of these lies.
 
 # %%
 with ask("1.pointers") as question:
@@ -381,8 +380,8 @@ with ask("1.layers") as question:
 # Note `a[:]` in particular. It copies a Python list, but not a tensor.
 
 # %% [markdown]
-# **Find the bug.** This loop should keep the best weights that it has seen. The loss is lowest after
-# the second step, when the weights are all 2.
+# **Find the bug.** This loop should keep the best weights that it has seen. The loss is lowest
+# after the second step, when the weights are all 2.
 
 # %%
 with ask("1.best") as question:
@@ -422,8 +421,8 @@ with ask("1.copy") as question:
     question.true_or_false(original.tolist() == [1, 2, 3])
 
 # %% [markdown] tags=["why"]
-# `target.copy_(source)` makes nothing. It writes the values of `source` into the slots that `target`
-# already has, and every alias of `target` sees them.
+# `target.copy_(source)` makes nothing. It writes the values of `source` into the slots that
+# `target` already has, and every alias of `target` sees them.
 
 # %% [markdown]
 # Often others hold your tensor, as an optimiser holds a model's weights. **Predict** what they see
@@ -485,19 +484,22 @@ with ask("1.kept") as question:
 
 # %% [markdown]
 # Is a clone always the cure? In training, the weights have `requires_grad=True`, and whatever is
-# computed from them has a gradient history. That history holds on to tensors that it will need later.
+# computed from them has a gradient history. That history holds on to tensors that it will need
+# later.
 #
 # No storage of ours will show those, so we need a better instrument. `with measure() as m:` watches
-# torch's allocator. Afterwards `m.allocated` is all the bytes that the block took, `m.peak` the most
-# at one time, and `m.retained` those that are still in use. Chapter 11 has much more on it.
+# torch's allocator. Afterwards `m.allocated` is all the bytes that the block took, `m.peak` the
+# most at one time, and `m.retained` those that are still in use. Chapter 11 has much more on it.
 
 # %%
-scale = torch.ones(250, requires_grad=True)
+weight = torch.tensor(1.0, requires_grad=True)
 
 
 def retained_kilobytes(keep):
     with measure() as m:
-        _row = keep(scale.expand(2000, 250).tanh()[0])  # one row of a layer's output
+        output = (torch.zeros(2000, 250) + weight).tanh()  # stands in for a layer
+        _row = keep(output[0])
+        del output
     return m.retained / 1000
 
 
@@ -512,8 +514,8 @@ plot_bars(
 )
 
 # %% [markdown]
-# `detach()` lets go of the history and keeps the storage. `clone()` lets go of the storage and keeps
-# the history, in which `tanh` has saved its whole output. It takes both.
+# `detach()` lets go of the history and keeps the storage. `clone()` lets go of the storage and
+# keeps the history, in which `tanh` has saved its whole output. It takes both.
 #
 # > To keep a small piece of a large tensor, write `piece.detach().clone()`.
 #
@@ -526,8 +528,8 @@ with ask("1.clone") as question:
     question.true_or_false(x.t().clone().is_contiguous())
 
 # %% [markdown] tags=["why"]
-# `clone()` drops the offset and closes the gaps, as the second line shows. But it keeps the order of
-# the storage: a transpose stays stored column by column.
+# `clone()` drops the offset and closes the gaps, as the second line shows. But it keeps the order
+# of the storage: a transpose stays stored column by column.
 
 # %% [markdown]
 # You can also tell `clone` which order you want. This asks for row-major:
@@ -619,8 +621,8 @@ layout(torch.from_numpy(mirrored.copy()))
 with expect_error(TypeError):
     torch.zeros(2, dtype=torch.bfloat16).numpy()
 with expect_error():
-    scale.numpy()
-print(scale.detach().numpy().shape)
+    weight.numpy()
+print(weight.detach().numpy())
 
 # %% [markdown]
 # ## How the exercises are checked

@@ -179,8 +179,8 @@ with ask("2.moves") as question:
 # **reading order**. `view` keeps the reading order, and only changes where the rows break.
 # `permute` and its kin change the reading order.
 #
-# `n` has the rows 0, 1, 2, 3 and 4, 5, 6, 7. Both tensors below have shape (4, 2). **Predict** row 1,
-# the second row, of each.
+# `n` has the rows 0, 1, 2, 3 and 4, 5, 6, 7. Both tensors below have shape (4, 2). **Predict** row
+# 1, the second row, of each.
 
 # %%
 with ask("2.regroup") as question:
@@ -190,8 +190,8 @@ with ask("2.regroup") as question:
     question.typed("`n.t()[1]`", n.t()[1])
 
 # %% [markdown] tags=["why"]
-# The view still reads 0, 1, 2, 3 and so on, two to a row. A row of the transpose is a column of `n`,
-# so it reads 0, 4, 1, 5 and so on.
+# The view still reads 0, 1, 2, 3 and so on, two to a row. A row of the transpose is a column of
+# `n`, so it reads 0, 4, 1, 5 and so on.
 
 # %% [markdown]
 # Now the opening puzzle solves itself. In reading order the photo is red, green, blue, red, green,
@@ -313,8 +313,8 @@ with ask("2.diagonal") as question:
     question.layout(x.diagonal(-1))
 
 # %% [markdown] tags=["why"]
-# It starts one row down, in slot 6. Each step is a row and a column, $6 + 1$ slots, and the rows run
-# out after three elements.
+# It starts one row down, in slot 6. Each step is a row and a column, $6 + 1$ slots, and the rows
+# run out after three elements.
 
 # %% [markdown]
 # With more axes, `dim1` and `dim2` choose the pair, and they default to the *first* two. Both are
@@ -348,8 +348,8 @@ with ask("2.chunk") as question:
     question.true_or_false(len(cards.chunk(4)) == 4)
 
 # %% [markdown] tags=["why"]
-# It makes *at most* four. `chunk` rounds 6 / 4 up to a size of 2, and runs out of elements after three
-# pieces. When you need the exact number, use `tensor_split`.
+# It makes *at most* four. `chunk` rounds 6 / 4 up to a size of 2, and runs out of elements after
+# three pieces. When you need the exact number, use `tensor_split`.
 
 # %% [markdown]
 # The way back is not free. `cat` and `stack` always copy, even when their pieces lie side by side
@@ -384,9 +384,9 @@ board
 # | `v = v + 1` | computes a new tensor, and points the name `v` at it |
 # | `v = 0` | points the name `v` at the number 0 |
 #
-# With gradients on, torch refuses some writes: those into a view of a weight, and those into a piece
-# from `split`, `chunk` or `unbind`. It accepts the same piece as a plain slice. And a weight may be
-# written to under `torch.no_grad()`, which is how an optimiser changes it.
+# With gradients on, torch refuses some writes: those into a view of a weight, and those into a
+# piece from `split`, `chunk` or `unbind`. It accepts the same piece as a plain slice. And a weight
+# may be written to under `torch.no_grad()`, which is how an optimiser changes it.
 
 # %%
 weight = torch.ones(4, requires_grad=True)
@@ -403,8 +403,8 @@ with torch.no_grad():
 print(doubled.tolist(), weight.tolist())
 
 # %% [markdown]
-# **Find the bug.** This should return a crop at 0.7 of its brightness, for data augmentation. We call
-# it three times, as three epochs would.
+# **Find the bug.** This should return a crop at 0.7 of its brightness, for data augmentation. We
+# call it three times, as three epochs would.
 
 # %%
 with ask("2.dark-crop") as question:
@@ -461,8 +461,8 @@ with expect_error():
 # %% [markdown]
 # ## Attention in one cell
 #
-# Many examples from here on come from **attention**, the layer at the heart of a transformer. This is
-# all that you need to know of it.
+# Many examples from here on come from **attention**, the layer at the heart of a transformer. This
+# is all that you need to know of it.
 #
 # A text is a sequence of `T` **tokens**, roughly words. For each token the model computes three
 # vectors of `d` features: a **query** (what I look for), a **key** (what I can be found by) and a
@@ -486,9 +486,9 @@ print(torch.allclose(output, F.scaled_dot_product_attention(q, k, v), atol=1e-5)
 
 # %% [markdown]
 # Torch has the three steps as one function, which the last line calls. A layer runs several
-# attentions side by side, called **heads**, so that each can look for something else. `@` multiplies
-# the last two axes and treats any before them as a batch, so the same three lines serve every
-# sample and head at once.
+# attentions side by side, called **heads**, so that each can look for something else. `@`
+# multiplies the last two axes and treats any before them as a batch, so the same three lines serve
+# every sample and head at once.
 #
 # ## Attention heads are views
 #

@@ -67,8 +67,8 @@ with ask("3.contiguous") as question:
 # definition.
 
 # %% [markdown]
-# Contiguity is not a kind of tensor, and not a matter of which operation made it. It follows from the
-# shape and the strides.
+# Contiguity is not a kind of tensor, and not a matter of which operation made it. It follows from
+# the shape and the strides.
 #
 # **True or false?** `x[:1].t()` is a transpose and `x[::3]` is a slice with a step, yet both are
 # contiguous.
@@ -168,7 +168,8 @@ with ask("3.runs") as question:
 # %% [markdown] tags=["why"]
 # A shape works when its sizes fall into a group that multiplies to 6, and then a group that
 # multiplies to 4. (3, 2, 4) is such a shape, although it is neither a plain merge nor a plain cut.
-# Within a group the strides are row-major, times the stride of the run: 8 for the 6, and then 2 and 1.
+# Within a group the strides are row-major, times the stride of the run: 8 for the 6, and then 2 and
+# 1.
 
 # %% [markdown] section="lazy"
 # ## `reshape`, `flatten` and `contiguous`
@@ -183,8 +184,8 @@ with ask("3.runs") as question:
 # | `flatten(a, b)` | if axes `a` to `b` merge | copies |
 # | `contiguous()` | the tensor itself, if it is contiguous | copies |
 #
-# We will call such an operation **lazy**. `block` still has its runs of 6 and 4. **Predict** which of
-# these lines allocate.
+# We will call such an operation **lazy**. `block` still has its runs of 6 and 4. **Predict** which
+# of these lines allocate.
 
 # %%
 with ask("3.lazy") as question:
@@ -198,13 +199,14 @@ with ask("3.lazy") as question:
         question.yes_or_no(f"Does `{step.source}` allocate?", step.allocated > 0)
 
 # %% [markdown] tags=["why"]
-# (6, 4) leaves the two runs as they are, whichever call asks for it. An axis of 12 would reach across
-# them. And `contiguous()` minds the gaps, although it changes no shape. So `is_contiguous()` could not
-# have told you: `block` is not contiguous, and it was viewed twice and copied twice.
+# (6, 4) leaves the two runs as they are, whichever call asks for it. An axis of 12 would reach
+# across them. And `contiguous()` minds the gaps, although it changes no shape. So `is_contiguous()`
+# could not have told you: `block` is not contiguous, and it was viewed twice and copied twice.
 
 # %% [markdown]
 # The table refutes another myth, that `contiguous()` gives you a tensor of your own. It is no cure
-# for chapter 1's slice that keeps its parent alive. For that you need `clone()`, which always copies.
+# for chapter 1's slice that keeps its parent alive. For that you need `clone()`, which always
+# copies.
 
 # %%
 four = torch.zeros(1000, 1000)[0, :4]
@@ -350,8 +352,8 @@ with ask("3.top-k") as question:
 
 # %% [markdown] tags=["why"]
 # `hits` is new, but it has the strides of a transpose: one `.t()` can break a `view` many lines
-# later. With `k=1` the transposed axis has size 1, and the bug hides. `reshape` would mend it. Better
-# still, `hits.sum()` needs no flattening at all.
+# later. With `k=1` the transposed axis has size 1, and the bug hides. `reshape` would mend it.
+# Better still, `hits.sum()` needs no flattening at all.
 
 # %% [markdown]
 # Some operations have layouts of their own. The libraries behind `torch.linalg` work column by
@@ -391,8 +393,8 @@ with ask("3.channels-last") as question:
     question.typed("stride of W", by_pixel.stride(3))
 
 # %% [markdown] tags=["why"]
-# The channels of a pixel are neighbours, so the next pixel is 3 slots on. The next row is two pixels
-# on, which is 6 slots.
+# The channels of a pixel are neighbours, so the next pixel is 3 slots on. The next row is two
+# pixels on, which is 6 slots.
 
 # %% [markdown]
 # This layout is nothing new: it is what chapter 2's `permute` made of a photo. So you can get it
@@ -430,13 +432,13 @@ with ask("3.flatten") as question:
     print(explain_view(features, (2, -1)))
 
 # %% [markdown] tags=["why"]
-# H and W still merge, as $24 = 6 \cdot 4$, and a row for each pixel is free. But C does not merge with
-# them, so `features.view(N, -1)` raises in a model that ran for years on row-major input. Write
-# `flatten(1)`, which copies when it must.
+# H and W still merge, as $24 = 6 \cdot 4$, and a row for each pixel is free. But C does not merge
+# with them, so `features.view(N, -1)` raises in a model that ran for years on row-major input.
+# Write `flatten(1)`, which copies when it must.
 
 # %% [markdown]
-# Whatever it costs, do not flatten a sample in the stored order. The next layer's weights expect the
-# features in the order C, H, W, and would get them shuffled.
+# Whatever it costs, do not flatten a sample in the stored order. The next layer's weights expect
+# the features in the order C, H, W, and would get them shuffled.
 
 # %%
 print("flatten(1):     ", by_pixel.flatten(1).tolist())
@@ -454,8 +456,8 @@ with ask("3.both") as question:
     question.true_or_false(all(formats))
 
 # %% [markdown] tags=["why"]
-# The two formats differ only in where the channel axis is stored. With one channel, no step is taken
-# along it, and the two orders are the same.
+# The two formats differ only in where the channel axis is stored. With one channel, no step is
+# taken along it, and the two orders are the same.
 
 # %% [markdown]
 # One more trap: `to` also takes a `memory_format`, but it may hand a transpose back unchanged. To
@@ -510,9 +512,9 @@ with ask("3.merge-heads") as question:
         question.view_or_copy(line, lambda t=moved: t.flatten(2), of=source)
 
 # %% [markdown] tags=["why"]
-# In `split`, the next head is 64 slots on, just where the features end. In `computed` it is 128 tokens
-# on. So the same line is free for one and a copy for the other. That is what `reshape` and `flatten`
-# are for: you say what you mean, and pay only when you must.
+# In `split`, the next head is 64 slots on, just where the features end. In `computed` it is 128
+# tokens on. So the same line is free for one and a copy for the other. That is what `reshape` and
+# `flatten` are for: you say what you mean, and pay only when you must.
 
 # %% [markdown]
 # ## Time-major batches
@@ -557,10 +559,12 @@ with ask("3.state") as question:
     question.typed("`joined[1]`, the row of sample 1", joined[1])
 
 # %% [markdown] tags=["why"]
-# Sample 1 got the states of samples 2 and 3. `view` raised nothing, because the state is contiguous.
+# Sample 1 got the states of samples 2 and 3. `view` raised nothing, because the state is
+# contiguous.
 
 # %% [markdown]
-# The rule says whether a view *exists*, never whether it is the one that you meant. Move, then merge.
+# The rule says whether a view *exists*, never whether it is the one that you meant. Move, then
+# merge.
 
 # %%
 print(state.transpose(0, 1).flatten(1).tolist())

@@ -59,8 +59,8 @@ with ask("4.shape") as question:
     question.typed("shape of `a + b`", (a + b).shape)
 
 # %% [markdown] tags=["why"]
-# Both sides were stretched, each on its own axes. `explain_broadcast` takes tensors or plain shapes.
-# We come to its rows of strides in a moment.
+# Both sides were stretched, each on its own axes. `explain_broadcast` takes tensors or plain
+# shapes. We come to its rows of strides in a moment.
 
 # %% [markdown]
 # We have a matrix of 2 rows and a vector of 2 numbers, and want to add a number to each row.
@@ -110,15 +110,15 @@ with ask("4.strides") as question:
     question.typed("strides of `tall`, from the row", tall.stride())
 
 # %% [markdown] tags=["why"]
-# Each has twelve elements, on three slots and on four. The stretched axis has stride 0, and the other
-# steps through the storage as before.
+# Each has twelve elements, on three slots and on four. The stretched axis has stride 0, and the
+# other steps through the storage as before.
 
 # %% [markdown]
 # The results are views, like those of chapter 2, with one new feature: several indices lead to the
 # same slot.
 #
-# **True or false?** Adding a bias of 250 floats to a batch of 1,000 samples allocates the result, and
-# not one byte more.
+# **True or false?** Adding a bias of 250 floats to a batch of 1,000 samples allocates the result,
+# and not one byte more.
 
 # %%
 with ask("4.bias") as question:
@@ -129,12 +129,12 @@ with ask("4.bias") as question:
     question.true_or_false(m.allocated == shifted.nbytes)
 
 # %% [markdown] tags=["why"]
-# The bias is not copied for each sample: it is read with stride 0. That holds as long as both operands
-# have one dtype. The last section shows what happens when they do not.
+# The bias is not copied for each sample: it is read with stride 0. That holds as long as both
+# operands have one dtype. The last section shows what happens when they do not.
 
 # %% [markdown]
-# The axes that are not stretched keep whatever stride they had, so an operand need not be contiguous.
-# Here it is a column of a matrix, with stride 6.
+# The axes that are not stretched keep whatever stride they had, so an operand need not be
+# contiguous. Here it is a column of a matrix, with stride 6.
 
 # %%
 x = torch.arange(24).view(4, 6)
@@ -183,8 +183,8 @@ with ask("4.fades") as question:
         question.choice(f"`{name}`", {edge: not pixels.any() for edge, pixels in edges.items()})
 
 # %% [markdown] tags=["why"]
-# A plain vector meets the last axis, $w$, so it fades from left to right. With a `None` after it, it
-# meets $h$, and fades from top to bottom.
+# A plain vector meets the last axis, $w$, so it fades from left to right. With a `None` after it,
+# it meets $h$, and fades from top to bottom.
 
 # %% [markdown]
 # A bias for 10 features has the shape (10, 1) by mistake. **Predict** what happens when it is added
@@ -197,8 +197,8 @@ with ask("4.misshapen") as question:
     question.works_or_raises("with (10, 10)", lambda: print((torch.zeros(10, 10) + misshapen)[0]))
 
 # %% [markdown] tags=["why"]
-# The first raises, and you mend it in a minute. Fear the batch that happens to have 10 samples. There
-# the sum succeeds, and sample 0 gets the bias of feature 0 on all its features.
+# The first raises, and you mend it in a minute. Fear the batch that happens to have 10 samples.
+# There the sum succeeds, and sample 0 gets the bias of feature 0 on all its features.
 #
 # > Broadcasting goes wrong in silence when two sizes coincide, or when one of them is 1.
 
@@ -260,8 +260,8 @@ with ask("4.probabilities") as question:
 
 # %% [markdown] tags=["why"]
 # `sum(1)` removes axis 1. The three row totals, 4, 10 and 20, come back as a vector, and a vector
-# meets the last axis. So *column* $j$ was divided by the total of *row* $j$. Only the square shape let
-# it through.
+# meets the last axis. So *column* $j$ was divided by the total of *row* $j$. Only the square shape
+# let it through.
 
 # %% [markdown]
 # `keepdim=True` leaves a size-1 axis where the reduced one was. Each total is then stretched back
@@ -288,8 +288,8 @@ print(means.shape, (images - means).shape)
 # `a += b` writes into the slots that `a` already has. So `b` may be stretched, but the broadcast
 # shape has to be exactly `a`'s own.
 #
-# `a.add_(b)` is another spelling of it. `grid` is (2, 3), and `vector` is (3,). **Predict** which of
-# these three work.
+# `a.add_(b)` is another spelling of it. `grid` is (2, 3), and `vector` is (3,). **Predict** which
+# of these three work.
 
 # %%
 with ask("4.in-place") as question:
@@ -299,8 +299,8 @@ with ask("4.in-place") as question:
     question.works_or_raises("`vector += grid[:1]`", lambda: vector.add_(grid[:1]))
 
 # %% [markdown] tags=["why"]
-# The sums would have the shapes (2, 3), (2, 3) and (1, 3). Only the second is the shape of its target.
-# Even a leading 1 is refused, although the three numbers would fit.
+# The sums would have the shapes (2, 3), (2, 3) and (1, 3). Only the second is the shape of its
+# target. Even a leading 1 is refused, although the three numbers would fit.
 
 # %% [markdown]
 # This strictness is useful: `predictions -= targets` would have caught the opening bug.
@@ -320,9 +320,9 @@ print(grid)
 print(vector)
 
 # %% [markdown]
-# The dtype follows the same logic as the shape. A new result takes a dtype for both operands, without
-# a word. Arithmetic in place keeps the dtype of its target, and raises if that would mean storing
-# floats as integers. Assignment is again more lenient, and cuts them short.
+# The dtype follows the same logic as the shape. A new result takes a dtype for both operands,
+# without a word. Arithmetic in place keeps the dtype of its target, and raises if that would mean
+# storing floats as integers. Assignment is again more lenient, and cuts them short.
 
 # %%
 whole = torch.tensor([1, 2, 3])
@@ -335,8 +335,8 @@ whole[:] = doubles
 print(whole)
 
 # %% [markdown]
-# Do not count on that dtype being wide enough. Torch chooses it without looking at the values, and a
-# single number does not widen a tensor of its own kind. Chapter 13 has the rules.
+# Do not count on that dtype being wide enough. Torch chooses it without looking at the values, and
+# a single number does not widen a tensor of its own kind. Chapter 13 has the rules.
 
 # %%
 print(torch.tensor([200], dtype=torch.uint8) + 100, (vector + doubles[0]).dtype)
@@ -375,14 +375,14 @@ with ask("4.allowed") as question:
     question.typed("shape", allowed.shape)
 
 # %% [markdown] tags=["why"]
-# (3, 1, 1, 5) meets (5, 5). Neither side has heads, so that axis stays at size 1, and one mask serves
-# any number of them.
+# (3, 1, 1, 5) meets (5, 5). Neither side has heads, so that axis stays at size 1, and one mask
+# serves any number of them.
 
 # %% [markdown]
 # To apply a mask, set the hidden scores to minus infinity, which softmax turns into a weight of 0.
 #
-# **Find the bug.** We have three heads, and three samples of lengths 5, 3 and 2. Each head of the last
-# sample should share its weight between two keys. How many keys does each of them really use?
+# **Find the bug.** We have three heads, and three samples of lengths 5, 3 and 2. Each head of the
+# last sample should share its weight between two keys. How many keys does each of them really use?
 
 # %%
 with ask("4.heads-bug") as question:
@@ -417,16 +417,16 @@ with ask("4.fill") as question:
         question.works_or_raises(f"`{dtype}`", lambda t=zeros: t.masked_fill(hidden, -1e9))
 
 # %% [markdown] tags=["why"]
-# `masked_fill` refuses a number that the dtype cannot hold. So code that ran for years in float32 can
-# fail on the day that somebody tries float16.
+# `masked_fill` refuses a number that the dtype cannot hold. So code that ran for years in float32
+# can fail on the day that somebody tries float16.
 
 # %% [markdown]
 # Each dtype's own lowest number is `torch.finfo(dtype).min`. It differs from minus infinity when a
-# whole row is hidden, as for a sequence of length 0. Neither result means anything, but `nan` spreads
-# to everything that it touches.
+# whole row is hidden, as for a sequence of length 0. Neither result means anything, but `nan`
+# spreads to everything that it touches.
 #
-# That number fits only if you *fill* with it. Many models *add* their mask to the scores, and then it
-# can overflow to minus infinity after all. In float16 a score of -20 is enough.
+# That number fits only if you *fill* with it. Many models *add* their mask to the scores, and then
+# it can overflow to minus infinity after all. In float16 a score of -20 is enough.
 
 # %%
 low = torch.full((2,), -20.0, dtype=torch.float16)
@@ -438,8 +438,8 @@ print("filled with lowest:", low.masked_fill(everything, lowest).softmax(0).toli
 print("lowest added:      ", (low + lowest).softmax(0).tolist())
 
 # %% [markdown]
-# Since `nan` spreads, multiplying by a mask is not the same as applying it. `torch.where` *chooses*,
-# and broadcasts all three of its arguments.
+# Since `nan` spreads, multiplying by a mask is not the same as applying it. `torch.where`
+# *chooses*, and broadcasts all three of its arguments.
 
 # %%
 losses = torch.tensor([2.0, torch.nan])
@@ -447,10 +447,10 @@ print("multiplied:", losses * ~hidden)
 print("chosen:    ", torch.where(hidden, 0, losses))
 
 # %% [markdown]
-# That mends the values, but not always the gradients. `backward()` works out how a result changes with
-# each element of `w`, and puts that into `w.grad`. On the way it *multiplies*: the side that was not
-# chosen gets 0 times its slope, and the slope of `sqrt` at -1 is `nan`. So choose *before* the
-# dangerous operation, and never let it see the bad element.
+# That mends the values, but not always the gradients. `backward()` works out how a result changes
+# with each element of `w`, and puts that into `w.grad`. On the way it *multiplies*: the side that
+# was not chosen gets 0 times its slope, and the slope of `sqrt` at -1 is `nan`. So choose *before*
+# the dangerous operation, and never let it see the bad element.
 
 # %%
 for name, root in {
@@ -518,11 +518,12 @@ with expect_error(ValueError):
 #
 # The operands are stretched for free. The result is not: it has a slot for every element.
 #
-# Nor is a change of dtype free. On the CPU, arithmetic first converts every operand to the dtype that
-# it computes in, as a whole temporary tensor. `trace` lists results, so it is `measure` that shows this.
+# Nor is a change of dtype free. On the CPU, arithmetic first converts every operand to the dtype
+# that it computes in, as a whole temporary tensor. `trace` lists results, so it is `measure` that
+# shows this.
 #
-# `batch` is 1 MB of float32, `mask` is a bool tensor of the same shape, and `wide_bias` is one row of
-# float64. **Predict** what each line allocates, to the nearest MB.
+# `batch` is 1 MB of float32, `mask` is a bool tensor of the same shape, and `wide_bias` is one row
+# of float64. **Predict** what each line allocates, to the nearest MB.
 
 # %%
 with ask("4.dtypes") as question:
@@ -538,8 +539,9 @@ with ask("4.dtypes") as question:
         question.typed(f"`{line}` (MB)", round(m.allocated / 1e6))
 
 # %% [markdown] tags=["why"]
-# To multiply, the mask becomes 1 MB of floats, on top of the result. `where` takes its mask as it is.
-# And a float64 bias of 2 kB has the whole batch converted, which takes 2 MB, for a result of 2 MB.
+# To multiply, the mask becomes 1 MB of floats, on top of the result. `where` takes its mask as it
+# is. And a float64 bias of 2 kB has the whole batch converted, which takes 2 MB, for a result of 2
+# MB.
 
 # %% [markdown]
 # The squared distance between point $n$ and point $m$ is $\sum_d (a[n, d] - b[m, d])^2$, and our
@@ -565,8 +567,9 @@ with ask("4.distances") as question:
     question.choice("In all", options)
 
 # %% [markdown] tags=["why"]
-# The differences are N · M · D floats, or 8 MB, and their squares are as many again. Both are made only
-# to be summed away. With 10,000 points a side and 512 features, each of them would take 205 GB.
+# The differences are N · M · D floats, or 8 MB, and their squares are as many again. Both are made
+# only to be summed away. With 10,000 points a side and 512 features, each of them would take 205
+# GB.
 
 # %% [markdown]
 #
@@ -614,8 +617,8 @@ print("centred first: ", by_product(here - 10_000, there - 10_000).item())
 # %% [markdown]
 # So subtract the data's mean first. When no algebra helps, loop over a few large slices of `a`. The
 # total work is the same, but only one slice's differences exist at a time. Unless gradients are on:
-# then the backward pass will need every slice's differences, and they all stay. Chapter 11 deals with
-# that.
+# then the backward pass will need every slice's differences, and they all stay. Chapter 11 deals
+# with that.
 
 
 # %%

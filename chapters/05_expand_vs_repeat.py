@@ -86,8 +86,8 @@ with ask("5.layouts") as question:
         question.typed(f"strides of `column.expand{sizes}`", result.stride())
 
 # %% [markdown] tags=["why"]
-# The -1 keeps the size 3, and that axis keeps its stride of 1. The stretched axis and the new one both
-# get stride 0.
+# The -1 keeps the size 3, and that axis keeps its stride of 1. The stretched axis and the new one
+# both get stride 0.
 
 # %% [markdown]
 # Three things cannot work. An axis that is longer than 1 has no stride that would start it again. A
@@ -131,8 +131,8 @@ with ask("5.strided") as question:
     question.true_or_false(steps.allocated == 0)
 
 # %% [markdown] tags=["why"]
-# You may read that `expand` needs a contiguous input. It does not. The other axes keep their strides,
-# and the offset stays, so `expand` never copies.
+# You may read that `expand` needs a contiguous input. It does not. The other axes keep their
+# strides, and the offset stays, so `expand` never copies.
 
 # %% [markdown] section="repeat"
 # ## Three ways to repeat
@@ -266,16 +266,18 @@ with ask("5.copies") as question:
         question.typed(f"`{step.source}` (kB)", step.allocated / 1000)
 
 # %% [markdown] tags=["why"]
-# The storage of `e` has 400 bytes. Cutting an axis keeps it, as slicing and moving would. Merging the
-# stretched axis copies, and so does `contiguous()`, which here makes the tensor a thousand times
-# larger. `half()` does the same 100 conversions a thousand times over, as `e * 2` would its products.
+# The storage of `e` has 400 bytes. Cutting an axis keeps it, as slicing and moving would. Merging
+# the stretched axis copies, and so does `contiguous()`, which here makes the tensor a thousand
+# times larger. `half()` does the same 100 conversions a thousand times over, as `e * 2` would its
+# products.
 
 # %% [markdown]
 # > Compute first and expand last.
 #
 # ### A shared attention mask
 #
-# One causal mask serves every sample and head. Some code expands it to the shape of the scores first.
+# One causal mask serves every sample and head. Some code expands it to the shape of the scores
+# first.
 
 
 # %%
@@ -304,8 +306,8 @@ with ask("5.mask") as question:
 # result and no more.
 
 # %% [markdown]
-# It does matter *when* you expand. Before the comparison, it costs 32 times the memory: once for each
-# sample and head.
+# It does matter *when* you expand. Before the comparison, it costs 32 times the memory: once for
+# each sample and head.
 
 # %%
 print(f"expanded, then compared: {stored(causal.expand_as(scores) == 0):,} bytes")
@@ -333,8 +335,8 @@ plot_bars({name: allocated(way) / 1024 for name, way in ways.items()}, "KiB", "A
 # ### Reading is not always free
 #
 # A needless `expand` can do harm. A function that converts an argument converts the shape that you
-# gave it. Chapter 4's arithmetic on two dtypes does that on the CPU. So does torch's attention, which
-# turns a bool mask into floats to add to the scores.
+# gave it. Chapter 4's arithmetic on two dtypes does that on the CPU. So does torch's attention,
+# which turns a bool mask into floats to add to the scores.
 
 # %%
 short_bias = bias.half()
@@ -353,10 +355,11 @@ extra = allocated(attend, allowed.expand(4, 8, -1, -1)) - allocated(attend, allo
 print(f"expanding a bool mask of {stored(allowed):,} bytes costs {extra:,} more")
 
 # %% [markdown]
-# Stride 0 is also the layout that a kernel's author is most likely to forget. On the CPU, in torch 2.6,
-# 2.13 and 2.16, `median` along an expanded axis reads on into the neighbouring slots: take
-# `contiguous()` out of the next cell, and it prints 4 and 5. That is a bug, and your version may have
-# mended it. When a result looks wrong on an unusual layout, compare it with that of a contiguous copy.
+# Stride 0 is also the layout that a kernel's author is most likely to forget. On the CPU, in torch
+# 2.6, 2.13 and 2.16, `median` along an expanded axis reads on into the neighbouring slots: take
+# `contiguous()` out of the next cell, and it prints 4 and 5. That is a bug, and your version may
+# have mended it. When a result looks wrong on an unusual layout, compare it with that of a
+# contiguous copy.
 
 # %%
 constant_rows = torch.arange(20.0)[:2, None].expand(2, 9)  # nine zeros, and nine ones
@@ -385,14 +388,15 @@ with ask("5.guard") as question:
     show(grid)
 
 # %% [markdown] tags=["why"]
-# The guard looks only at the tensor that is written to. Two rows, or a column, still have an axis of
-# stride 0. But `grid[1]` is an ordinary row with stride 1, and it does not know that the other rows,
-# and `base`, are the same slots. That is the opening bug: each `batch[n]` was the picture itself.
+# The guard looks only at the tensor that is written to. Two rows, or a column, still have an axis
+# of stride 0. But `grid[1]` is an ordinary row with stride 1, and it does not know that the other
+# rows, and `base`, are the same slots. That is the opening bug: each `batch[n]` was the picture
+# itself.
 
 # %% [markdown]
 # Not every operation has the guard. `fill_` needs none, as it writes the same number everywhere. A
-# masked write only warns. Each row's mask lands in the one shared row, so do not rely on the result.
-# The version without the underscore makes a new tensor, and is right.
+# masked write only warns. Each row's mask lands in the one shared row, so do not rely on the
+# result. The version without the underscore makes a new tensor, and is right.
 
 # %%
 print(torch.ones(3).expand(2, 3).fill_(5))
@@ -426,10 +430,11 @@ with ask("5.checkpoint") as question:
 # cannot load its own checkpoint.
 
 # %% [markdown]
-# Whatever may be written to needs slots of its own, so use `repeat`, or `clone()` *after* the `expand`.
+# Whatever may be written to needs slots of its own, so use `repeat`, or `clone()` *after* the
+# `expand`.
 #
-# Many people write `source.expand(n, 3).contiguous()` for that. **Predict** whether a write to it can
-# reach `source`.
+# Many people write `source.expand(n, 3).contiguous()` for that. **Predict** whether a write to it
+# can reach `source`.
 
 # %%
 with ask("5.contiguous") as question:
@@ -463,8 +468,8 @@ show_images({f"batch[{n}]": batch[n] for n in range(3)} | {"the original": pictu
 # An element that is used in four places changes the result through all four, so their gradients add
 # up. It makes no difference whether those places were views or copies.
 #
-# `w` is used as each of three rows, which count 1, 10 and 100 times. **Predict** the gradient of its
-# first element.
+# `w` is used as each of three rows, which count 1, 10 and 100 times. **Predict** the gradient of
+# its first element.
 
 # %%
 with ask("5.gradient") as question:
@@ -478,8 +483,8 @@ with ask("5.gradient") as question:
         question.typed(f"`w.grad[0]` with `{name}`", w.grad[0].item())
 
 # %% [markdown] tags=["why"]
-# The result holds $1 \cdot w_0 + 10 \cdot w_0 + 100 \cdot w_0$ either way, so it moves 111 times as far
-# as $w_0$ does.
+# The result holds $1 \cdot w_0 + 10 \cdot w_0 + 100 \cdot w_0$ either way, so it moves 111 times as
+# far as $w_0$ does.
 
 # %% [markdown]
 # So the backward pass of `expand`, and of broadcasting, is a sum over every axis that had stride 0.
@@ -551,8 +556,8 @@ with ask("5.grouped") as question:
 # way, so a spot check passes.
 
 # %% [markdown]
-# The same trap waits wherever each sample's data is repeated for its beams or its candidates: find out
-# which order the other tensor uses.
+# The same trap waits wherever each sample's data is repeated for its beams or its candidates: find
+# out which order the other tensor uses.
 #
 # Can we avoid the copy? Give the keys a size-1 axis for the group, and let the matrix product
 # broadcast. Here one new token meets 1,000 stored keys, with 8 query heads for each key head.
@@ -565,12 +570,12 @@ for key_heads in (2, 1):
     print(f"key heads: {key_heads}, keys: {stored(keys):,} bytes, the product allocated {taken:,}")
 
 # %% [markdown] section="upsampling"
-# With two key heads, that is eight copies after all. A matrix product merges its batch axes into one,
-# and we have seen what happens when an axis of stride 0 is merged. With one sample and one key head
-# there is nothing to merge it with, so a small test would have missed the copy.
+# With two key heads, that is eight copies after all. A matrix product merges its batch axes into
+# one, and we have seen what happens when an axis of stride 0 is merged. With one sample and one key
+# head there is nothing to merge it with, so a small test would have missed the copy.
 #
-# Broadcasting is free for *elementwise* operations on one dtype; for anything else, measure. There is a
-# way to do without this copy, and it is the last exercise.
+# Broadcasting is free for *elementwise* operations on one dtype; for anything else, measure. There
+# is a way to do without this copy, and it is the last exercise.
 #
 # ## Upsampling
 #

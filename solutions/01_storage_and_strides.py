@@ -51,8 +51,8 @@ def element_offset(strides, offset, index):
 # ## `row_major_strides`
 #
 # Return the strides of a row-major tensor of this `shape`, as a tuple. `shape` is a tuple of any
-# length, 0 included, and every size is at least 1. Nobody ever takes a step along an axis of size 1,
-# so any integer is accepted as its stride.
+# length, 0 included, and every size is at least 1. Nobody ever takes a step along an axis of size
+# 1, so any integer is accepted as its stride.
 #
 # ```python
 # >>> row_major_strides((2, 3, 4))

@@ -234,8 +234,8 @@ def zero_every_(x, k):
 # axes, and merge neighbours for as long as any two can merge.
 #
 # Two neighbours merge when the outer one's stride is exactly the inner one's size times its stride.
-# That goes for strides of 0 too. The merged axis has the product of the two sizes, and the stride of
-# the inner one. The axes are never reordered.
+# That goes for strides of 0 too. The merged axis has the product of the two sizes, and the stride
+# of the inner one. The axes are never reordered.
 #
 # Return what is left as a list of `(size, stride)` pairs, in the order of the axes. No size is 0,
 # and no stride is negative. A tensor with one element has no runs.
