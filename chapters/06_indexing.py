@@ -64,8 +64,9 @@ with ask("6.kinds") as question:
 #
 # $$\text{out}[i, j] = x[\,\text{index}[i],\ j\,]$$
 #
-# The address formula is the same as ever, except that one index is looked up first. So rows may come
-# in any order, and more than once. The index may have any shape, and **that shape replaces the axis**.
+# The address formula is the same as ever, except that one index is looked up first. So rows may
+# come in any order, and more than once. The index may have any shape, and **that shape replaces the
+# axis**.
 #
 # An embedding layer is exactly this. **Predict** the shape for a (2, 4) batch of token ids.
 
@@ -83,8 +84,8 @@ with ask("6.embedding") as question:
 # The (2, 4) of the ids replaces the vocabulary axis, and the 3 features come along whole.
 
 # %% [markdown]
-# Keep an index with several axes in a tensor. A short *nested list* is read as a tuple, with one index
-# for each axis, which is a different selection. Recent versions of torch warn about it.
+# Keep an index with several axes in a tensor. A short *nested list* is read as a tuple, with one
+# index for each axis, which is a different selection. Recent versions of torch warn about it.
 
 # %%
 nested = [[0, 1], [2, 0]]
@@ -138,8 +139,8 @@ with ask("6.two-indices") as question:
 
 # %% [markdown]
 # Index tensors of different shapes broadcast, by the rules of chapter 4, and the result takes the
-# broadcast shape. So three rows and two columns do not go together as they are. Make the rows a column,
-# and every row meets every column.
+# broadcast shape. So three rows and two columns do not go together as they are. Make the rows a
+# column, and every row meets every column.
 
 # %%
 three_rows = torch.tensor([0, 1, 3])
@@ -331,8 +332,8 @@ with ask("6.small-index") as question:
 
 # %% [markdown] tags=["why"]
 # `gather` neither broadcasts its index nor complains. The result has the shape of the index, so a
-# small index silently drops data: here, every feature but the first. `scatter_` has the same trap: that
-# call was meant to fill a whole row.
+# small index silently drops data: here, every feature but the first. `scatter_` has the same trap:
+# that call was meant to fill a whole row.
 
 # %% [markdown]
 # Two ways to be sure of whole tokens: `expand` the index, which is free, or use `take_along_dim`,
@@ -363,8 +364,8 @@ print("take_along_dim refused, or read column 1:", outcome in ("refused", [[11],
 # ## Reading copies, assigning writes
 #
 # If `x[mask]` is a copy, how can `x[mask] = 0` work? Because it never evaluates `x[mask]`. Python
-# turns brackets before an `=` into a different call, `x.__setitem__(mask, 0)`, and that writes straight
-# into the storage.
+# turns brackets before an `=` into a different call, `x.__setitem__(mask, 0)`, and that writes
+# straight into the storage.
 #
 # Only the *last* pair of brackets gets that treatment. Any before it are ordinary reads. Here are the
 # two lines from the opening.
@@ -376,12 +377,12 @@ with trace() as steps:
 steps
 
 # %% [markdown]
-# The first line copied the sky, painted the copy and threw it away. In the second, the read is a basic
-# index, so the write goes through a view and arrives.
+# The first line copied the sky, painted the copy and threw it away. In the second, the read is a
+# basic index, so the write goes through a view and arrives.
 #
 # Best of all is one pair of brackets, so that nothing is read. `sky` covers the first two axes, and
-# stands for two index tensors: the rows and the columns of its pixels. Write those out, and the colour
-# can go beside them.
+# stands for two index tensors: the rows and the columns of its pixels. Write those out, and the
+# colour can go beside them.
 
 # %%
 sky_rows, sky_columns = sky.nonzero(as_tuple=True)
@@ -402,9 +403,9 @@ with ask("6.five-writes") as question:
     question.typed("`y`", y)
 
 # %% [markdown] tags=["why"]
-# A method such as `add_` needs a tensor to be called on, so the brackets before it read, and copy. So
-# do the first brackets of `y[[3]][0]`, while `y[4:]` is a view. `+=` works because Python spells it out
-# as a read, an addition and an assignment.
+# A method such as `add_` needs a tensor to be called on, so the brackets before it read, and copy.
+# So do the first brackets of `y[[3]][0]`, while `y[4:]` is a view. `+=` works because Python spells
+# it out as a read, an addition and an assignment.
 
 # %% [markdown]
 # An assignment can also take one value for each selected place. Through a mask, they are used up in
@@ -434,8 +435,8 @@ with ask("6.counts") as question:
     question.typed("`counts`", counts)
 
 # %% [markdown] tags=["why"]
-# Follow the three steps of `+=`. The read gives `[0, 0, 0, 0]`. The addition makes that `[1, 1, 1, 1]`.
-# The assignment then stores a 1 in slot 1 three times.
+# Follow the three steps of `+=`. The read gives `[0, 0, 0, 0]`. The addition makes that
+# `[1, 1, 1, 1]`. The assignment then stores a 1 in slot 1 three times.
 
 # %% [markdown]
 # To count, you need a call that adds *at* the target. There are several.
@@ -451,9 +452,9 @@ print(seen.bincount(minlength=3))
 # %% [markdown]
 # The first three have versions with an underscore that work in place.
 #
-# If a plain assignment or `scatter_` sends *different* values to one slot, the result is **undefined**.
-# The writes may run in parallel, so do not count on the last one winning, even if it does when you try
-# it.
+# If a plain assignment or `scatter_` sends *different* values to one slot, the result is
+# **undefined**. The writes may run in parallel, so do not count on the last one winning, even if it
+# does when you try it.
 
 # %%
 values = torch.tensor([-5, -2, -7, 4])
@@ -474,8 +475,8 @@ with ask("6.largest") as question:
     print(largest)
 
 # %% [markdown] tags=["why"]
-# What the target held before takes part in the reduction, and its 0 beats every negative value. A test
-# with positive numbers would not notice.
+# What the target held before takes part in the reduction, and its 0 beats every negative value. A
+# test with positive numbers would not notice.
 
 # %% [markdown]
 # With `include_self=False`, only the values that arrive are compared. A slot at which none arrives
@@ -496,16 +497,16 @@ weights.grad
 # ## Copying a tensor onto itself
 #
 # Basic indices have a trap of their own. To move every element one step on, you would write
-# `v[1:] = v[:-1]`. On a Python list that is fine, because the right-hand side is a copy. On a tensor it
-# is a view.
+# `v[1:] = v[:-1]`. On a Python list that is fine, because the right-hand side is a copy. On a
+# tensor it is a view.
 
 # %%
 v = torch.arange(5)
 show(v[:-1], v[1:])
 
 # %% [markdown]
-# Slots 1 to 3 are both read and written. If slot 1 is written before it is read, its old value is gone.
-# Torch notices, and refuses.
+# Slots 1 to 3 are both read and written. If slot 1 is written before it is read, its old value is
+# gone. Torch notices, and refuses.
 
 # %%
 with expect_error():
@@ -525,10 +526,10 @@ with ask("6.shift") as question:
     question.works_or_raises("`shift_rows(batch)`", lambda: shift_rows(batch))
 
 # %% [markdown] tags=["why"]
-# It runs, which is worse. The guard gives up on views with gaps, and here each row leaves one out. The
-# values are now **undefined**: they depend on the order in which this build of torch, on this device,
-# happens to copy. Print `batch` and see what you got. A copy from left to right writes 0 to slot 1,
-# reads it back for slot 2, and so smears it over the whole row.
+# It runs, which is worse. The guard gives up on views with gaps, and here each row leaves one out.
+# The values are now **undefined**: they depend on the order in which this build of torch, on this
+# device, happens to copy. Print `batch` and see what you got. A copy from left to right writes 0 to
+# slot 1, reads it back for slot 2, and so smears it over the whole row.
 
 # %% [markdown]
 # The cure is to finish reading before you write: `clone()` the source. `contiguous()` will not do,
@@ -557,8 +558,8 @@ print("with a copy:", pair.tolist())
 # %% [markdown] section="heads"
 # ## Selecting positions and splitting heads
 #
-# An attention layer wants the tokens at certain positions, split into heads and packed for its kernel:
-# (B, T, D) to (B, heads, S, d). The selection has to copy. Does anything else?
+# An attention layer wants the tokens at certain positions, split into heads and packed for its
+# kernel: (B, T, D) to (B, heads, S, d). The selection has to copy. Does anything else?
 
 # %%
 hidden = torch.zeros(2, 100, 64)
@@ -574,8 +575,8 @@ steps
 # That is two copies, because the transpose spoils the packing of the first. Take the views first and
 # select last, and the one copy that we need can do the packing too.
 #
-# **True or false?** A selection makes a new tensor, so its result is contiguous. We try the same shape
-# in three layouts.
+# **True or false?** A selection makes a new tensor, so its result is contiguous. We try the same
+# shape in three layouts.
 
 # %%
 sources = {
@@ -614,9 +615,9 @@ for name, select in selections.items():
 # %% [markdown]
 # ## A KV cache
 #
-# A language model generates one token at a time, and keeps the keys of all earlier tokens. The easy way
-# is to `cat` each new key onto the old ones. The other way is to allocate room for all of them once,
-# *assign* each key to its place, and read the filled part as a slice.
+# A language model generates one token at a time, and keeps the keys of all earlier tokens. The easy
+# way is to `cat` each new key onto the old ones. The other way is to allocate room for all of them
+# once, *assign* each key to its place, and read the filled part as a slice.
 
 
 # %%
@@ -658,8 +659,8 @@ plot_lines(generated, totals, "tokens generated", "MB allocated in all", log=Tru
 # caches. The assignment writes each key once.
 #
 # In a server, each sample has got to a different position, so a slice no longer does it. Pair the
-# samples with their positions. A slice stands between the two indices, so their axis goes to the front,
-# and the target is (B, heads, d).
+# samples with their positions. A slice stands between the two indices, so their axis goes to the
+# front, and the target is (B, heads, d).
 
 # %%
 room = torch.zeros(3, 2, 5, 4)  # (B, heads, T, d)
@@ -690,5 +691,5 @@ show_images({"head 0, feature 0: samples by positions": room[:, 0, :, 0]})
 # | `x[:, 1:] = x[:, :-1]` | undefined, or an error; `clone()` the source |
 #
 # Now do [the exercises](../exercises/06_indexing/06_indexing.ipynb). Then
-# [chapter 7, unfold](07_unfold.ipynb) shows a selection that looks as if it needed an index tensor and
-# a copy, and needs neither: sliding windows.
+# [chapter 7, unfold](07_unfold.ipynb) shows a selection that looks as if it needed an index tensor
+# and a copy, and needs neither: sliding windows.

@@ -92,8 +92,8 @@ with ask("7.column") as question:
     show(column, windows)
 
 # %% [markdown] tags=["why"]
-# The derivation assumed nothing about the stride. Here it was 3, so the next window is 6 slots on, and
-# the next element of a window is 3. A `contiguous()` before `unfold` only adds a copy.
+# The derivation assumed nothing about the stride. Here it was 3, so the next window is 6 slots on,
+# and the next element of a window is 3. A `contiguous()` before `unfold` only adds a copy.
 
 # %% [markdown] section="counting"
 # ## How many windows?
@@ -167,9 +167,9 @@ with ask("7.regrouped") as question:
     print(inputs[0].tolist())
 
 # %% [markdown] tags=["why"]
-# `reshape` keeps the reading order 10, 20, 30, 11, 21, 31, and so makes up tokens. The window axis has
-# to cross the feature axis, and as in chapter 2, regrouping moves nothing. `runs.transpose(1, 2)` is
-# right, and is a view.
+# `reshape` keeps the reading order 10, 20, 30, 11, 21, 31, and so makes up tokens. The window axis
+# has to cross the feature axis, and as in chapter 2, regrouping moves nothing.
+# `runs.transpose(1, 2)` is right, and is a view.
 
 # %% [markdown]
 # ## Writing to windows
@@ -241,16 +241,17 @@ with ask("7.storage") as question:
 # size.
 
 # %% [markdown]
-# As soon as something gives each element of each window a slot of its own, you pay 10 MB. We say that
-# the windows are then **materialised**. `contiguous()`, which is sometimes recommended against a memory
-# spike, *is* that spike. Chapter 3's rule says when windows can be laid end to end for free:
+# As soon as something gives each element of each window a slot of its own, you pay 10 MB. We say
+# that the windows are then **materialised**. `contiguous()`, which is sometimes recommended against
+# a memory spike, *is* that spike. Chapter 3's rule says when windows can be laid end to end for
+# free:
 
 # %%
 explain_view(x.unfold(0, 4, 2), (16,))
 
 # %% [markdown]
-# The outer stride is the step, and merging needs it to be the size. So, unless one of them has size 1,
-# the two axes merge only when the windows touch.
+# The outer stride is the step, and merging needs it to be the size. So, unless one of them has size
+# 1, the two axes merge only when the windows touch.
 #
 # **Predict** which of these materialise the windows.
 
@@ -277,12 +278,10 @@ with ask("7.materialised") as question:
     )
 
 # %% [markdown] tags=["why"]
-# `std` and `amax` follow the strides, and write one number for each window. An elementwise operation
-# writes one for each *element* of each window. The second and the fourth line compute the same values,
-# and the fourth needs less than a hundredth of the memory. `reshape` has to copy, since no one stride
-# walks through windows that overlap.
-#
-# > Do elementwise work before you unfold, and reduce straight after.
+# `std` and `amax` follow the strides, and write one number for each window. An elementwise
+# operation writes one for each *element* of each window. The second and the fourth line compute the
+# same values, and the fourth needs less than a hundredth of the memory. `reshape` has to copy,
+# since no one stride walks through windows that overlap.
 
 # %% [markdown]
 # How bad can it get? At a step of 1 there are $(L - \text{size} + 1) \cdot \text{size}$ elements.
@@ -297,8 +296,7 @@ print(f"at most {max(megabytes):.0f} MB, from a signal of {samples.nbytes / 1e6}
 # %% [markdown]
 # ### Reductions that are not cheap
 #
-# A small result does not prove a small cost. These all return one number for each window, and
-# `measure` sees what their kernels do on the way.
+# These all return one number for each window. `measure` sees what their kernels do on the way.
 
 # %%
 half = samples.bfloat16().unfold(0, 256, 1)
@@ -336,6 +334,8 @@ both = peak(lambda: learned.amax(-1).sum().backward())
 print(f"amax: peak {forward / 1e6:.1f} MB, and with its backward pass over 10 MB: {both > 1e7}")
 
 # %% [markdown]
+# > Convert and do elementwise work before you unfold, reduce straight after, and measure.
+#
 # ## A moving average
 #
 # Here are four ways to average each run of 256 samples. First we check that they agree.
@@ -372,8 +372,8 @@ plot_bars(times, "ms", f"9,745 means of 256 samples, on {on_device.device.type}"
 # window, where `unfold` calls it twice in all.
 #
 # Free in memory is not free in work, though: `mean` still visits every element of every window. The
-# running sum does the same work for any size of window. But that trick is special to sums, and it never
-# forgets: one NaN, or one huge sample, spoils the means that come after it.
+# running sum does the same work for any size of window. But that trick is special to sums, and it
+# never forgets: one NaN, or one huge sample, spoils the means that come after it.
 
 # %%
 spike = torch.tensor([1e9, 1, 1, 1, 1])
@@ -386,7 +386,8 @@ print("by_cumsum:", by_cumsum(spike, 2)[1:].tolist())
 # Speech is usually cut into frames of 25 ms, one every 10 ms. At 16,000 samples a second that is a
 # size of 400 and a step, or **hop**, of 160.
 #
-# A length of 1,600 is a multiple of the hop, and 1,680 is not. **Predict** how many samples each loses.
+# A length of 1,600 is a multiple of the hop, and 1,680 is not. **Predict** how many samples each
+# loses.
 
 # %%
 size, hop = 400, 160
@@ -397,8 +398,8 @@ with ask("7.lost") as question:
         question.typed(f"lost of {length:,}", length - 1 - last_kept)
 
 # %% [markdown] tags=["why"]
-# Frames end at 400, 560, 720 and so on, so it is `length - size` that has to be a multiple of the hop.
-# 1,200 is 7 hops and 80 samples, and 1,280 is exactly 8 hops.
+# Frames end at 400, 560, 720 and so on, so it is `length - size` that has to be a multiple of the
+# hop. 1,200 is 7 hops and 80 samples, and 1,280 is exactly 8 hops.
 
 # %% [markdown]
 # To keep a tail, pad the signal. `F.pad(x, (before, after))` adds zeros to the last axis, and makes
@@ -483,10 +484,11 @@ print(tiles.shape)
 print("'green' of patch 0 is red of patch 1:", torch.equal(recipe[0, 1], sliced[1, 0]))
 
 # %% [markdown]
-# In reading order come all 196 red tiles, then the green ones, then the blue. `reshape(-1, 3, 16, 16)`
-# takes them three at a time, and calls three neighbouring red tiles "red, green and blue". Neighbours
-# are mostly alike, and equal amounts of the three colours make grey. That is the picture you saw:
-# three grey bands, one from each channel, with false colours wherever neighbours differ.
+# In reading order come all 196 red tiles, then the green ones, then the blue.
+# `reshape(-1, 3, 16, 16)` takes them three at a time, and calls three neighbouring red tiles "red,
+# green and blue". Neighbours are mostly alike, and equal amounts of the three colours make grey.
+# That is the picture you saw: three grey bands, one from each channel, with false colours wherever
+# neighbours differ.
 #
 # The colour axis has to cross the two patch axes, and that takes a `permute`.
 
@@ -513,12 +515,12 @@ print("right on a grey image:", torch.equal(grey, sliced[:, :1]))
 # ## Local attention
 #
 # In attention, each of `T` tokens has a *query* and a *key*. A token scores every token, by the dot
-# product of its own query with the other's key, and a softmax turns its scores into weights that add up
-# to 1. That takes a `T` by `T` matrix. *Local* attention lets a token see only those within some
-# `radius` of it. Those neighbourhoods are windows of `2 * radius + 1`.
+# product of its own query with the other's key, and a softmax turns its scores into weights that
+# add up to 1. That takes a `T` by `T` matrix. *Local* attention lets a token see only those within
+# some `radius` of it. Those neighbourhoods are windows of `2 * radius + 1`.
 #
-# **True or false?** For six tokens and a radius of 2, each line gives every token a window with itself
-# in the middle.
+# **True or false?** For six tokens and a radius of 2, each line gives every token a window with
+# itself in the middle.
 
 # %%
 ids = torch.arange(1, 7)
@@ -575,10 +577,10 @@ print("the same weights:", torch.allclose(weights[real], dense[near], atol=1e-6)
 # %% [markdown]
 # The local scores are the band of the dense matrix, pushed upright. They grow with `T` and not with
 # its square. But our `q[:, :, None] * keys` is elementwise, and so materialises the windows: `D`
-# numbers for each score. Until `T` is beyond `D` times the window, that is *more* than dense attention
-# takes. A matrix product for each token reads the windows where they are, because the keys of *one*
-# window do not overlap. Put a batch axis in front and it copies them after all, for a reason that
-# chapter 10 gives.
+# numbers for each score. Until `T` is beyond `D` times the window, that is *more* than dense
+# attention takes. A matrix product for each token reads the windows where they are, because the
+# keys of *one* window do not overlap. Put a batch axis in front and it copies them after all, for a
+# reason that chapter 10 gives.
 
 # %%
 q, k = torch.randn(2, 1024, 64)

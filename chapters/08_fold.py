@@ -78,8 +78,8 @@ with ask("8.sharing") as question:
     question.show(explain_view(patches[0, 0, 0, 0], (4,)))
 
 # %% [markdown] tags=["why"]
-# `F.unfold` amounts to two unfolds, a `permute` and a `reshape`, and the `reshape` has to copy. Merging
-# even the rows of a single patch fails, because the rest of the image lies between them.
+# `F.unfold` amounts to two unfolds, a `permute` and a `reshape`, and the `reshape` has to copy.
+# Merging even the rows of a single patch fails, because the rest of the image lies between them.
 
 # %% [markdown]
 # The method takes any dtype. The function has no kernel for integers, so convert a uint8 photo first.
@@ -93,10 +93,10 @@ for dtype in (torch.float32, torch.bfloat16, torch.uint8, torch.int64):
         print(dtype, "raises")
 
 # %% [markdown]
-# The function has three options. `stride` is the step between patches, in pixels, and has nothing to
-# do with a tensor's strides. `padding` is zeros on all four sides, and `dilation` is the distance
-# between the pixels of one patch. The count formula of chapter 7 still holds on each axis, with a length
-# of $H + 2 \cdot \text{padding}$ and a size of $\text{dilation} \cdot (k - 1) + 1$.
+# The function has three options. `stride` is the step between patches, in pixels, and has nothing
+# to do with a tensor's strides. `padding` is zeros on all four sides, and `dilation` is the
+# distance between the pixels of one patch. The count formula of chapter 7 still holds on each axis,
+# with a length of $H + 2 \cdot \text{padding}$ and a size of $\text{dilation} \cdot (k - 1) + 1$.
 #
 # **Predict** the number of columns for each option, on the 3 by 4 image.
 
@@ -189,9 +189,9 @@ times = {
 plot_bars(times, "ms", f"8 images of 16 channels, 3 by 3 filters, on {device.type}")
 
 # %% [markdown]
-# See how much of the time goes into the copy, before anything is multiplied. `F.conv2d` need not make
-# it: torch picks an algorithm for the device, the dtype and the sizes. But where it has nothing better,
-# as for float64 on the CPU, it picks this very one.
+# See how much of the time goes into the copy, before anything is multiplied. `F.conv2d` need not
+# make it: torch picks an algorithm for the device, the dtype and the sizes. But where it has
+# nothing better, as for float64 on the CPU, it picks this very one.
 
 # %%
 precise, precise_weight = photo.double(), weight.double()
@@ -202,8 +202,8 @@ largest = memory.at_peak[0].size
 print("its largest block is the size of the columns:", largest == F.unfold(precise, 3).nbytes)
 
 # %% [markdown] section="pooling"
-# So use `F.conv2d` for a convolution, and columns to understand one, or for something that has no layer
-# of its own.
+# So use `F.conv2d` for a convolution, and columns to understand one, or for something that has no
+# layer of its own.
 #
 # ## Pooling is a reduction over a column
 #
@@ -259,8 +259,8 @@ show(windows=torch.arange(8).unfold(0, 3, 2))
 # Slots 2 and 4 each get two values back, and slot 7 gets none. `F.fold` has one rule for both cases:
 # **start from zeros, and add each value to the place that it came from.**
 #
-# You have to tell it the size of the image, because the columns do not say what was dropped.
-# A 5 by 5 image of ones goes there and back, with 3 by 3 patches at strides of 1 and 2, and with 2 by 2
+# You have to tell it the size of the image, because the columns do not say what was dropped. A 5 by
+# 5 image of ones goes there and back, with 3 by 3 patches at strides of 1 and 2, and with 2 by 2
 # patches that only touch. **Predict** the top row of each result.
 
 
@@ -279,9 +279,9 @@ with ask("8.round-trip") as question:
         question.typed(name, result[0].int())
 
 # %% [markdown] tags=["why"]
-# Each pixel comes back once for each patch that it lies in. That disposes of two popular beliefs. It is
-# the interior that gets too bright, not the edges. And a stride equal to `k` does not always restore the
-# image: the remainder comes back as 0.
+# Each pixel comes back once for each patch that it lies in. That disposes of two popular beliefs.
+# It is the interior that gets too bright, not the edges. And a stride equal to `k` does not always
+# restore the image: the remainder comes back as 0.
 
 # %% [markdown]
 # The columns do not record their settings either, so pass the same ones to both calls.
@@ -311,11 +311,11 @@ with ask("8.windows-back") as question:
 # %% [markdown] section="count"
 # ## Dividing by the count
 #
-# The round trip multiplies each pixel by its **count**, the number of patches that it lies in. That is
-# the tartan of the opening. Fold ones to get it, and divide.
+# The round trip multiplies each pixel by its **count**, the number of patches that it lies in. That
+# is the tartan of the opening. Fold ones to get it, and divide.
 #
-# The photo is 96 by 128 pixels. **Predict** how many of its rows and columns that fails to restore, if
-# any.
+# The photo is 96 by 128 pixels. **Predict** how many of its rows and columns that fails to restore,
+# if any.
 
 # %%
 with ask("8.divided") as question:
@@ -327,9 +327,9 @@ with ask("8.divided") as question:
     show_images({"the count": count[0, 0], "sum / count": mean[0].nan_to_num()})
 
 # %% [markdown] tags=["why"]
-# The last 4 rows and 16 columns are the tails of chapter 7. They are in no patch, so they come out as
-# 0 / 0, a NaN, which is drawn black here. Dividing by `count.clamp(min=1)` makes them 0, which will not
-# poison a loss, but they are still lost.
+# The last 4 rows and 16 columns are the tails of chapter 7. They are in no patch, so they come out
+# as 0 / 0, a NaN, which is drawn black here. Dividing by `count.clamp(min=1)` makes them 0, which
+# will not poison a loss, but they are still lost.
 
 # %% [markdown]
 # For an image of any size, pad to an exact fit first, and crop afterwards. An axis needs room for one
@@ -351,8 +351,8 @@ for img in (photo, photo[..., :10, :10]):
     print(f"{(height, width)} is padded to {tuple(padded.shape[2:])}, and restored: {same}")
 
 # %% [markdown]
-# Fold in float32 if many patches overlap. The CPU adds them up one by one in the image's own dtype, and
-# in bfloat16, 256 + 1 is 256.
+# Fold in float32 if many patches overlap. The CPU adds them up one by one in the image's own dtype,
+# and in bfloat16, 256 + 1 is 256.
 
 # %%
 for dtype in (torch.float32, torch.bfloat16):
@@ -360,8 +360,8 @@ for dtype in (torch.float32, torch.bfloat16):
     print(f"the largest count in {dtype}: {count.max():.0f}")
 
 # %% [markdown]
-# And `clone()` a folded image that you mean to keep. In torch 2.6 and 2.13, though not in 2.16, the CPU
-# leaves it in a storage as large as the columns, which here is 23 times what it needs.
+# And `clone()` a folded image that you mean to keep. In torch 2.6 and 2.13, though not in 2.16, the
+# CPU leaves it in a storage as large as the columns, which here is 23 times what it needs.
 
 # %%
 cols = F.unfold(photo, 5)
@@ -421,8 +421,9 @@ for name, error in errors.items():
 # and a frame is a patch of 1 by `size`. Frames are usually rows, (count, size), so they need a
 # transpose to become columns. A batch axis is optional.
 #
-# A *Hann window* is the fade that we just used: $\sin^2$, from 0 up to 1 in its middle and down again.
-# Here are five, of 64 samples, each half a window after the last. **Predict** their sum at two samples.
+# A *Hann window* is the fade that we just used: $\sin^2$, from 0 up to 1 in its middle and down
+# again. Here are five, of 64 samples, each half a window after the last. **Predict** their sum at
+# two samples.
 
 # %%
 size, hop, length = 64, 32, 192
@@ -439,12 +440,13 @@ with ask("8.hann") as question:
     plot_lines(range(length), lines, "sample", "weight")
 
 # %% [markdown] tags=["why"]
-# As one frame fades out the next fades in, and $\cos^2 + \sin^2 = 1$. With this window and this hop there
-# is nothing to divide by, except at the two ends. Another hop, or `periodic=False`, changes the sum.
+# As one frame fades out the next fades in, and $\cos^2 + \sin^2 = 1$. With this window and this hop
+# there is nothing to divide by, except at the two ends. Another hop, or `periodic=False`, changes
+# the sum.
 
 # %% [markdown]
-# **Find the bug.** Chapter 6 offers what looks like a shorter way. `index` holds the position of every
-# sample of every frame.
+# **Find the bug.** Chapter 6 offers what looks like a shorter way. `index` holds the position of
+# every sample of every frame.
 
 # %%
 index = torch.arange(7).unfold(0, 3, 2)
@@ -476,9 +478,9 @@ torch.zeros(7, dtype=torch.int64).index_add_(0, index.flatten(), ids.flatten())
 #
 # $$(a, b, c, d, e) \;\to\; (a, b, c),\ (c, d, e)$$
 #
-# Now let a loss depend on the six entries of the windows. The *gradient* of an entry says how fast the
-# loss changes when that entry does. Say that those are 1, 2, 3 and 40, 50, 60. Nudge $a$, and one entry
-# moves, so its gradient is 1. Nudge $c$, and two entries move, so its gradient is 3 + 40.
+# Now let a loss depend on the six entries of the windows. The *gradient* of an entry says how fast
+# the loss changes when that entry does. Say that those are 1, 2, 3 and 40, 50, 60. Nudge $a$, and
+# one entry moves, so its gradient is 1. Nudge $c$, and two entries move, so its gradient is 3 + 40.
 
 # %%
 signal = torch.zeros(1, 1, 5, requires_grad=True)
@@ -492,9 +494,10 @@ print("F.fold:      ", F.fold(entry_gradients, (1, 5), (1, 3), stride=2).flatten
 # Each gradient goes back to where its entry came from, and those that meet are added. That is what
 # `F.fold` does.
 #
-# The same in matrices: `F.unfold` only copies numbers, so it multiplies by a matrix $U$ of zeros and
-# ones, with a row for each entry and a column for each pixel. Unfold a signal that is 1 at one pixel
-# and 0 elsewhere, and you get that pixel's column. We read off the matrix of `F.fold` in the same way.
+# The same in matrices: `F.unfold` only copies numbers, so it multiplies by a matrix $U$ of zeros
+# and ones, with a row for each entry and a column for each pixel. Unfold a signal that is 1 at one
+# pixel and 0 elsewhere, and you get that pixel's column. We read off the matrix of `F.fold` in the
+# same way.
 
 # %%
 unit_pixels = torch.eye(5).view(5, 1, 1, 5)
@@ -507,13 +510,14 @@ show_images({"unfold: U": U, "fold": folding, "fold after unfold": folding @ U})
 print("fold is the transpose of U:", torch.equal(folding, U.t()))
 
 # %% [markdown]
-# Pixel $c$ is copied twice, so its column of $U$ has two 1s. In the transpose that column is a row, and
-# a row with two 1s adds two values. So fold is $U^\top$, which is also called the **adjoint** of unfold.
-# An inverse would make the third picture the identity. It has the counts on its diagonal instead.
+# Pixel $c$ is copied twice, so its column of $U$ has two 1s. In the transpose that column is a row,
+# and a row with two 1s adds two values. So fold is $U^\top$, which is also called the **adjoint**
+# of unfold. An inverse would make the third picture the identity. It has the counts on its diagonal
+# instead.
 #
-# This holds for every linear step: if the way forward multiplies by a matrix, the gradient is multiplied
-# by its transpose. For several steps, apply the transposes in the opposite order. Here is a batch of
-# images, with random gradients for the entries.
+# This holds for every linear step: if the way forward multiplies by a matrix, the gradient is
+# multiplied by its transpose. For several steps, apply the transposes in the opposite order. Here
+# is a batch of images, with random gradients for the entries.
 
 # %%
 torch.manual_seed(0)
@@ -535,9 +539,9 @@ with ask("8.gradient") as question:
     question.typed("`signal.grad`", signal.grad.int())
 
 # %% [markdown] tags=["why"]
-# Every entry has the gradient 1, and folding ones gives the count. That has a practical side. If you sum
-# a loss over overlapping windows, the samples near the ends weigh less than those in the middle, and a
-# dropped tail is never trained on at all.
+# Every entry has the gradient 1, and folding ones gives the count. That has a practical side. If
+# you sum a loss over overlapping windows, the samples near the ends weigh less than those in the
+# middle, and a dropped tail is never trained on at all.
 
 # %% [markdown]
 # You met this rule in chapter 5, where the gradient of `expand` was a sum:

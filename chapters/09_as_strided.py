@@ -53,9 +53,9 @@ with ask("9.values") as question:
 #    index is its stride, and what is left over is the offset.
 # 3. Choose sizes that keep every index inside `x`.
 #
-# Take `out[i, j] = x[1 + i, 2 * j]`, and write `down` and `across` for the strides of `x`, and `start`
-# for its offset. The slot is `start + (1 + i) * down + 2 * j * across`. So the strides are `down` and
-# `2 * across`, and the offset is `start + down`.
+# Take `out[i, j] = x[1 + i, 2 * j]`, and write `down` and `across` for the strides of `x`, and
+# `start` for its offset. The slot is `start + (1 + i) * down + 2 * j * across`. So the strides are
+# `down` and `2 * across`, and the offset is `start + down`.
 #
 # The matrix `cut` has the strides (2, 10) and the offset 21. **Predict** what you would have to pass
 # for `out[i] = cut[i, i + 1]`.
@@ -131,12 +131,12 @@ with ask("9.crop") as question:
     )
 
 # %% [markdown] tags=["why"]
-# The crop is 64 pixels wide, but its rows are still 128 slots apart. The stride between its channels is
-# wrong in the same way.
+# The crop is 64 pixels wide, but its rows are still 128 slots apart. The stride between its
+# channels is wrong in the same way.
 
 # %% [markdown]
-# This is the first trap: **`as_strided` takes no notice of the shape and the strides of its input.** It
-# goes straight to the storage. So always build your strides from `x.stride()`.
+# This is the first trap: **`as_strided` takes no notice of the shape and the strides of its
+# input.** It goes straight to the storage. So always build your strides from `x.stride()`.
 #
 # Do not carry them over from NumPy either, which counts them in bytes.
 
@@ -159,8 +159,8 @@ with ask("9.offset") as question:
     question.typed("`one[0]`", one[0])
 
 # %% [markdown] tags=["why"]
-# An offset that you leave out is inherited from the input. One that you pass *replaces* it, and counts
-# from the start of the storage. That is the second trap.
+# An offset that you leave out is inherited from the input. One that you pass *replaces* it, and
+# counts from the start of the storage. That is the second trap.
 
 # %% [markdown]
 # **Find the bug.** This should return the last row of a matrix. It even uses the real strides.
@@ -181,8 +181,8 @@ with ask("9.last-row") as question:
 # offset is 0.
 
 # %% [markdown]
-# There are two remedies. Add `m.storage_offset()`. Or let a slice find the first element, and leave the
-# offset out.
+# There are two remedies. Add `m.storage_offset()`. Or let a slice find the first element, and leave
+# the offset out.
 
 # %%
 print([m.as_strided((3,), (1,), m.storage_offset() + m.stride(0)).tolist() for m in batch])
@@ -200,8 +200,8 @@ with ask("9.bounds") as question:
     question.works_or_raises("three backwards", lambda: days.as_strided((3,), (-1,), 5))
 
 # %% [markdown] tags=["why"]
-# Torch makes two checks. No stride may be negative, and the **storage** must have the view's last slot.
-# It does not check that the slot belongs to your tensor. That is the third trap.
+# Torch makes two checks. No stride may be negative, and the **storage** must have the view's last
+# slot. It does not check that the slot belongs to your tensor. That is the third trap.
 
 # %% [markdown]
 # The element of a view that lies furthest on is in slot
@@ -215,8 +215,8 @@ with ask("9.bounds") as question:
 show(train, windows=train.as_strided((7, 3), (1, 1)))
 
 # %% [markdown]
-# The same call, on the same values, raises if they have a storage of their own. A view without elements
-# has no last slot, so it may have any offset that is not negative.
+# The same call, on the same values, raises if they have a storage of their own. A view without
+# elements has no last slot, so it may have any offset that is not negative.
 
 # %%
 with expect_error():
@@ -224,8 +224,8 @@ with expect_error():
 train.as_strided((0, 3), (1, 1), 1000)
 
 # %% [markdown]
-# Autograd does keep to the tensor. The slots beyond it are read and get no gradient, so the leak makes
-# the gradients wrong as well. Days 8 and 9 should have 2 and 1.
+# Autograd does keep to the tensor. The slots beyond it are read and get no gradient, so the leak
+# makes the gradients wrong as well. Days 8 and 9 should have 2 and 1.
 
 # %%
 series = days.float().requires_grad_()
@@ -246,12 +246,12 @@ with ask("9.write") as question:
 # %% [markdown] section="overlap"
 # ## When a view overlaps itself
 #
-# Nothing stops two indices from reaching one slot. `expand` and `unfold` both rely on that, and reading
-# gives the right values. Arithmetic in place on such a view is undefined, as in chapter 7,
+# Nothing stops two indices from reaching one slot. `expand` and `unfold` both rely on that, and
+# reading gives the right values. Arithmetic in place on such a view is undefined, as in chapter 7,
 # so with strides of your own you need to know whether it overlaps.
 #
-# There is an exact test: lay the view over slot numbers, and count the different ones. **Predict** which
-# of these shapes and strides overlap.
+# There is an exact test: lay the view over slot numbers, and count the different ones. **Predict**
+# which of these shapes and strides overlap.
 
 # %%
 layouts = [((3, 3), (1, 1)), ((2, 2), (5, 5)), ((3, 3), (2, 3)), ((4, 3), (2, 3))]
@@ -264,8 +264,8 @@ with ask("9.overlaps") as question:
 
 # %% [markdown] tags=["why"]
 # No quick look at the strides settles it. None of them is 0. The second view has room to spare, and
-# still overlaps. The last two have the *same* strides, and only the longer one overlaps, because three
-# steps of 2 meet two steps of 3.
+# still overlaps. The last two have the *same* strides, and only the longer one overlaps, because
+# three steps of 2 meet two steps of 3.
 
 # %% [markdown]
 # Torch does not attempt the exact test before a write. Here two of the four elements are in slot 3.
@@ -297,8 +297,8 @@ band[:] = torch.tensor([1, -2, 1])
 show(m, band)
 
 # %% [markdown]
-# Step 3 of the recipe matters here. Now the matrix has only four columns, and we ask for three rows of
-# the band. **Predict** the last two rows of the matrix.
+# Step 3 of the recipe matters here. Now the matrix has only four columns, and we ask for three rows
+# of the band. **Predict** the last two rows of the matrix.
 
 # %%
 with ask("9.band") as question:
@@ -316,9 +316,9 @@ with ask("9.band") as question:
 # With the strides $(s, s)$ on a vector you get `out[i, j] = v[i + j]`, a **Hankel matrix**. It is
 # constant along each anti-diagonal, and is our old friend, the windows at a step of 1.
 #
-# A **Toeplitz matrix** is constant along each diagonal instead: `out[i, j] = v[3 - i + j]`. The factor
-# of $i$ is negative, so no such view exists. But read from the last row up it is the Hankel matrix,
-# and `flip` makes the one copy.
+# A **Toeplitz matrix** is constant along each diagonal instead: `out[i, j] = v[3 - i + j]`. The
+# factor of $i$ is negative, so no such view exists. But read from the last row up it is the Hankel
+# matrix, and `flip` makes the one copy.
 
 # %%
 v = torch.arange(7)
@@ -330,8 +330,8 @@ print("the same as unfold:", torch.equal(hankel, v.unfold(0, 4, 1)))
 # %% [markdown] section="dilated"
 # ## Blocks, dilation and convolution
 #
-# Chapter 7 made patches with two unfolds and a `permute`. By hand it is one step, because you can list
-# the axes in any order. For blocks of 48 by 64 pixels we want
+# Chapter 7 made patches with two unfolds and a `permute`. By hand it is one step, because you can
+# list the axes in any order. For blocks of 48 by 64 pixels we want
 # `out[y, x, c, i, j] = image[c, 48 * y + i, 64 * x + j]`.
 
 # %%
@@ -343,9 +343,9 @@ show_images({f"blocks[{r}, {c}]": blocks[r, c] for r in range(2) for c in range(
 # Each axis of the image has become two: one between patches, and one within a patch. Multiply the
 # stride *within* a patch, and the window skips pixels. That is **dilation**.
 #
-# We want windows of 3 elements that are 3 apart, with a new window every 2, from a signal of 11 whose
-# own stride is 2. The cell gets them with a slice of wider windows. **Predict** the shape and the strides
-# that would give them in one step.
+# We want windows of 3 elements that are 3 apart, with a new window every 2, from a signal of 11
+# whose own stride is 2. The cell gets them with a slice of wider windows. **Predict** the shape and
+# the strides that would give them in one step.
 
 # %%
 signal = torch.arange(22)[::2]
@@ -361,15 +361,16 @@ with ask("9.dilated") as question:
 # $3 \cdot (3 - 1) + 1 = 7$ elements, and that is the size to use in the count formula.
 
 # %% [markdown]
-# Do the same on both axes of an image, and the patches of a convolution with any stride and dilation are
-# one view, with the axes (y, x, c, i, j). The weight has the axes (o, c, i, j), and an output is
+# Do the same on both axes of an image, and the patches of a convolution with any stride and
+# dilation are one view, with the axes (y, x, c, i, j). The weight has the axes (o, c, i, j), and an
+# output is
 #
 # $$\text{out}[o, y, x] = \sum_{c,\, i,\, j} \text{patches}[y, x, c, i, j] \cdot \text{weight}[o, c, i, j]$$
 #
-# `torch.einsum` takes such a formula with only its letters left: `"yxcij,ocij->oyx"`. Each input gets a
-# letter for each axis, and the result's letters come after the arrow. Axes with the same letter are
-# multiplied in step, and a letter that the result lacks is summed over. So `"ik,kj->ij"` is a matrix
-# product.
+# `torch.einsum` takes such a formula with only its letters left: `"yxcij,ocij->oyx"`. Each input
+# gets a letter for each axis, and the result's letters come after the arrow. Axes with the same
+# letter are multiplied in step, and a letter that the result lacks is summed over. So `"ik,kj->ij"`
+# is a matrix product.
 
 # %%
 torch.manual_seed(0)
@@ -394,9 +395,9 @@ print(f"the largest block that einsum made:      {memory.at_peak[0].size:,} byte
 #
 # ## The relative-position shift
 #
-# Attention needs a table of scores with a row for each query `i` and a column for each key `j`. Some
-# transformers add a score that depends on how far the key is from the query: "the word before me" counts
-# the same everywhere in a sentence. That *distance* is `j - i`.
+# Attention needs a table of scores with a row for each query `i` and a column for each key `j`.
+# Some transformers add a score that depends on how far the key is from the query: "the word before
+# me" counts the same everywhere in a sentence. That *distance* is `j - i`.
 #
 # With three tokens the distances run from -2 to 2, so each query computes five scores, one for each
 # distance. It then needs only three of them, and which three depends on where it stands:
@@ -408,8 +409,8 @@ print(f"the largest block that einsum made:      {memory.at_peak[0].size:,} byte
 # | Query 1 needs it for | | key 0 | key 1 | key 2 | |
 # | Query 2 needs it for | key 0 | key 1 | key 2 | | |
 #
-# That is a band which leans the other way: each row starts one column *before* the last. With `T` tokens,
-# `scores` is (T, 2T − 1), and distance 0 is in column `T - 1`. So we want
+# That is a band which leans the other way: each row starts one column *before* the last. With `T`
+# tokens, `scores` is (T, 2T − 1), and distance 0 is in column `T - 1`. So we want
 # `out[i, j] = scores[i, T - 1 + j - i]`.
 #
 # Put that into the address formula, and collect the terms:
@@ -418,8 +419,8 @@ print(f"the largest block that einsum made:      {memory.at_peak[0].size:,} byte
 # \underbrace{(T - 1) \cdot \text{across}}_{\text{joins the offset}} +
 # i \cdot (\text{down} - \text{across}) + j \cdot \text{across}$$
 #
-# A slice can move the offset for us. We fill each column with its distance, for four tokens. **Predict**
-# the result, and what happens if the same scores are stored column by column.
+# A slice can move the offset for us. We fill each column with its distance, for four tokens.
+# **Predict** the result, and what happens if the same scores are stored column by column.
 
 
 # %%
@@ -442,14 +443,14 @@ with ask("9.shift") as question:
 # %% [markdown] tags=["why"]
 # `down` is 7 and `across` is 1. The last query sees every key at a distance from -3 to 0.
 #
-# This is the first stride in the course that is a *difference*, and a difference can be negative. In
-# `by_column`, `down` is 1 and `across` is 4, so the view does not exist. The last exercise asks you to
-# cope with that.
+# This is the first stride in the course that is a *difference*, and a difference can be negative.
+# In `by_column`, `down` is 1 and `across` is 4, so the view does not exist. The last exercise asks
+# you to cope with that.
 
 # %% [markdown]
-# The obvious alternative is `gather`, which needs a tensor of indices and then copies. Here are both for
-# 512 tokens. The saving is real if the next step reads the view as it is, as an addition does. `softmax`
-# packs it first.
+# The obvious alternative is `gather`, which needs a tensor of indices and then copies. Here are
+# both for 512 tokens. The saving is real if the next step reads the view as it is, as an addition
+# does. `softmax` packs it first.
 
 # %%
 T = 512
@@ -496,9 +497,9 @@ with expect_error(ValueError):
     checked_as_strided(house, (3, 64, 70), (70 * 64, 1, 64))
 
 # %% [markdown]
-# It stops the leak, and the scrambled house too. It cannot know what you *meant*: the band that ran off
-# the side stayed inside its matrix, and would pass. It also lists every slot, so it is a tool for tests.
-# In the exercises you will write one that needs only arithmetic.
+# It stops the leak, and the scrambled house too. It cannot know what you *meant*: the band that ran
+# off the side stayed inside its matrix, and would pass. It also lists every slot, so it is a tool
+# for tests. In the exercises you will write one that needs only arithmetic.
 #
 # ## When not to use it
 #
@@ -518,12 +519,13 @@ named = scores.flatten()[T - 1 : -1].view(T, -1)[:, :T]
 print("shift:  ", torch.equal(named, shift(scores)))
 
 # %% [markdown]
-# The last one is a view only because `scores` is contiguous. On another layout, `flatten` copies and
-# the answer is still right. That is the real difference. When a named view meets a layout that you did
-# not expect, you lose some speed, or get an error. When `as_strided` does, you get other numbers.
+# The last one is a view only because `scores` is contiguous. On another layout, `flatten` copies
+# and the answer is still right. That is the real difference. When a named view meets a layout that
+# you did not expect, you lose some speed, or get an error. When `as_strided` does, you get other
+# numbers.
 #
-# If you do need it, test it as this course's checker would: on a slice, a transpose and a step, against
-# a plain loop.
+# If you do need it, test it as this course's checker would: on a slice, a transpose and a step,
+# against a plain loop.
 #
 # ## Try it yourself
 #

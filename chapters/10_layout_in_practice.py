@@ -39,17 +39,17 @@ with expect_error():
 # find the copies in a model, say what a layout costs in time, and fit an attention layer into a
 # memory budget.
 #
-# It closes part one, and is best taken in two sittings of about 35 minutes. The first is about autograd.
-# The second begins at [Finding copies](#Finding-copies), and is about cost.
+# It closes part one, and is best taken in two sittings of about 35 minutes. The first is about
+# autograd. The second begins at [Finding copies](#Finding-copies), and is about cost.
 #
 # ## What autograd records
 #
-# Training needs the *gradient* of a loss: for each element of each parameter, how fast the loss changes
-# when that element does. **Autograd** is the part of torch that works it out.
+# Training needs the *gradient* of a loss: for each element of each parameter, how fast the loss
+# changes when that element does. **Autograd** is the part of torch that works it out.
 #
-# A tensor that you make with `requires_grad=True`, such as a parameter, is a **leaf**. While you compute
-# with it, which is the *forward pass*, every result gets a `grad_fn`: a record of the step that made
-# it, with links to the steps before. Together these are the result's *history*.
+# A tensor that you make with `requires_grad=True`, such as a parameter, is a **leaf**. While you
+# compute with it, which is the *forward pass*, every result gets a `grad_fn`: a record of the step
+# that made it, with links to the steps before. Together these are the result's *history*.
 
 # %%
 w = torch.tensor([1.0, 2.0], requires_grad=True)
@@ -61,9 +61,9 @@ for name, tensor in {"w": w, "h": h, "squares": squares, "loss": loss}.items():
     print(f"{name:8}", "a leaf" if tensor.is_leaf else tensor.grad_fn.name())
 
 # %% [markdown]
-# `loss.backward()` is the *backward pass*. It walks that history from the last step to the first. Each
-# step is handed the gradient of its result, and multiplies it by its own derivative. What reaches a leaf
-# is added to the leaf's `.grad`.
+# `loss.backward()` is the *backward pass*. It walks that history from the last step to the first.
+# Each step is handed the gradient of its result, and multiplies it by its own derivative. What
+# reaches a leaf is added to the leaf's `.grad`.
 #
 # | Step, last first | Its derivative | The gradient that it hands on |
 # |---|---|---|
@@ -76,8 +76,8 @@ loss.backward()
 w.grad
 
 # %% [markdown]
-# There are two ways to keep something out of the history. `h.detach()` is an alias of `h` that has none,
-# and inside `with torch.no_grad():` nothing is recorded.
+# There are two ways to keep something out of the history. `h.detach()` is an alias of `h` that has
+# none, and inside `with torch.no_grad():` nothing is recorded.
 
 # %%
 with torch.no_grad():
@@ -87,10 +87,10 @@ print((h * 2).requires_grad, unrecorded.requires_grad, h.detach().requires_grad)
 # %% [markdown] section="gradients"
 # ## Gradients go back to their slots
 #
-# Making a view is a step too. Each element of a view *is* an element of its base, so its gradient belongs
-# to that element: the backward pass follows the address formula in reverse. A slot that was read once gets
-# its gradient, a slot that was never read gets 0, and (as with `expand` and `unfold`) a slot that was
-# read several times gets the sum.
+# Making a view is a step too. Each element of a view *is* an element of its base, so its gradient
+# belongs to that element: the backward pass follows the address formula in reverse. A slot that was
+# read once gets its gradient, a slot that was never read gets 0, and (as with `expand` and
+# `unfold`) a slot that was read several times gets the sum.
 #
 # The gradient of `(y * weights).sum()` for `y` is just `weights`. **Predict** where 1 to 6 end up in
 # `x.grad`.
@@ -110,8 +110,8 @@ with ask("10.slots") as question:
 # second slot.
 
 # %% [markdown]
-# All those zeros are really stored. However small a slice is, its backward pass makes a gradient as large
-# as its base. Chapter 11 shows what that does to a loop over slices.
+# All those zeros are really stored. However small a slice is, its backward pass makes a gradient as
+# large as its base. Chapter 11 shows what that does to a loop over slices.
 
 # %%
 table = torch.zeros(1000, 1000, requires_grad=True)
@@ -140,9 +140,9 @@ w.grad
 # does not copy them. It **saves** the tensor, which is to say an alias of it, and hopes that nobody
 # writes there in the meantime.
 #
-# To check that hope, a base shares one **version counter** with all its views, and with what `detach()`
-# returns. Every in-place operation adds 1 to it. It starts at 0. **Predict** the version of `left` after
-# each line.
+# To check that hope, a base shares one **version counter** with all its views, and with what
+# `detach()` returns. Every in-place operation adds 1 to it. It starts at 0. **Predict** the version
+# of `left` after each line.
 
 # %%
 with ask("10.versions") as question:
@@ -172,9 +172,9 @@ with expect_error():
     loss.backward()
 
 # %% [markdown]
-# So a write between the two passes is an error only if the tensor was saved, and the derivative tells you
-# what is. That of $e^h$ is $e^h$. **Predict** for each operation which write makes `backward` raise: one to
-# its input `h`, or one to its result.
+# So a write between the two passes is an error only if the tensor was saved, and the derivative
+# tells you what is. That of $e^h$ is $e^h$. **Predict** for each operation which write makes
+# `backward` raise: one to its input `h`, or one to its result.
 
 
 # %%
@@ -202,9 +202,9 @@ with ask("10.saved") as question:
         question.choice(name, raises | {"neither": not any(raises.values())})
 
 # %% [markdown] tags=["why"]
-# A product saves each factor for the gradient of the *other*. The ones need no gradient, so there only
-# they are saved, and `h` is not. The derivatives of `exp` and `softmax` are made from their *results*. A
-# sum, like `h + 1`, needs nothing.
+# A product saves each factor for the gradient of the *other*. The ones need no gradient, so there
+# only they are saved, and `h` is not. The derivatives of `exp` and `softmax` are made from their
+# *results*. A sum, like `h + 1`, needs nothing.
 
 # %% [markdown]
 # The cure is to write out of place, or to write to a `clone()`.
@@ -227,8 +227,8 @@ with ask("10.data") as question:
 # passed, and the gradient was computed with an `h` of 1.
 
 # %% [markdown]
-# `detach()` shares the counter, which is why it is the one to use, and not `.data`. NumPy knows nothing of
-# counters at all:
+# `detach()` shares the counter, which is why it is the one to use, and not `.data`. NumPy knows
+# nothing of counters at all:
 
 # %%
 h = w * 3
@@ -236,9 +236,9 @@ h.detach().numpy()[0] = 5
 print(h.tolist(), "at version", h._version)
 
 # %% [markdown]
-# Two more in-place errors come at once, without waiting for `backward`. A leaf that requires a gradient
-# has no history in which a write could be recorded, and nor can its views have one. To initialise or
-# update it, switch recording off.
+# Two more in-place errors come at once, without waiting for `backward`. A leaf that requires a
+# gradient has no history in which a write could be recorded, and nor can its views have one. To
+# initialise or update it, switch recording off.
 
 # %%
 with expect_error():
@@ -266,10 +266,11 @@ qkv.tolist()
 # %% [markdown] section="finding"
 # ## Finding copies
 #
-# Here is an attention layer with four heads. One linear layer makes each token's query, key and value, and
-# a cut and a move give each of those the axes (B, H, T, d). `by_matmul` scores every query against every
-# key, and mixes the values by the softmax of the scores. Like many, this layer first packs its heads
-# with `contiguous()`. The packing and the middle step are arguments, so that we can change them.
+# Here is an attention layer with four heads. One linear layer makes each token's query, key and
+# value, and a cut and a move give each of those the axes (B, H, T, d). `by_matmul` scores every
+# query against every key, and mixes the values by the softmax of the scores. Like many, this layer
+# first packs its heads with `contiguous()`. The packing and the middle step are arguments, so that
+# we can change them.
 
 
 # %%
@@ -330,18 +331,18 @@ with ask("10.unpacked") as question:
 # copies. Deleting a `contiguous()` often only moves the copy, which is why you measure.
 
 # %% [markdown]
-# Torch has the middle step as one *fused* kernel, which reads the strides as they are, and never holds all
-# the scores at once. On the CPU its result follows the order of the queries, token by token, so the heads
-# merge for free.
+# Torch has the middle step as one *fused* kernel, which reads the strides as they are, and never
+# holds all the scores at once. On the CPU its result follows the order of the queries, token by
+# token, so the heads merge for free.
 
 # %%
 fused = list_copies(F.scaled_dot_product_attention, pack=False)
 print("the same result:", torch.allclose(first, fused, atol=1e-5))
 
 # %% [markdown]
-# That holds only while the fused kernel can take the call. Ask for dropout on the CPU, or hand it a last
-# stride other than 1, and torch falls back to matrix products without a word. So count with `measure`,
-# which sees inside a kernel, and not only with `trace`.
+# That holds only while the fused kernel can take the call. Ask for dropout on the CPU, or hand it a
+# last stride other than 1, and torch falls back to matrix products without a word. So count with
+# `measure`, which sees inside a kernel, and not only with `trace`.
 
 # %%
 q, k, v = torch.randn(3, 1, 4, 1024, 16)
@@ -383,13 +384,13 @@ with ask("10.hidden") as question:
         print(f"{name:20} bytes copied: {steps.copied} in the trace, {hidden:,} measured")
 
 # %% [markdown] tags=["why"]
-# A matrix product takes a transpose as it is, but packs rows that overlap. `softmax` packs any input that
-# is not contiguous. `sum` first converts the mask to int64, at eight times its size, so a hidden copy need
-# not come from a layout at all.
+# A matrix product takes a transpose as it is, but packs rows that overlap. `softmax` packs any
+# input that is not contiguous. `sum` first converts the mask to int64, at eight times its size, so
+# a hidden copy need not come from a layout at all.
 
 # %% [markdown] section="locality"
-# A view is free to *make*, and whether it is free to *use* is up to the next operation. Chapter 12 has the
-# rules for products and attention, and chapter 13 those for dtypes.
+# A view is free to *make*, and whether it is free to *use* is up to the next operation. Chapter 12
+# has the rules for products and attention, and chapter 13 those for dtypes.
 #
 # ## Locality
 #
@@ -413,8 +414,8 @@ with ask("10.lines") as question:
         question.typed(f"stride {stride}", count_lines(torch.ones(1600 * stride)[::stride]))
 
 # %% [markdown] tags=["why"]
-# A line holds 16 of them at a stride of 1, and 4 at a stride of 4. From a stride of 16 on, each element
-# costs a whole line, and it can cost no more.
+# A line holds 16 of them at a stride of 1, and 4 at a stride of 4. From a stride of 16 on, each
+# element costs a whole line, and it can cost no more.
 
 # %% [markdown]
 # Now add up the same number of elements at several strides, against the clock.
@@ -454,9 +455,9 @@ with ask("10.more-lines") as question:
 # lines, and a transpose uses the very same slots.
 
 # %% [markdown]
-# The order of the visits matters too. For a sum or an elementwise operation torch is free to choose it,
-# and it picks the order of the storage. This cell uses a GPU if you have one. A GPU works while Python
-# goes on, so `best_time` waits for it before it stops the clock.
+# The order of the visits matters too. For a sum or an elementwise operation torch is free to choose
+# it, and it picks the order of the storage. This cell uses a GPU if you have one. A GPU works while
+# Python goes on, so `best_time` waits for it before it stops the clock.
 
 # %% tags=["nbval-ignore-output"]
 a, b = torch.ones(2, 1024, 1024, device=best_device())
@@ -472,17 +473,18 @@ times = {name: best_time(case, 20) for name, case in cases.items()}
 plot_bars(times, "ms", f"1024 by 1024 floats, on {a.device.type}")
 
 # %% [markdown] section="gpu"
-# What costs is *disagreement*: in `a + b.t()`, any order that suits one input jumps through the other.
-# To pack a transpose, `contiguous()` has to settle the same disagreement, between what it reads and what
-# it writes. Whether it pays for itself is in the last two bars, and depends on your machine.
+# What costs is *disagreement*: in `a + b.t()`, any order that suits one input jumps through the
+# other. To pack a transpose, `contiguous()` has to settle the same disagreement, between what it
+# reads and what it writes. Whether it pays for itself is in the last two bars, and depends on your
+# machine.
 #
 # > Pack a tensor when a measurement tells you to, on the device that you will use, and not by habit.
 #
 # ## The same rules on a GPU
 #
-# Shape, strides and offset are a few integers, and the storage is a row of slots wherever it lives. The
-# rules that predict this cell's output do not mention the device. What a kernel copies inside does depend
-# on it, and the figures in this course are the CPU's.
+# Shape, strides and offset are a few integers, and the storage is a row of slots wherever it lives.
+# The rules that predict this cell's output do not mention the device. What a kernel copies inside
+# does depend on it, and the figures in this course are the CPU's.
 
 
 # %%
@@ -500,8 +502,8 @@ with expect_error():
 
 # %% [markdown]
 # What is new is the journey. Moving a tensor to another device has to copy it, and the copy is laid
-# out as a `clone()` would be. So is the result of a change of dtype. (`copy=True` makes it copy even if
-# you have only a CPU.)
+# out as a `clone()` would be. So is the result of a change of dtype. (`copy=True` makes it copy
+# even if you have only a CPU.)
 #
 # **Predict** the strides on arrival.
 
@@ -519,13 +521,14 @@ with ask("10.arrival") as question:
         print(f"{name} takes {arrived.untyped_storage().nbytes():,} bytes")
 
 # %% [markdown] tags=["why"]
-# The order survives, the gaps do not, and stride 0 is written out in full. So move or convert the small
-# tensor first, and `expand` or `unfold` it afterwards. Views that shared a storage each arrive with
-# their own.
+# The order survives, the gaps do not, and stride 0 is written out in full. So move or convert the
+# small tensor first, and `expand` or `unfold` it afterwards. Views that shared a storage each
+# arrive with their own.
 
 # %% [markdown]
-# The copy makes for a bug which only a GPU shows. Where there is nothing to move, `to` returns the tensor
-# itself. A write to the result then reaches the original on your laptop, and not on the server.
+# The copy makes for a bug which only a GPU shows. Where there is nothing to move, `to` returns the
+# tensor itself. A write to the result then reaches the original on your laptop, and not on the
+# server.
 
 # %%
 print(here.to("cpu") is here, here.to(device, copy=True) is here)
@@ -568,15 +571,16 @@ with ask("10.export") as question:
     show_images({"row-major": load(export(before), before.shape)[0], "channels_last": loaded[0]})
 
 # %% [markdown] tags=["why"]
-# A pointer carries no strides, so the reader assumed row-major ones. The second slot of a channels_last
-# image holds the first pixel's second colour.
+# A pointer carries no strides, so the reader assumed row-major ones. The second slot of a
+# channels_last image holds the first pixel's second colour.
 
 # %% [markdown]
-# It can be worse than scrambled. `nbytes` counts elements and not slots, so for an expanded tensor `export`
-# would read far past the end of the storage: other data, or a crash. We only do the sum.
+# It can be worse than scrambled. `nbytes` counts elements and not slots, so for an expanded tensor
+# `export` would read far past the end of the storage: other data, or a crash. So we work that out,
+# and do not run it.
 #
-# This is where `contiguous()` belongs: at the border with code that does not know the address formula.
-# Chapter 14 is about such borders.
+# This is where `contiguous()` belongs: at the border with code that does not know the address
+# formula. Chapter 14 is about such borders.
 
 
 # %%
@@ -648,8 +652,9 @@ with ask("10.format") as question:
 # choice no longer looks outermost. Slice with `[:1]`, so that the axis never goes away.
 
 # %% [markdown]
-# A convolution also looks at its weight, and one channels_last argument is enough. So this bites only
-# if the input was converted and the model was not. Chapter 13 follows the format through a whole model.
+# A convolution also looks at its weight, and one channels_last argument is enough. So this bites
+# only if the input was converted and the model was not. Chapter 13 follows the format through a
+# whole model.
 
 # %%
 converted = kernel.contiguous(memory_format=torch.channels_last)
@@ -658,11 +663,11 @@ print([stays_channels_last(image, converted) for image in images.values()])
 # %% [markdown]
 # ### The backward pass that depends on the next line
 #
-# A subclass of `torch.autograd.Function` is a step of your own. Its `backward` is handed the gradient of
-# the result, and returns that of the input.
+# A subclass of `torch.autograd.Function` is a step of your own. Its `backward` is handed the
+# gradient of the result, and returns that of the input.
 #
-# **Find the bug.** This one passes its input on, and clips the norm of each sample's gradient. Its author
-# made sure that the input is contiguous.
+# **Find the bug.** This one passes its input on, and clips the norm of each sample's gradient. Its
+# author made sure that the input is contiguous.
 
 
 # %%
@@ -694,9 +699,10 @@ with ask("10.custom") as question:
 # %% [markdown] section="capstone"
 # ## Capstone: a vision transformer on a budget
 #
-# A vision transformer cuts an image into patches, projects each to a token of `D` features, and lets
-# the tokens attend to each other. In *windowed* attention the grid of tokens is tiled with squares, and
-# a token sees only its own square. Our budget for one image is a peak of 1 MB, by `measure`.
+# A vision transformer cuts an image into patches, projects each to a token of `D` features, and
+# lets the tokens attend to each other. In *windowed* attention the grid of tokens is tiled with
+# squares, and a token sees only its own square. Our budget for one image is a peak of 1 MB, by
+# `measure`.
 #
 # First the input. Chapter 7's two unfolds make the patches, a move puts each patch's own axes last,
 # and merging those copies the image once.
@@ -746,8 +752,8 @@ for block in memory.at_peak[:3]:
 # The way out is a layout. If the windows are a *batch* axis, tokens of different windows never meet,
 # and no mask is needed. We want (windows, tokens in a window, D).
 #
-# **Find the bug.** Try it on pixels, where we can see it. Both lines claim to give the second window of
-# 32 by 32 pixels in the second row.
+# **Find the bug.** Try it on pixels, where we can see it. Both lines claim to give the second
+# window of 32 by 32 pixels in the second row.
 
 # %%
 pixels = image.permute(1, 2, 0).contiguous()  # (H, W, 3), like the grid of tokens
@@ -761,9 +767,9 @@ with ask("10.windows") as question:
     )
 
 # %% [markdown] tags=["why"]
-# `first` is 1,024 pixels in reading order, which is a strip of 8 whole rows. It is chapter 2's bug once
-# more. The axis that counts windows across has to pass the axis of rows within a window, and `view` moves
-# nothing. *Cut* both axes, *move* the middle two past each other, and *merge*.
+# `first` is 1,024 pixels in reading order, which is a strip of 8 whole rows. It is chapter 2's bug
+# once more. The axis that counts windows across has to pass the axis of rows within a window, and
+# `view` moves nothing. *Cut* both axes, *move* the middle two past each other, and *merge*.
 
 # %% [markdown]
 # Now for tokens. The way back is the way there in reverse.
