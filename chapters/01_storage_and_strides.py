@@ -326,17 +326,17 @@ def same_storage(a, b):
 
 
 line = torch.zeros(8, dtype=torch.int64)
-a, b = line[::2], line[1::2]
-print(same_storage(a, b))
+first, second = line[::2], line[1::2]
+print(same_storage(first, second))
 
 # %% [markdown]
-# **True or false?** `a` and `b` have the same storage pointer, so filling `a` changes `b`.
+# **True or false?** The two have the same storage pointer, so filling `first` changes `second`.
 
 # %%
 with ask("1.same-storage") as question:
-    a.fill_(7)
-    show(a, b)
-    question.true_or_false(bool(b.any()))
+    first.fill_(7)
+    show(first, second)
+    question.true_or_false(second.any())
 
 # %% [markdown] tags=["why"]
 # These two share a storage, and each even begins before the other ends, yet they have no slot in

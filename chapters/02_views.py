@@ -337,7 +337,7 @@ show(left, right)
 
 # %% [markdown]
 # `split` takes the size of a piece, or a list of sizes. `unbind` gives every integer index along an
-# axis. `chunk` takes the number of pieces.
+# axis. `chunk` is asked for a number of pieces.
 #
 # **True or false?** `chunk(4)` cuts our six cards into four pieces.
 

@@ -136,7 +136,6 @@ with ask("3.merge") as question:
 # holds between every pair of axes. It is not necessary.
 
 # %% [markdown] section="rule"
-#
 # ## The rule for `view`
 #
 # When `view` refuses, its message speaks of "contiguous subspaces". We will call them **runs**. To

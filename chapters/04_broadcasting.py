@@ -248,7 +248,8 @@ print("accuracy:", (predicted == labels).float().mean().item())
 # %% [markdown] section="keepdim"
 # ## Reductions drop the axis that you need
 #
-# **Find the bug.** This should turn each row of counts into probabilities that add up to 1.
+# **Find the bug.** This should turn each row of counts into probabilities that add up to 1. What
+# does it make of the first row?
 
 # %%
 with ask("4.probabilities") as question:
@@ -322,7 +323,7 @@ print(vector)
 # %% [markdown]
 # The dtype follows the same logic as the shape. A new result takes a dtype for both operands,
 # without a word. Arithmetic in place keeps the dtype of its target, and raises if that would mean
-# storing floats as integers. Assignment is again more lenient, and cuts them short.
+# storing floats as integers. Assignment is more lenient, and cuts them short.
 
 # %%
 whole = torch.tensor([1, 2, 3])
@@ -627,7 +628,7 @@ def in_slices(a, b):
 
 
 print("gradients off:", peak_megabytes(in_slices, a, b), "MB")
-print("gradients on: ", peak_megabytes(in_slices, a.requires_grad_(), b), "MB")
+print("gradients on: ", peak_megabytes(in_slices, a.detach().requires_grad_(), b), "MB")
 
 # %% [markdown]
 # ## Recap

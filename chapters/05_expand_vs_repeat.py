@@ -355,7 +355,7 @@ extra = allocated(attend, allowed.expand(4, 8, -1, -1)) - allocated(attend, allo
 print(f"expanding a bool mask of {stored(allowed):,} bytes costs {extra:,} more")
 
 # %% [markdown]
-# Stride 0 is also the layout that a kernel's author is most likely to forget. On the CPU, in torch
+# Stride 0 is also a layout that the author of a kernel can easily forget. On the CPU, in torch
 # 2.6, 2.13 and 2.16, `median` along an expanded axis reads on into the neighbouring slots: take
 # `contiguous()` out of the next cell, and it prints 4 and 5. That is a bug, and your version may
 # have mended it. When a result looks wrong on an unusual layout, compare it with that of a
@@ -556,7 +556,7 @@ with ask("5.grouped") as question:
 # way, so a spot check passes.
 
 # %% [markdown]
-# The same trap waits wherever each sample's data is repeated for its beams or its candidates: find
+# This trap waits wherever each sample's data is repeated for its beams or its candidates: find
 # out which order the other tensor uses.
 #
 # Can we avoid the copy? Give the keys a size-1 axis for the group, and let the matrix product
