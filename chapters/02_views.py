@@ -173,6 +173,14 @@ with ask("2.moves") as question:
 # front, but sends the height to the back.
 
 # %% [markdown]
+# `permute` has to list every axis. Its message if you forget one speaks of sparse tensors, which have
+# nothing to do with it.
+
+# %%
+with expect_error():
+    torch.zeros(8, 3, 96, 128).permute(1, 2, 0)
+
+# %% [markdown]
 # ## `view` regroups, `permute` moves
 #
 # Read a tensor's elements with the last index moving fastest, as you read a page. Call that its
@@ -203,13 +211,21 @@ tiny = torch.tensor([[[1, 2, 3], [1, 2, 3]], [[1, 2, 3], [1, 2, 3]]])
 print("view:   ", tiny.view(3, 2, 2)[0].tolist())
 print("permute:", tiny.permute(2, 0, 1)[0].tolist())
 
-# %% [markdown] section="size-one"
+# %% [markdown]
 # `view` called the first third of the numbers "red". For the photo that is the top third of the
 # picture with its colours side by side, which is what you saw.
 #
 # > If two axes that are longer than 1 have to change sides, `view` cannot do it, whatever shape you
 # > ask for. The same goes for `reshape`.
 #
+# The temptation usually comes from this error: a convolution wants (batch, colour, H, W), and gets
+# the colour last. Either call would silence it, and only `permute` mends it.
+
+# %%
+with expect_error():
+    torch.nn.Conv2d(3, 5, 1)(photo[None])
+
+# %% [markdown] section="size-one"
 # ## Axes of size 1
 #
 # On an axis of size 1 the only index is 0, so its term is $0 \cdot \text{stride} = 0$. Adding or
@@ -251,6 +267,13 @@ with ask("2.squeeze") as question:
 # Without an argument, `squeeze` removes *every* size-1 axis. When the last batch of an epoch holds
 # one image, the batch axis goes too. Always name the axis: `images.squeeze(1)`.
 
+# %% [markdown]
+# An axis that went missing is usually noticed some lines later, by an operation that names it.
+
+# %%
+with expect_error(IndexError):
+    torch.zeros(6).sum(1)
+
 # %% [markdown] section="cutting"
 # ## Cutting one axis into two
 #
@@ -285,8 +308,15 @@ print("in runs: ", cards.unflatten(0, (2, 3)).tolist())
 print("in turns:", cards.unflatten(0, (3, 2)).t().tolist())
 
 # %% [markdown]
-# `view` can cut axes too. It can also try the reverse, merging two axes into one, and that does not
-# always work. `explain_view` shows the arithmetic.
+# `view` can cut axes too, as long as the new sizes multiply to the number of elements.
+
+# %%
+with expect_error():
+    cards.view(4, -1)
+
+# %% [markdown]
+# It can also try the reverse, merging two axes into one, and that does not always work.
+# `explain_view` shows the arithmetic.
 
 # %%
 explain_view(m.t(), (6,))

@@ -362,8 +362,14 @@ show_images({"real": real, "causal": causal})
 
 # %% [markdown]
 # Note the `device=`. A tensor that you make from nothing is on the CPU unless you say otherwise, and
-# your function should work wherever its arguments are.
-#
+# your function should work wherever its arguments are. The `"meta"` device, whose tensors have a
+# layout and no data, shows the error without a GPU.
+
+# %%
+with expect_error():
+    torch.arange(5) < lengths.to("meta")[:, None]
+
+# %% [markdown]
 # Attention scores have the indices $[b, h, q, k]$: sample, head, query and key. Padding hides
 # *keys*, so `real` uses $b$ and $k$. `causal` uses the last two, and needs no `None`.
 #

@@ -76,7 +76,7 @@ loss.backward()
 w.grad
 
 # %% [markdown]
-# There are two ways to keep something out of the history. `h.detach()` is an alias of `h` that has
+# You can keep something out of the history. `h.detach()` is an alias of `h` that has
 # none, and inside `with torch.no_grad():` nothing is recorded.
 
 # %%
@@ -173,7 +173,7 @@ with expect_error():
 
 # %% [markdown]
 # So a write between the two passes is an error only if the tensor was saved, and the derivative
-# tells you what is. That of $e^h$ is $e^h$. **Predict** for each operation which write makes
+# tells you which one is. That of $e^h$ is $e^h$. **Predict** for each operation which write makes
 # `backward` raise: one to its input `h`, or one to its result.
 
 
