@@ -9,6 +9,7 @@ from stridewise.checking.define.exercise import Arguments, Exercise, Guess, Mist
 from stridewise.checking.define.grid import ANY_INT, Grid
 from stridewise.checking.define.rules import (
     Budget,
+    ChannelsLast,
     Compact,
     Exact,
     Fresh,
@@ -29,6 +30,7 @@ __all__ = [
     "ANY_INT",
     "Arguments",
     "Budget",
+    "ChannelsLast",
     "Compact",
     "Draw",
     "Exact",

@@ -48,6 +48,12 @@ class Packed(Rule):
     meaning = "the result is row-major contiguous"
 
 
+class ChannelsLast(Rule):
+    kind = "packed"
+    word = "channels last"
+    meaning = "the result is contiguous in the `channels_last` format"
+
+
 class Compact(Rule):
     kind = word = "compact"
     meaning = "the result's storage has room for its elements and no more"

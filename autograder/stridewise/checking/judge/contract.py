@@ -100,6 +100,18 @@ def _packed(rule: rules.Packed, trial: Trial) -> Failure | None:
 
 
 @judge_rule.register
+def _channels_last(rule: rules.ChannelsLast, trial: Trial) -> Failure | None:
+    for part, tensor in enumerate(trial.tensors):
+        shape, strides, offset = tensor.layout
+        _, channels, height, width = shape
+        wanted = height * width * channels, 1, width * channels, channels
+        if not tensor.layout.addresses_like(Layout(shape, wanted, offset)):
+            headline = f"{_RIGHT} the result is not channels_last"
+            return Failure(rule.kind, headline, f"strides {wanted}", f"strides {strides}", part)
+    return None
+
+
+@judge_rule.register
 def _compact(rule: rules.Compact, trial: Trial) -> Failure | None:
     for part, tensor in enumerate(trial.tensors):
         if tensor.storage_size != tensor.layout.numel:
