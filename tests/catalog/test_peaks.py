@@ -23,6 +23,13 @@ BUDGETED = [
     if isinstance(task, Exercise) and task.rule(Budget)
 ]
 each_budgeted = pytest.mark.parametrize("task", BUDGETED, ids=lambda task: task.id)
+# Their peak is the task itself, and may be as near as one tensor of a kind against two.
+UNBUDGETED = [
+    task
+    for tasks in catalog.bundled().values()
+    for task in tasks
+    if isinstance(task, Exercise) and task.rule(Peak) and not task.rule(Budget)
+]
 AVERAGE = catalog.find("moving_average")
 
 
@@ -82,6 +89,13 @@ def test_right_answers_stay_five_times_below_the_limit(backend, task):
 def test_the_copy_that_an_exercise_is_about_is_twice_the_limit(backend, task):
     wasteful = [m.answer for m in task.mistakes if m.kind in ("budget", "peak")]
     assert max(peak(task, answer) for answer in wasteful) > 2 * task.rule(Peak).limit
+
+
+@pytest.mark.parametrize("task", UNBUDGETED, ids=lambda task: task.id)
+def test_a_limit_lies_well_between_the_right_answers_and_the_wrong(backend, task):
+    right = max(peak(task, answer) for answer in answers_to(task))
+    wrong = min(peak(task, mistake.answer) for mistake in task.mistakes if mistake.kind == "peak")
+    assert right * 1.2 < task.rule(Peak).limit < wrong / 1.2
 
 
 @each_budgeted

@@ -109,3 +109,9 @@ def test_an_argument_may_view_its_storage_as_another_dtype():
     exercise = samples.exercise("retyped", samples.same, View(), cases=cases)
     assert evaluate(exercise, lambda x: x).passed
     assert evaluate(exercise, torch.clone).kind == "view"
+
+
+@pytest.mark.parametrize("count", [5, 50])
+def test_numbers_can_be_scaled_down(count):
+    usual, small = (Draw(VARIANTS[0], 0, "seed").numbers(count, over=over) for over in (1, 16))
+    assert (small.buffer.template * 16).tolist() == usual.buffer.template.tolist()

@@ -21,6 +21,7 @@ from stridewise.checking.define.rules import (
     Peak,
     Pure,
     Raises,
+    Retained,
     View,
     Without,
 )
@@ -48,6 +49,7 @@ __all__ = [
     "Prediction",
     "Pure",
     "Raises",
+    "Retained",
     "View",
     "Without",
 ]

@@ -5,7 +5,7 @@ import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -79,6 +79,19 @@ class Input:
         return whole.view(torch.uint8)[:usable].view(dtype)
 
 
+class Metering(NamedTuple):
+    """What counts on the large input of a `Peak` rule."""
+
+    # The backward pass from the result, and its gradients.
+    backward: bool = False
+    # Only what is still alive when the call has returned.
+    retained: bool = False
+    # What attention allocates outside its fused kernel.
+    attention: bool = False
+    # Every round of a long Python loop.
+    loops: bool = False
+
+
 @dataclass(frozen=True)
 class Case:
     """Arguments, and what to watch besides the result."""
@@ -97,7 +110,7 @@ class Case:
     # A prediction's case, on which `torch.tensor(...)` is only a way to write a literal.
     literal: bool = False
     # A large input, on which only the allocator is watched.
-    peak: bool = False
+    peak: Metering | None = None
 
     @functools.cached_property
     def inputs(self) -> list[Input]:

@@ -118,17 +118,21 @@ class Draw:
 
         return self._lay_out(shape, dtype, code)
 
-    def numbers(self, *shape: int, dtype: str | None = None) -> Input:
-        """Data for arithmetic: irregular multiples of 1/4 within ±12.5, in float32 or float64."""
+    def numbers(self, *shape: int, dtype: str | None = None, over: int = 1) -> Input:
+        """Data for arithmetic: irregular multiples of 1/4 within ±12.5, in float32 or float64.
+
+        They are divided by `over`, a power of 2, where large ones would saturate a softmax.
+        """
         dtype = dtype or ("float64" if self.variant.dtype == "float64" else "float32")
         start = self.random.randint(5, 99)
 
         def code(size: int) -> str:
             if size <= _LONGEST_LITERAL:
                 quarters = self.random.sample([*range(-16, 0), *range(1, 17)], size)
-                return _literal([quarter / 4 for quarter in quarters], dtype)
+                return _literal([quarter / 4 / over for quarter in quarters], dtype)
             cast = "" if dtype == "float32" else f".to(torch.{dtype})"
-            return f"(torch.arange({start}, {start + size}) ** 3 % 101 / 4 - 12.5){cast}"
+            scale = "" if over == 1 else f".div({over})"
+            return f"(torch.arange({start}, {start + size}) ** 3 % 101 / 4 - 12.5){scale}{cast}"
 
         return self._lay_out(shape, dtype, code)
 

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from stridewise.checking.define.cases import Metering
 from stridewise.checking.define.draw import Draw
 from stridewise.formatting import counted
 
 # They touch no element and change no layout; `print` and `assert` may run them.
 _HARMLESS = frozenset(("alias", "detach", "_local_scalar_dense", "equal"))
+_TRACKED = ", where every floating-point argument requires a gradient"
 
 
 class Rule:
@@ -83,22 +85,69 @@ class Peak(Rule):
     """The allocator's own peak on the one large input that `arguments` draws and `in_words` names.
 
     The oracle never runs on that input. Leave a wide margin on both sides of `limit` bytes.
+    With `tracked`, its floating-point tensors require gradients. With `backward` they do too, and
+    the backward pass counts. With `attention`, only attention's fused kernel is left out.
     """
 
     kind = word = "peak"
     # Parts of the names of the operations whose scratch varies with the backend or the threads.
     UNCOUNTED = ("convolution", "conv1d", "conv2d", "conv3d", "conv_", "attention")
+    FUSED_ATTENTION = "flash_attention"
+
+    def __init__(
+        self,
+        limit: int,
+        in_words: str,
+        arguments: Callable[[Draw], tuple[Any, ...]],
+        *,
+        tracked: bool = False,
+        backward: bool = False,
+        attention: bool = False,
+    ) -> None:
+        self.limit = limit
+        self.arguments = arguments
+        self.tracked = tracked or backward
+        self.metering = Metering(backward=backward, attention=attention)
+        most = counted(limit, "byte")
+        holding = (
+            f"the call and its backward pass never hold more than {most}, gradients included"
+            if backward
+            else f"the call never holds more than {most}"
+        )
+        uncounted = (
+            "Convolutions and the fused kernel of attention are not counted here, since their "
+            "scratch space depends on the backend. A converted mask and unfused attention are"
+            if attention
+            else "Convolutions and fused attention are not counted here, since their scratch "
+            "space depends on the backend"
+        )
+        given = f"{in_words}{_TRACKED if self.tracked else ''}"
+        self.meaning = f"on {given}, {holding}, even inside a kernel. {uncounted}"
+
+    def observed(self, total: int) -> str:
+        held = counted(total, "byte")
+        if self.metering.backward:
+            return f"the call and its backward pass hold {held} at once"
+        return f"the call holds {held} at once"
+
+
+class Retained(Peak):
+    """What the result and its graph keep alive, on a large input that requires gradients."""
+
+    word = "retained"
 
     def __init__(
         self, limit: int, in_words: str, arguments: Callable[[Draw], tuple[Any, ...]]
     ) -> None:
-        self.limit = limit
-        self.arguments = arguments
+        super().__init__(limit, in_words, arguments, tracked=True)
+        self.metering = Metering(retained=True)
         self.meaning = (
-            f"on {in_words}, the call never holds more than {counted(limit, 'byte')}, even inside "
-            "a kernel. Convolutions and fused attention are not counted here, since their scratch "
-            "space depends on the backend"
+            f"on {in_words}{_TRACKED}, at most {counted(limit, 'byte')} of new memory are still "
+            "alive when the call has returned: the result, and what its graph has saved"
         )
+
+    def observed(self, total: int) -> str:
+        return f"the result and its graph keep {counted(total, 'byte')} alive"
 
 
 class Only(Rule):

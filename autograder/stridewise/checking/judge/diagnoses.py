@@ -23,6 +23,8 @@ _STANDING_RULES = {
     "type": "the function returns what the statement describes",
     "error": "the answer handles every input that the statement admits",
 }
+_COPIED = "A kernel may copy an input to other strides or another dtype."
+_SAVED = "Autograd keeps the whole storage of each tensor that it saves, as long as the graph."
 
 
 def passed(exercise: Exercise, trials: Sequence[Trial], peak: SeenPeak | None) -> Diagnosis:
@@ -55,10 +57,10 @@ def peaked(
     held = counted(peak.total, "byte")
     culprit = f"`{peak.operation}` allocated {peak.share:,} of them"
     return Diagnosis(
-        f"the values are right, but on a large input the call holds {held} at once"
+        f"the values are right, but on a large input {rule.observed(peak.total)}"
         f"{f'; {culprit}' if peak.operation else ''}.",
         explanation=known.explanation if known else "",
-        remark="" if known else "A kernel may copy an input to other strides or another dtype.",
+        remark="" if known else _SAVED if rule.tracked else _COPIED,
         example=tuple(case.code(exercise.id, exercise.parameters)),
         expected=f"at most {counted(rule.limit, 'byte')}",
         got=held,

@@ -110,7 +110,11 @@ def _probes_in(exercise: Exercise, arrangement: arrangements.Arrangement) -> lis
 
 def _large_cases(exercise: Exercise) -> list[Case]:
     rule = exercise.rule(Peak)
-    return [Case(rule.arguments(Draw(VARIANTS[0], 0, "peak")), peak=True)] if rule else []
+    if rule is None:
+        return []
+    arguments = rule.arguments(Draw(VARIANTS[0], 0, "peak"))
+    metering = rule.metering._replace(loops=rule.tracked or bool(exercise.rule(LoopsAllowed)))
+    return [Case(arguments, gradients=rule.tracked, peak=metering)]
 
 
 def _sharing(a: torch.Tensor, b: torch.Tensor) -> str:

@@ -16,7 +16,8 @@ from stridewise.recording.frames import is_users_file
 
 # Far more than any vectorised answer runs, and few enough that a loop ends in well under a second.
 _MOST_LINES = 4000
-# A loop that is fair on small inputs may be long on the large one. It has peaked by then.
+# A loop that is fair on small inputs may be long on the large one. It has peaked by then,
+# unless it works in chunks or builds a graph.
 _MOST_LINES_FOR_A_PEAK = 100
 _ARRAY_LIBRARIES = ("torch", "numpy")
 # Naming one computes nothing, and a call that makes a tensor is recorded anyway.
@@ -39,7 +40,7 @@ class LineWatcher:
         self.counts: dict[tuple[str, int, int], int] = {}
         self.impure: Line | None = None
         self._case = case
-        self._most = _MOST_LINES_FOR_A_PEAK if case.peak else _MOST_LINES
+        self._most = _MOST_LINES_FOR_A_PEAK if case.peak and not case.peak.loops else _MOST_LINES
         self._impure_lines: dict[CodeType, set[int | None]] = {}
 
     @property

@@ -5,27 +5,32 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from stridewise.checking.define.cases import Case
+import torch
+
+from stridewise.checking.define.cases import Case, Metering
 from stridewise.checking.define.rules import Peak
 from stridewise.checking.observe.lines import LineWatcher
 from stridewise.checking.observe.observation import SeenPeak
 from stridewise.errors import StridewiseError
 from stridewise.recording import internals
 from stridewise.recording.allocator import Allocations, Block
+from stridewise.recording.tensors import tensors_in
 
 
 def peak_of(answer: Any, case: Case, args: Sequence[Any]) -> SeenPeak | None:
     """None if another profiler is in the way."""
+    metering = case.peak or Metering()
+    results: list[Any] = []
     try:
         with (
             internals.unrecorded(),
             internals.uncompiled() or nullcontext(),
             Allocations("cpu") as memory,
         ):
-            _run(answer, case, args)
+            _run(answer, case, args, results)
     except StridewiseError:
         return None
-    memory.blocks = list(filter(_is_counted, memory.blocks))
+    memory.blocks = [block for block in memory.blocks if _is_counted(block, metering)]
     shares: Counter[str] = Counter()
     for block in memory.at_peak:
         shares[_operation(block)] += block.size
@@ -33,10 +38,13 @@ def peak_of(answer: Any, case: Case, args: Sequence[Any]) -> SeenPeak | None:
     return SeenPeak(memory.peak, operation, shares[operation])
 
 
-def _run(answer: Any, case: Case, args: Sequence[Any]) -> None:
+def _run(answer: Any, case: Case, args: Sequence[Any], results: list[Any]) -> None:
+    """The result goes into `results`, which keeps it and its graph alive."""
     try:
         with LineWatcher(case).watching():
-            answer(*args)
+            results.append(answer(*args))
+            if case.peak and case.peak.backward:
+                torch.autograd.backward([t.sum() for t in tensors_in(results) if t.requires_grad])
     except KeyboardInterrupt:
         raise
     except BaseException:
@@ -51,5 +59,10 @@ def _operation(block: Block) -> str:
     return next(iter(_operations(block)), "")
 
 
-def _is_counted(block: Block) -> bool:
-    return not any(part in name for name in _operations(block) for part in Peak.UNCOUNTED)
+def _is_counted(block: Block, metering: Metering) -> bool:
+    if metering.retained:
+        return block.freed is None
+    parts: Sequence[str] = Peak.UNCOUNTED
+    if metering.attention:
+        parts = [Peak.FUSED_ATTENTION if part == "attention" else part for part in parts]
+    return not any(part in name for name in _operations(block) for part in parts)

@@ -284,8 +284,11 @@ class _Run:
         if not outputs:
             return [None] * len(leaves)
         weights = [t.new_tensor(gradient_weights(t.numel())).view(t.shape) for t in outputs]
-        found = torch.autograd.grad(outputs, leaves, weights, allow_unused=True)
-        return [None if gradient is None else flat_values(gradient) for gradient in found]
+        for leaf in leaves:
+            leaf.grad = None
+        # Not `autograd.grad`, which a reentrant checkpoint refuses.
+        torch.autograd.backward(outputs, weights)
+        return [None if leaf.grad is None else flat_values(leaf.grad.to_dense()) for leaf in leaves]
 
 
 def _unchanged(before: Any, after: Any) -> bool:
