@@ -1,17 +1,17 @@
 """Progress in words and bars: text for a terminal, Markdown with links for a notebook."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import quote
 
 from stridewise.course import chapters, sections
+from stridewise.files import relative_path
 from stridewise.learner.progress.points import ChapterProgress, Progress
 from stridewise.learner.workspace.folder import Workspace
 from stridewise.learner.workspace.journal import Slip
 
 PASSED, FAILING, UNTRIED = "█", "▒", "·"
 _BAR_WIDTH = 20
+_SECTIONS_SHOWN = 8
 _LEGEND = f"{PASSED} passed   {FAILING} tried   {UNTRIED} to do"
 _FINISHED = "Every exercise passes. You have finished the course."
 
@@ -20,34 +20,36 @@ def as_text(progress: Progress, workspace: Workspace, here: Path) -> str:
     width = max(len(part.chapter.title) for part in progress.chapters)
     lines = [
         f"{s.chapter.title:{width}}  {_bar(s)}  {_count(s):>7}  "
-        f"{s.points:>3} of {s.chapter.points()} points"
+        f"{s.points:>3} of {s.chapter.points()} points  {_answered(progress, s):>5} questions"
         for s in progress.chapters
     ]
     lines += ["", f"{_total(progress)}   ({_LEGEND})"]
     if progress.next:
         assignment, exercise_id = progress.next
-        lines.append(f"Next: {exercise_id}, in {_path(workspace.notebook(assignment.name), here)}")
+        notebook = relative_path(workspace.notebook(assignment.name), here)
+        lines.append(f"Next: {exercise_id}, in {notebook}")
     else:
         lines.append(_FINISHED)
     for mistake, slips in progress.recurring.items():
         lines += ["", f"Recurring: {mistake}, in {_names(slips)}."]
         lines += [f'  Reread "{section}" in {chapter}.' for chapter, section in _sections(slips)]
+    if progress.guesses:
+        lines += ["", f"Questions: {_guessed(progress)}"]
+        wrong = progress.misguessed[-_SECTIONS_SHOWN:]
+        lines += [f'  You guessed wrong under "{title}" in {each.name}.' for each, title in wrong]
     return "\n".join([*lines, *(f"\n! {problem}" for problem in progress.problems)])
 
 
 def as_markdown(progress: Progress, workspace: Workspace, here: Path) -> str:
     def link(text: str, path: Path, heading: str = "") -> str:
-        # JupyterLab names a heading by its text, with dashes for spaces, and decodes nothing.
-        name = quote(heading.replace("`", "").replace(" ", "-"), safe=",?':")
-        anchor = f"#{name}" if heading else ""
-        return f"[{text}]({quote(_path(path, here).replace(os.sep, '/'))}{anchor})"
+        return f"[{text}]({sections.link(path, here, heading)})"
 
     rows = [
         f"| {link(s.chapter.title, workspace.notebook(s.chapter.name))} | `{_bar(s)}` "
-        f"| {_count(s)} | {s.points} of {s.chapter.points()} |"
+        f"| {_count(s)} | {s.points} of {s.chapter.points()} | {_answered(progress, s)} |"
         for s in progress.chapters
     ]
-    head = [f"| Exercises | {_LEGEND} | Passed | Points |", "|:--|:--|--:|--:|"]
+    head = [f"| Exercises | {_LEGEND} | Passed | Points | Questions |", "|:--|:--|--:|--:|--:|"]
     parts = ["\n".join([*head, *rows]), f"**{_total(progress)}**"]
     if progress.next:
         assignment, exercise_id = progress.next
@@ -67,6 +69,13 @@ def as_markdown(progress: Progress, workspace: Workspace, here: Path) -> str:
         parts.append(
             f"**Recurring:** {mistake}, in {_names(slips)}. Reread {' and '.join(places)}."
         )
+    if progress.guesses:
+        wrong = [
+            f"- {link(title, workspace.chapter(each.name), title)}, in chapter {each.title}"
+            for each, title in progress.misguessed[-_SECTIONS_SHOWN:]
+        ]
+        lead = " You guessed wrong under:\n" if wrong else ""
+        parts.append("\n".join([f"**Questions:** {_guessed(progress)}{lead}", *wrong]))
     return "\n\n".join([*parts, *(f"    ! {problem}" for problem in progress.problems)])
 
 
@@ -81,6 +90,17 @@ def _bar(part: ChapterProgress) -> str:
 
 def _count(part: ChapterProgress) -> str:
     return f"{len(part.verdicts) - len(part.left)}/{len(part.verdicts)}"
+
+
+def _answered(progress: Progress, part: ChapterProgress) -> str:
+    return f"{len(progress.answered(part.chapter))}/{len(part.chapter.questions)}"
+
+
+def _guessed(progress: Progress) -> str:
+    earlier = len(progress.misguessed) - _SECTIONS_SHOWN
+    more = f" The last {_SECTIONS_SHOWN} sections to reread are listed, and {earlier} are not."
+    counts = "{answered} of {total} answered, {right} right.".format(**progress.question_counts)
+    return counts + (more if earlier > 0 else "")
 
 
 def _total(progress: Progress) -> str:
@@ -98,11 +118,3 @@ def _sections(slips: list[Slip]) -> Iterator[tuple[str, str]]:
         (chapters.with_exercise(slip.exercise).name, sections.heading(slip.section_id))
         for slip in slips[-2:]
     )
-
-
-def _path(path: Path, here: Path) -> str:
-    try:
-        return os.path.relpath(path, here)
-    except ValueError:
-        # On Windows, another drive.
-        return str(path)
