@@ -55,13 +55,16 @@ def peaked(
     exercise: Exercise, rule: Peak, case: Case, peak: SeenPeak, known: Mistake | None
 ) -> Diagnosis:
     held = counted(peak.total, "byte")
+    example = case.code(exercise.id, exercise.parameters)
+    if rule.metering.backward:
+        example[-1] += ".sum().backward()"
     culprit = f"`{peak.operation}` allocated {peak.share:,} of them"
     return Diagnosis(
         f"the values are right, but on a large input {rule.observed(peak.total)}"
         f"{f'; {culprit}' if peak.operation else ''}.",
         explanation=known.explanation if known else "",
         remark="" if known else _SAVED if rule.tracked else _COPIED,
-        example=tuple(case.code(exercise.id, exercise.parameters)),
+        example=tuple(example),
         expected=f"at most {counted(rule.limit, 'byte')}",
         got=held,
         rule=f"{rule.word} ({rule.meaning})",

@@ -1,0 +1,877 @@
+"""Exercises of chapter 11: lifetimes and peak."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from stridewise.catalog.softmax import softmax
+from stridewise.checking import (
+    Arguments,
+    Draw,
+    Exercise,
+    Gradients,
+    Grid,
+    Guess,
+    Input,
+    LoopsAllowed,
+    Mistake,
+    Peak,
+    Prediction,
+    Pure,
+    Retained,
+)
+
+MEASURING = "11_lifetimes_and_peak#measuring"
+LIFETIMES = "11_lifetimes_and_peak#lifetimes"
+CHUNKS = "11_lifetimes_and_peak#chunks"
+SAVED = "11_lifetimes_and_peak#saved"
+GRAPHS = "11_lifetimes_and_peak#graphs"
+BACKWARD = "11_lifetimes_and_peak#backward"
+CHECKPOINTS = "11_lifetimes_and_peak#checkpoints"
+
+_Rows = list[list[float]]
+_Reads = Sequence[Sequence[int]]
+_CUT_OFF = (
+    "That saves memory by cutting the history, as `detach()` and `no_grad()` do. The gradient "
+    "has to get through."
+)
+
+
+def _rows(matrix: Grid) -> _Rows:
+    values, width = matrix.values, matrix.shape[-1]
+    return [values[start : start + width] for start in range(0, len(values), width)]
+
+
+def _product(a: _Rows, b: _Rows) -> _Rows:
+    columns = list(zip(*b, strict=True))
+    return [[_dot(row, column) for column in columns] for row in a]
+
+
+def _dot(a: Sequence[float], b: Sequence[float]) -> float:
+    return sum(x * y for x, y in zip(a, b, strict=True))
+
+
+def _ids(draw: Draw, count: int, below: int) -> Input:
+    return draw.given([draw.random.randrange(below) for _ in range(count)])
+
+
+def _bell_curve_cases(draw: Draw) -> Arguments:
+    rows, columns = draw.sizes(2)
+    yield draw.numbers(rows, columns), draw.numbers(columns), draw.turn(8.0, 5.0, 12.5)
+
+
+def _bell_with_a_lost_step(x: Tensor, center: Tensor, width: float) -> Tensor:
+    out = (x - center).div_(width).square_().neg_()
+    out.exp()
+    return out
+
+
+bell_curve = Exercise(
+    id="bell_curve",
+    oracle=lambda x, center, width: Grid.of(
+        x.shape, lambda n, d: math.exp(-(((x[n, d] - center[d]) / width) ** 2))
+    ),
+    cases=_bell_curve_cases,
+    contract=[
+        Peak(
+            150_000,
+            "a float32 `x` of `(250, 100)`",
+            lambda draw: (draw.numbers(250, 100), draw.numbers(100), 8.0),
+        )
+    ],
+    difficulty="warm-up",
+    section=LIFETIMES,
+    hints=[
+        "The limit has room for one tensor of the size of `x`. How many does `(x - center) / "
+        "width` hold while it divides?",
+        "The first step has to make a new tensor, because `x` is the caller's. After that, the "
+        "tensor is yours.",
+        "Subtract out of place. Then use the methods that end in `_`, from `div_` to `exp_`.",
+    ],
+    mistakes=[
+        Mistake(
+            "two-at-once",
+            "peak",
+            lambda x, center, width: (-((x - center) / width).square()).exp(),
+            "A step that makes a new tensor needs its input at the same time, and that is two. "
+            "Only the first step may be out of place.",
+        ),
+        Mistake(
+            "in-place-from-the-start",
+            "untouched",
+            lambda x, center, width: x.sub_(center).div_(width).square_().neg_().exp_(),
+            "`x` belongs to the caller. Let the first step make the tensor that the others change.",
+        ),
+        Mistake(
+            "last-step-lost",
+            "values",
+            _bell_with_a_lost_step,
+            "This is the exponent. Without its `_`, `exp()` leaves the tensor as it was.",
+        ),
+    ],
+)
+
+
+def _plan_peak(sizes: Sequence[int], reads: _Reads) -> int:
+    def held_during(step: int) -> int:
+        needed = {step, *(made for later in reads[step:] for made in later if made < step)}
+        return sum(sizes[owner] for owner in {_owner(made, sizes, reads) for made in needed})
+
+    return max(map(held_during, range(len(sizes))))
+
+
+def _owner(made: int, sizes: Sequence[int], reads: _Reads) -> int:
+    return made if sizes[made] else _owner(reads[made][0], sizes, reads)
+
+
+def _plan_peak_cases(draw: Draw) -> Arguments:
+    sizes = [40]
+    reads: list[tuple[int, ...]] = [()]
+    for step in range(1, draw.turn(3, 5, 7, 9)):
+        sizes.append(draw.random.choice((0, 0, 10, 20, 30, 50)))
+        count = draw.random.randint(1, 2) if sizes[-1] else 1
+        reads.append(tuple(draw.random.randrange(step) for _ in range(count)))
+    yield tuple(sizes), tuple(reads)
+    if draw.once:
+        yield (8,), ((),)
+        yield (8, 4, 2), ((), (0,), (1,))
+        yield (8, 1, 4), ((), (), (1,))
+        yield (4, 2, 1, 3), ((), (0,), (1,), (0, 2))
+        yield (8, 0, 4), ((), (0,), (1,))
+        yield (8, 0, 0, 4), ((), (0,), (1,), (2,))
+        yield (8, 0, 0, 4), ((), (0,), (0,), (1, 2))
+        yield (8, 2, 4, 5), ((), (0, 0), (1, 1), (2,))
+
+
+def _peak_without_views(sizes: Sequence[int], reads: _Reads) -> int:
+    # With a size of its own, however small, a view owns a storage.
+    return _plan_peak([size * 1000 or 1 for size in sizes], reads) // 1000
+
+
+def _peak_freeing_too_early(sizes: Sequence[int], reads: _Reads) -> int:
+    return max(
+        size + sum(sizes[made] for made in {_owner(m, sizes, reads) for m in later if m < step})
+        for step, size in enumerate(sizes)
+        for later in [itertools.chain(*reads[step + 1 :])]
+    )
+
+
+plan_peak = Exercise(
+    id="plan_peak",
+    oracle=_plan_peak,
+    cases=_plan_peak_cases,
+    contract=[Pure()],
+    points=2,
+    section=LIFETIMES,
+    hints=[
+        "Think in storages, not in tensors. Which step's storage does each tensor lie in?",
+        "A storage lives from the step that makes it to the last step that makes or reads any "
+        "tensor on it.",
+        "Follow each view back to its owner, and note the last step for each owner. Then add up, "
+        "for every step, the storages whose lives include it.",
+    ],
+    mistakes=[
+        Mistake(
+            "nothing-freed",
+            "values",
+            lambda sizes, reads: sum(sizes),
+            "That is the total. A storage that no later step needs is freed.",
+        ),
+        Mistake(
+            "freed-under-a-view",
+            "values",
+            _peak_without_views,
+            "A storage was freed while a view of it was still to be read.",
+        ),
+        Mistake(
+            "freed-before-the-step",
+            "values",
+            _peak_freeing_too_early,
+            "While a step runs, what it reads and what it makes are alive together.",
+        ),
+    ],
+)
+
+
+def _nearest_distances(queries: Grid, points: Grid, k: int, chunk: int) -> Grid:
+    nearest = [
+        sorted(math.dist(query, point) ** 2 for point in _rows(points)) for query in _rows(queries)
+    ]
+    return Grid.of([len(nearest), k], lambda n, rank: nearest[n][rank])
+
+
+def _nearest_distances_cases(draw: Draw) -> Arguments:
+    count, others, features = draw.sizes(3)
+    k = min(others, draw.turn(2, 1, 3, 2))
+    yield draw.numbers(count, features), draw.numbers(others, features), k, draw.turn(2, 3, 1, 2, 9)
+    if draw.once:
+        yield draw.numbers(5, 2), draw.numbers(3, 2), 3, 2
+
+
+def _squared_distances(queries: Tensor, points: Tensor) -> Tensor:
+    return (queries[:, None] - points).square().sum(-1)
+
+
+def _nearest(queries: Tensor, points: Tensor, k: int) -> Tensor:
+    return _squared_distances(queries, points).topk(k, largest=False).values
+
+
+def _nearest_in_whole_chunks(queries: Tensor, points: Tensor, k: int, chunk: int) -> Tensor:
+    whole = queries[: max(chunk, len(queries) - len(queries) % chunk)]
+    return _nearest(whole, points, k)
+
+
+nearest_distances = Exercise(
+    id="nearest_distances",
+    oracle=_nearest_distances,
+    cases=_nearest_distances_cases,
+    contract=[
+        Peak(
+            700_000,
+            "1,024 float32 queries and 512 points of 2 features, with a `k` of 2 and a `chunk` "
+            "of 16",
+            lambda draw: (draw.numbers(1024, 2), draw.numbers(512, 2), 2, 16),
+        ),
+        LoopsAllowed(),
+    ],
+    points=2,
+    section=CHUNKS,
+    hints=[
+        "Each query's row of the result depends on that query alone.",
+        "What does each round leave behind? It should be `k` numbers a query, in a storage of "
+        "that size.",
+        "For each piece of `queries.split(chunk)`, find the distances by broadcasting and keep "
+        "`topk(k, largest=False).values`. Then `cat` the pieces.",
+    ],
+    mistakes=[
+        Mistake(
+            "all-at-once",
+            "peak",
+            lambda queries, points, k, chunk: _nearest(queries, points, k),
+            "That makes the differences of every pair at once. Take `chunk` queries at a time.",
+        ),
+        Mistake(
+            "slices-kept",
+            "peak",
+            lambda queries, points, k, chunk: torch.cat(
+                [_squared_distances(q, points).sort().values[:, :k] for q in queries.split(chunk)]
+            ),
+            "The sorted distances of every chunk are still alive. A slice of `k` columns is a "
+            "view, and keeps its whole storage.",
+        ),
+        Mistake(
+            "short-chunk-dropped",
+            "shape",
+            _nearest_in_whole_chunks,
+            "The last chunk is missing. It is shorter when `chunk` does not divide `N`.",
+        ),
+        Mistake(
+            "farthest",
+            "values",
+            lambda queries, points, k, chunk: _squared_distances(queries, points).topk(k).values,
+            "`topk` gives the largest, unless you pass `largest=False`.",
+            calls=["topk"],
+        ),
+    ],
+)
+
+
+def _validation_loss(batches: Sequence[Grid], weight: Grid) -> float:
+    matrix, losses = _rows(weight), []
+    for batch in map(_rows, batches):
+        codes = [[max(0, value) for value in row] for row in _product(batch, matrix)]
+        errors = [
+            (value - _dot(code, feature)) ** 2
+            for row, code in zip(batch, codes, strict=True)
+            for value, feature in zip(row, matrix, strict=True)
+        ]
+        losses.append(sum(errors) / len(errors))
+    return float(sum(losses) / len(losses))
+
+
+def _validation_loss_cases(draw: Draw) -> Arguments:
+    rows, features, hidden = draw.sizes(3)
+    batches = [draw.numbers(rows + extra, features) for extra in draw.turn((2, 0), (0,), (1, 1, 0))]
+    yield batches, draw.numbers(features, hidden, over=8)
+
+
+def _reconstruction_error(x: Tensor, weight: Tensor) -> Tensor:
+    return (x - (x @ weight).relu() @ weight.t()).square().mean()
+
+
+validation_loss = Exercise(
+    id="validation_loss",
+    oracle=_validation_loss,
+    cases=_validation_loss_cases,
+    contract=[
+        Peak(
+            300_000,
+            "24 float32 batches of `(64, 4)` and a `weight` of `(4, 128)`",
+            lambda draw: ([draw.numbers(64, 4)] * 24, draw.numbers(4, 128)),
+            tracked=True,
+        ),
+        LoopsAllowed(),
+    ],
+    difficulty="warm-up",
+    section=GRAPHS,
+    hints=[
+        "`total` is one number. What else can be reached from it?",
+        "Nobody calls `backward` here, so nothing ever frees what the batches' graphs have saved.",
+        "Put the loop under `torch.no_grad()`, or add `loss.item()` instead of `loss`.",
+    ],
+    mistakes=[
+        Mistake(
+            "graphs-kept",
+            "peak",
+            lambda batches, weight: (
+                sum(_reconstruction_error(x, weight) for x in batches) / len(batches)
+            ),
+            "A loss keeps its graph, and so do a sum and a list of losses. Cut each one off as "
+            "it is made, or record none.",
+        ),
+        Mistake(
+            "one-large-batch",
+            "values",
+            lambda batches, weight: _reconstruction_error(torch.cat(batches), weight),
+            "That is the mean over all rows. The batches differ in size, and each counts once.",
+        ),
+    ],
+)
+
+
+def _recent_totals(x: Grid, gain: Grid, n: int) -> Grid:
+    first = x.shape[0] - n
+    return Grid.of(
+        [n, x.shape[1]], lambda i, d: gain[d] * sum(x[t, d] for t in range(first + i + 1))
+    )
+
+
+def _recent_totals_cases(draw: Draw) -> Arguments:
+    n, features = draw.sizes(2)
+    yield draw.numbers(n + draw.turn(2, 0, 3, 1), features), draw.numbers(features), n
+
+
+recent_totals = Exercise(
+    id="recent_totals",
+    oracle=_recent_totals,
+    cases=_recent_totals_cases,
+    contract=[
+        Gradients(),
+        Retained(
+            60_000,
+            "a float32 `x` of `(1024, 64)` and an `n` of 4",
+            lambda draw: (draw.numbers(1024, 64), draw.numbers(64), 4),
+        ),
+    ],
+    points=2,
+    section=SAVED,
+    hints=[
+        "`cumsum` saves nothing. What does the product save, for the gradient of `gain`?",
+        "The saved tensor is a slice. Is it contiguous already, and what does `contiguous()` do "
+        "then?",
+        "`clone()` the slice before the product, so that the saved tensor has a storage of its "
+        "own.",
+    ],
+    mistakes=[
+        Mistake(
+            "saved-slice",
+            "peak",
+            lambda x, gain, n: x.cumsum(0)[-n:].contiguous() * gain,
+            "A slice of the running totals was saved, and keeps all of them alive. `contiguous()` "
+            "does not copy a run of whole rows, and a copy after the product comes too late.",
+        ),
+        Mistake(
+            "detached",
+            "gradients",
+            lambda x, gain, n: x.cumsum(0)[-n:].detach().clone() * gain,
+            _CUT_OFF,
+        ),
+        Mistake(
+            "sliced-first",
+            "values",
+            lambda x, gain, n: x[-n:].cumsum(0) * gain,
+            "Those totals begin `n` rows from the end. The earlier rows count too.",
+        ),
+    ],
+)
+
+
+def _pooled_relu(x: Grid, weight: Grid, bias: Grid) -> Grid:
+    rows = _product(_rows(x), _rows(weight))
+    return Grid.of(bias.shape, lambda h: sum(max(0, row[h] + bias[h]) for row in rows) / len(rows))
+
+
+def _pooled_relu_cases(draw: Draw) -> Arguments:
+    rows, features, hidden = draw.sizes(3)
+    x, weight = draw.numbers(rows, features), draw.numbers(features, hidden)
+    # The products are multiples of 1/16, so no sum is 0, where ReLU has no derivative.
+    bias = [(2 * draw.random.randint(-20, 20) + 1) / 32 for _ in range(hidden)]
+    yield x, weight, draw.given(bias, x.dtype)
+
+
+def _pooled_by(activation: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
+    return lambda x, weight, bias: activation(x @ weight + bias).mean(0)
+
+
+pooled_relu = Exercise(
+    id="pooled_relu",
+    oracle=_pooled_relu,
+    cases=_pooled_relu_cases,
+    contract=[
+        Gradients(),
+        Retained(
+            200_000,
+            "a float32 `x` of `(1000, 4)` and `weight` of `(4, 100)`",
+            lambda draw: (draw.numbers(1000, 4), draw.numbers(4, 100), draw.numbers(100)),
+        ),
+    ],
+    points=2,
+    difficulty="hard",
+    section=SAVED,
+    hints=[
+        "`mean` saves nothing, and the matrix product saves only arguments. What does the "
+        "backward pass of a ReLU really have to know about each element?",
+        "Whether it was positive, and a bool takes one byte. Which operations save a mask, and "
+        "not the numbers?",
+        "With `h = x @ weight + bias`, use `torch.where(h > 0, h, 0)` as the ReLU.",
+    ],
+    mistakes=[
+        Mistake(
+            "result-saved",
+            "peak",
+            _pooled_by(torch.relu),
+            "`relu` saves its result, at 4 bytes an element, only to look at the signs later.",
+        ),
+        Mistake(
+            "input-saved",
+            "peak",
+            _pooled_by(lambda h: h.clamp(min=0)),
+            "The sums before the ReLU are still alive, at 4 bytes each. `clamp`, `maximum` and "
+            "`relu_` all save that tensor.",
+        ),
+        Mistake(
+            "mask-as-floats",
+            "peak",
+            _pooled_by(lambda h: h * (h > 0).to(h.dtype)),
+            "A mask that is converted to floats is saved as floats. Leave it a bool.",
+        ),
+        Mistake("detached", "gradients", _pooled_by(lambda h: h.detach().relu()), _CUT_OFF),
+    ],
+)
+
+
+def _pair_scores(table: Grid, left: Grid, right: Grid) -> Grid:
+    rows = _rows(table)
+    return Grid.of(left.shape, lambda n: _dot(rows[left[n]], rows[right[n]]))
+
+
+def _pair_scores_cases(draw: Draw) -> Arguments:
+    words, features, pairs = draw.sizes(3)
+    # With more pairs than words, an id has to repeat.
+    yield draw.numbers(words, features), _ids(draw, pairs, words), _ids(draw, pairs, words)
+
+
+def _scores_by(look_up: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    return lambda table, left, right: (look_up(left, table) * look_up(right, table)).sum(1)
+
+
+pair_scores = Exercise(
+    id="pair_scores",
+    oracle=_pair_scores,
+    cases=_pair_scores_cases,
+    contract=[
+        Gradients(),
+        Peak(
+            100_000,
+            "a float32 `table` of `(5000, 16)` and 16 pairs",
+            lambda draw: (draw.numbers(5000, 16), _ids(draw, 16, 5000), _ids(draw, 16, 5000)),
+            backward=True,
+        ),
+    ],
+    points=2,
+    section=BACKWARD,
+    hints=[
+        "The forward pass is small however you write it. What shape has the gradient of `table`?",
+        "Nearly all of that gradient is zeros. One kind of tensor stores only the other rows.",
+        "Look up both sides with `F.embedding(ids, table, sparse=True)`.",
+    ],
+    mistakes=[
+        Mistake(
+            "dense-gradient",
+            "peak",
+            _scores_by(lambda ids, table: table[ids]),
+            "The backward pass of a look-up writes a few rows into zeros of the whole table's "
+            "size. Ask for a sparse gradient, in every look-up.",
+        ),
+        Mistake(
+            "dense-embedding",
+            "peak",
+            _scores_by(F.embedding),
+            "The gradient of `F.embedding` is dense too, unless you ask for a sparse one.",
+        ),
+        Mistake(
+            "detached", "gradients", _scores_by(lambda ids, table: table.detach()[ids]), _CUT_OFF
+        ),
+    ],
+)
+
+
+def _deep_stack(x: Grid, weights: Grid) -> Grid:
+    h, features, matrices = _rows(x), x.shape[1], _rows(weights)
+    for start in range(0, len(matrices), features):
+        changes = _product(h, matrices[start : start + features])
+        h = [
+            [value + math.tanh(by) for value, by in zip(row, change, strict=True)]
+            for row, change in zip(h, changes, strict=True)
+        ]
+    return Grid.of(x.shape, lambda n, d: h[n][d])
+
+
+def _deep_stack_cases(draw: Draw) -> Arguments:
+    (rows,) = draw.sizes(1, smallest=0)
+    # Gradients are checked in turns 0, 4 and 5, so one of those has layers for several runs.
+    shallow = (2, 3), (3, 1), (1, 3)
+    layers, features = draw.turn((5, 2), *shallow, (3, 2), (27, 1), *shallow * 5)
+    yield draw.numbers(rows, features, over=4), draw.numbers(layers, features, features, over=64)
+
+
+def _layers(h: Tensor, weights: Tensor) -> Tensor:
+    for weight in weights:
+        h = h + (h @ weight).tanh()
+    return h
+
+
+def _layers_checkpointed(h: Tensor, weights: Tensor) -> Tensor:
+    for one in weights.split(1):
+        h = checkpoint(_layers, h, one, use_reentrant=False)
+    return h
+
+
+def _layers_by_closure(h: Tensor, weights: Tensor) -> Tensor:
+    for one in weights.split(1):
+        h = checkpoint(lambda h: _layers(h, one), h, use_reentrant=False)  # noqa: B023
+    return h
+
+
+deep_stack = Exercise(
+    id="deep_stack",
+    oracle=_deep_stack,
+    cases=_deep_stack_cases,
+    contract=[
+        Gradients(),
+        Peak(
+            2_400_000,
+            "a float32 `x` of `(2000, 4)` and 100 layers",
+            lambda draw: (draw.numbers(2000, 4), draw.numbers(100, 4, 4, over=64)),
+            backward=True,
+        ),
+        LoopsAllowed(),
+    ],
+    points=3,
+    difficulty="hard",
+    section=CHECKPOINTS,
+    hints=[
+        "Count in tensors of the size of `x`: the limit is 75. How many does one layer save, and "
+        "how many does one checkpoint keep?",
+        "With a checkpoint round every `s` layers, the peak is about `L / s` inputs and the "
+        "`2 * s` tensors of the run that is being recomputed.",
+        "Write a function that applies a run of layers, and call it through `checkpoint` for "
+        "each piece of `weights.split(7)`. Pass the piece as an argument.",
+    ],
+    mistakes=[
+        Mistake(
+            "every-input-kept",
+            "peak",
+            _layers_checkpointed,
+            "The input of every layer is alive at once. A checkpoint round each layer keeps them "
+            "all, and one round the whole stack makes them all again. Checkpoint runs of layers.",
+        ),
+        Mistake(
+            "loop-variable-in-a-closure",
+            "gradients",
+            _layers_by_closure,
+            "The backward pass did not go through the layers that the forward pass ran. Does a "
+            "checkpointed function read a loop's variable? When it runs again, the loop has "
+            "ended, so pass that as an argument.",
+        ),
+        Mistake("detached", "gradients", lambda x, weights: _layers(x, weights).detach(), _CUT_OFF),
+    ],
+)
+
+
+def _chunked_cross_entropy(hidden: Grid, weight: Grid, targets: Grid, chunk: int) -> Grid:
+    words = _rows(weight)
+    losses = [
+        -math.log(softmax([_dot(token, word) for word in words])[target])
+        for token, target in zip(_rows(hidden), targets.values, strict=True)
+        if target != -100
+    ]
+    return Grid([], [sum(losses) / len(losses)])
+
+
+def _chunked_cross_entropy_cases(draw: Draw) -> Arguments:
+    tokens, words, features = draw.sizes(3)
+    ignored = draw.turn([-100], [], [], [-100, -100])
+    targets = [*ignored, *(draw.random.randrange(words) for _ in range(tokens))]
+    hidden = draw.numbers(len(targets), features, over=8)
+    weight = draw.numbers(words, features, over=4)
+    yield hidden, weight, draw.given(targets), draw.turn(2, 3, 1, 2, 2, 3, 20)
+
+
+def _loss(hidden: Tensor, weight: Tensor, targets: Tensor, reduction: str = "sum") -> Tensor:
+    return F.cross_entropy(hidden @ weight.t(), targets, reduction=reduction)
+
+
+def _losses(hidden: Tensor, weight: Tensor, targets: Tensor, chunk: int, how: str) -> Tensor:
+    pieces = zip(hidden.split(chunk), targets.split(chunk), strict=True)
+    return torch.stack([_loss(rows, weight, wanted, how) for rows, wanted in pieces])
+
+
+chunked_cross_entropy = Exercise(
+    id="chunked_cross_entropy",
+    oracle=_chunked_cross_entropy,
+    cases=_chunked_cross_entropy_cases,
+    contract=[
+        Gradients(),
+        Peak(
+            1_000_000,
+            "a float32 `hidden` of `(512, 4)` and `weight` of `(1024, 4)`, with a `chunk` of 16",
+            lambda draw: (
+                draw.numbers(512, 4, over=8),
+                draw.numbers(1024, 4, over=4),
+                _ids(draw, 512, 1024),
+                16,
+            ),
+            backward=True,
+        ),
+        LoopsAllowed(),
+    ],
+    points=4,
+    difficulty="expert",
+    section=CHECKPOINTS,
+    hints=[
+        "A loop over chunks is half of it. Measure one: what does each chunk's loss keep alive?",
+        "The product and the loss belong in one checkpoint, so that no tensor with a `V` axis "
+        "goes in or out of it.",
+        'Checkpoint a function that returns `F.cross_entropy(..., reduction="sum")` for one '
+        "chunk. Add those up, and divide by the number of targets that count.",
+    ],
+    mistakes=[
+        Mistake(
+            "all-at-once",
+            "peak",
+            lambda hidden, weight, targets, chunk: _loss(hidden, weight, targets, "mean"),
+            "The scores of every token are alive at once. Take `chunk` tokens at a time.",
+        ),
+        Mistake(
+            "chunks-saved",
+            "peak",
+            lambda hidden, weight, targets, chunk: (
+                _losses(hidden, weight, targets, chunk, "sum").sum() / (targets >= 0).sum()
+            ),
+            "Each chunk's loss saves its log-probabilities, so together they save them all. "
+            "Have them computed again in the backward pass.",
+        ),
+        Mistake(
+            "mean-of-means",
+            "values",
+            lambda hidden, weight, targets, chunk: _losses(
+                hidden, weight, targets, chunk, "mean"
+            ).mean(),
+            "The chunks hold different numbers of targets that count, and one may hold none. "
+            "Add up their sums, and divide once.",
+        ),
+        Mistake(
+            "padding-counted",
+            "values",
+            lambda hidden, weight, targets, chunk: _loss(hidden, weight, targets) / len(targets),
+            "The sum is right. Divide it by the number of targets that are not -100.",
+        ),
+    ],
+)
+
+predict_alive = Prediction(
+    id="predict_alive",
+    code="""
+        import weakref
+
+        a, b, c, d = (torch.zeros(4, 6) for _ in range(4))
+        watched = [weakref.ref(t.untyped_storage()) for t in (a, b, c, d)]
+        kept = a[0, 0], b.t().reshape(-1), c[1:].contiguous(), d[[0]]
+        del a, b, c, d
+        alive = [storage() is not None for storage in watched]
+    """,
+    ask="alive",
+    difficulty="warm-up",
+    section=LIFETIMES,
+    hints=[
+        "A storage lives as long as any tensor on it. Which of the four kept tensors are views?",
+        "`reshape` and `contiguous()` copy only when they have to, and a list as an index always.",
+    ],
+    mistakes=[
+        Guess("del-frees", [False] * 4, "`del` removes a name. Do other tensors use that storage?"),
+        Guess(
+            "contiguous-copies",
+            [True, False, False, False],
+            "`contiguous()` returns a tensor that is already packed as it is.",
+        ),
+        Guess(
+            "one-element-is-a-number",
+            [False, False, True, False],
+            "Integer indices give a view, even when a single element is left.",
+        ),
+    ],
+)
+
+predict_kept_by_graph = Prediction(
+    id="predict_kept_by_graph",
+    code="""
+        import weakref
+
+
+        def survives(operation):
+            h = torch.ones(100, requires_grad=True) * 2
+            storage = weakref.ref(h.untyped_storage())
+            loss = operation(h).sum()
+            del h
+            return storage() is not None
+
+
+        outcomes = [
+            survives(lambda h: h + h),
+            survives(lambda h: h.sin()),
+            survives(lambda h: h.exp()),
+            survives(lambda h: h[:1].square()),
+            survives(lambda h: h.detach().sin()),
+        ]
+    """,
+    ask="outcomes",
+    section=SAVED,
+    hints=[
+        "Write down each derivative. Is it made from the input, from the result, or from neither?",
+        "A saved view keeps its whole storage, and what needs no gradient saves nothing.",
+    ],
+    mistakes=[
+        Guess(
+            "every-input-saved",
+            [True, True, True, True, False],
+            "An operation saves only what its derivative is made from.",
+        ),
+        Guess(
+            "exp-saves-its-input",
+            [False, True, True, True, False],
+            "Which tensor already holds the derivative of `exp`?",
+        ),
+        Guess(
+            "a-slice-is-saved-alone",
+            [False, True, False, False, False],
+            "Autograd saves a tensor as it is, without a copy.",
+        ),
+    ],
+)
+
+predict_saved_bytes = Prediction(
+    id="predict_saved_bytes",
+    code="""
+        def saved_bytes(activation, train_first):
+            x = torch.ones(10, 4)
+            first = torch.ones(4, 8, requires_grad=train_first)
+            second = torch.ones(8, 2, requires_grad=True)
+            storages = set()
+
+            def note(tensor):
+                storages.add(tensor.untyped_storage())
+                return tensor.detach()
+
+            with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+                activation(x @ first) @ second
+            return sum(storage.nbytes() for storage in storages)
+
+
+        a = saved_bytes(F.relu, train_first=True)
+        b = saved_bytes(F.gelu, train_first=True)
+        c = saved_bytes(F.gelu, train_first=False)
+    """,
+    ask="a, b, c",
+    points=2,
+    difficulty="hard",
+    section=SAVED,
+    hints=[
+        "A product saves a factor only if the other one needs a gradient. Arguments and weights "
+        "count here, since their storages are saved too.",
+        "ReLU saves its result and GELU its input. Which of those does the second product save?",
+    ],
+    mistakes=[
+        Guess(
+            "one-storage-counted-twice",
+            (864, 864, 320),
+            "Two operations that save the same tensor keep one storage.",
+        ),
+        Guess(
+            "both-factors-saved",
+            (672, 992, 384),
+            "A factor is needed only for the gradient of the other one.",
+        ),
+        Guess(
+            "frozen-layer-saves",
+            (544, 864, 864),
+            "Where no input needs a gradient, autograd records nothing.",
+        ),
+    ],
+)
+
+predict_second_backward = Prediction(
+    id="predict_second_backward",
+    code="""
+        def twice(loss_of, **first_time):
+            loss = loss_of(torch.ones(4, requires_grad=True)).sum()
+            loss.backward(**first_time)
+            try:
+                loss.backward()
+            except RuntimeError:
+                return "raises"
+            return "fine"
+
+
+        outcomes = [
+            twice(lambda w: w * w),
+            twice(lambda w: w + w),
+            twice(lambda w: w.exp(), retain_graph=True),
+            twice(lambda w: w[1:].relu()),
+        ]
+    """,
+    ask="outcomes",
+    section=GRAPHS,
+    hints=[
+        "What exactly does `backward` free: the steps of the graph, or what they have saved?",
+        "The second pass fails only where it needs a tensor that the first one freed.",
+    ],
+    mistakes=[
+        Guess(
+            "the-graph-is-gone",
+            ["raises", "raises", "fine", "raises"],
+            "`backward` frees the saved tensors. A step that saved none can run again.",
+        ),
+    ],
+)
+
+EXERCISES = (
+    predict_alive,
+    bell_curve,
+    plan_peak,
+    nearest_distances,
+    predict_kept_by_graph,
+    recent_totals,
+    predict_saved_bytes,
+    pooled_relu,
+    predict_second_backward,
+    validation_loss,
+    pair_scores,
+    deep_stack,
+    chunked_cross_entropy,
+)
