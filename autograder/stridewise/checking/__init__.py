@@ -22,6 +22,7 @@ from stridewise.checking.define.rules import (
     Peak,
     Pure,
     Raises,
+    Retained,
     View,
     Without,
 )
@@ -50,6 +51,7 @@ __all__ = [
     "Prediction",
     "Pure",
     "Raises",
+    "Retained",
     "View",
     "Without",
 ]
