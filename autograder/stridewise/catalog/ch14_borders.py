@@ -1,0 +1,1051 @@
+"""Exercises of chapter 14: borders, and the capstone of part two."""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from stridewise.catalog import synonyms, transformer
+from stridewise.catalog.inputs import computed, row_major
+from stridewise.checking import (
+    Arguments,
+    Compact,
+    Draw,
+    Exact,
+    Exercise,
+    Fresh,
+    Grid,
+    Guess,
+    InPlace,
+    Input,
+    Lazy,
+    LoopsAllowed,
+    Mistake,
+    Packed,
+    Peak,
+    Prediction,
+    Pure,
+    View,
+)
+from stridewise.checking.define.grid import itemsize
+from stridewise.layout import Layout, Shape, Strides
+
+LOADERS = "14_borders#loaders"
+SEQUENCES = "14_borders#sequences"
+CHECKPOINTS = "14_borders#checkpoints"
+LOADING = "14_borders#loading"
+PROCESSES = "14_borders#processes"
+KERNELS = "14_borders#kernels"
+CAPSTONE = "14_borders#capstone"
+
+
+def _collate_into(batch: Grid, samples: list[Grid], pad: int) -> Grid:
+    return Grid.of(batch.shape, lambda b, t: samples[b][t] if t < samples[b].shape[0] else pad)
+
+
+def _collate_into_cases(draw: Draw) -> Arguments:
+    rows, length = draw.sizes(2)
+    lengths = itertools.cycle([max(length - 2, 1), length + 1, 1, length])
+    batch = draw.tensor(rows, length)
+    yield batch, [draw.tensor(next(lengths)) for _ in range(rows)], draw.turn(0, -1, -100)
+
+
+def _copy_rows(batch: Tensor, samples: list[Tensor], pad: int) -> Tensor:
+    for row, sample in zip(batch, samples, strict=True):
+        row[: len(sample)] = sample[: len(row)]
+    return batch
+
+
+def _padded(batch: Tensor, samples: list[Tensor], pad: int) -> Tensor:
+    return torch.stack([F.pad(s, (0, batch.shape[1] - len(s)), value=pad) for s in samples])
+
+
+collate_into_ = Exercise(
+    id="collate_into_",
+    oracle=_collate_into,
+    cases=_collate_into_cases,
+    contract=[
+        InPlace(),
+        Exact(),
+        LoopsAllowed(),
+        Peak(
+            60_000,
+            "a float32 `batch` of `(16, 2048)`",
+            lambda draw: (draw.tensor(16, 2048), [draw.tensor(2000)] * 16, 0),
+        ),
+    ],
+    difficulty="warm-up",
+    section=LOADERS,
+    hints=[
+        "A row of `batch` is a view, and so is the front of a row. Assign to it.",
+        "Take `n = min(len(sample), T)`. The first `n` places get the sample, and the others `pad`.",
+    ],
+    mistakes=[
+        Mistake(
+            "last-batch-shows-through",
+            "values",
+            _copy_rows,
+            "Behind a short sample, the buffer still holds what was there before.",
+        ),
+        Mistake(
+            "stacked-then-copied",
+            "peak",
+            lambda batch, samples, pad: batch.copy_(_padded(batch, samples, pad)),
+            "That builds a whole batch elsewhere first. Each sample can go straight to its row.",
+        ),
+        Mistake(
+            "new-batch",
+            "in_place",
+            _padded,
+            "That is a new tensor. The point of the buffer is that it is used again.",
+        ),
+    ],
+)
+
+
+def _model_input(photos: Grid, mean: Grid, std: Grid) -> Grid:
+    count, height, width, channels = photos.shape
+    return Grid.of(
+        [count, channels, height, width],
+        lambda n, c, h, w: (photos[n, h, w, c] / 255 - mean[c]) / std[c],
+        "float32",
+    )
+
+
+def _photos(draw: Draw, shape: Shape) -> tuple[Input, Input, Input]:
+    return (
+        computed(draw, shape, "uint8", "{} * 89 % 256"),
+        computed(draw, shape[3:], "float32", "{} % 7 / 8"),
+        computed(draw, shape[3:], "float32", "{} % 5 / 8 + 0.25"),
+    )
+
+
+def _model_input_cases(draw: Draw) -> Arguments:
+    yield _photos(draw, (*draw.sizes(3, smallest=1), draw.turn(3, 2, 3, 1, 3)))
+
+
+def _standardised_(pixels: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+    return pixels.div_(255).sub_(mean[:, None, None]).div_(std[:, None, None])
+
+
+model_input = Exercise(
+    id="model_input",
+    oracle=_model_input,
+    cases=_model_input_cases,
+    contract=[
+        Packed(),
+        Peak(320_000, "`photos` of `(4, 64, 64, 3)`", lambda draw: _photos(draw, (4, 64, 64, 3))),
+    ],
+    points=2,
+    section=LOADERS,
+    hints=[
+        "The result is the only float tensor that there is room for. Which step should make it?",
+        "One copy can change the dtype and the order together. After it, work in place.",
+        "Permute, then `to(torch.float32, memory_format=torch.contiguous_format)`, then `div_`, "
+        "`sub_` and `div_`.",
+    ],
+    mistakes=[
+        Mistake(
+            "strides-inherited",
+            "packed",
+            lambda photos, *rest: _standardised_(photos.permute(0, 3, 1, 2).float(), *rest),
+            "A conversion keeps the order of the strides, so the result is still stored pixel by "
+            "pixel.",
+        ),
+        Mistake(
+            "packed-afterwards",
+            "peak",
+            lambda photos, *rest: _standardised_(
+                photos.permute(0, 3, 1, 2).float(), *rest
+            ).contiguous(),
+            "That makes the floats in one order, and then copies them into another.",
+        ),
+        Mistake(
+            "divided-the-bytes",
+            "peak",
+            lambda photos, *rest: _standardised_(
+                (photos.permute(0, 3, 1, 2).contiguous() / 255).mul_(255), *rest
+            ),
+            "A division out of place holds two float tensors: its input, which it converts if it "
+            "has to, and its result.",
+        ),
+        Mistake(
+            "regrouped-not-moved",
+            "values",
+            lambda photos, *rest: _standardised_(
+                photos.float().reshape(photos.permute(0, 3, 1, 2).shape), *rest
+            ).contiguous(),
+            "`reshape` moves nothing, so each plane gets pixels of every colour.",
+            calls=synonyms.REGROUPING,
+        ),
+    ],
+)
+
+
+def _sequence_means(packed: Grid, offsets: Grid) -> Grid:
+    def mean(b: int, f: int) -> float:
+        rows = range(offsets[b], offsets[b + 1])
+        return float(sum(packed[row, f] for row in rows)) / max(len(rows), 1)
+
+    return Grid.of([offsets.shape[0] - 1, packed.shape[1]], mean)
+
+
+def _sequences(draw: Draw, lengths: Sequence[int], features: int) -> tuple[Input, Input]:
+    return draw.numbers(sum(lengths), features), draw.given([0, *itertools.accumulate(lengths)])
+
+
+def _sequence_means_cases(draw: Draw) -> Arguments:
+    count, features = draw.sizes(2)
+    pattern = draw.turn((count, 1, 2), (2, 0, 3), (1, 3, 2, 2))
+    yield _sequences(draw, [pattern[b % len(pattern)] for b in range(count)], features)
+    if draw.once:
+        yield _sequences(draw, [0, 2, 0, 0, 3, 0], 2)
+
+
+def _owners(offsets: Tensor) -> Tensor:
+    return torch.repeat_interleave(offsets.diff())
+
+
+def _averaged(sums: Tensor, offsets: Tensor) -> Tensor:
+    return sums / offsets.diff().clamp(min=1)[:, None]
+
+
+def _sums(packed: Tensor, offsets: Tensor) -> Tensor:
+    zeros = packed.new_zeros(len(offsets) - 1, packed.shape[1])
+    return zeros.index_add_(0, _owners(offsets), packed)
+
+
+def _means_by_padding(packed: Tensor, offsets: Tensor) -> Tensor:
+    pieces = torch.split(packed, offsets.diff().tolist())
+    return _averaged(pad_sequence(list(pieces), batch_first=True).sum(1), offsets)
+
+
+def _means_by_membership(packed: Tensor, offsets: Tensor) -> Tensor:
+    members = F.one_hot(_owners(offsets), len(offsets) - 1).t().to(packed.dtype)
+    return _averaged(members @ packed, offsets)
+
+
+def _means_by_assignment(packed: Tensor, offsets: Tensor) -> Tensor:
+    sums = packed.new_zeros(len(offsets) - 1, packed.shape[1])
+    sums[_owners(offsets)] += packed
+    return _averaged(sums, offsets)
+
+
+sequence_means = Exercise(
+    id="sequence_means",
+    oracle=_sequence_means,
+    cases=_sequence_means_cases,
+    contract=[
+        Peak(
+            500_000,
+            "a float32 `packed` of `(1024, 16)` with 255 sequences of 2 tokens and one of 514",
+            lambda draw: _sequences(draw, [2] * 255 + [514], 16),
+        )
+    ],
+    points=2,
+    section=SEQUENCES,
+    hints=[
+        "The differences of `offsets` are the lengths. Which sequence does each token belong to?",
+        "Chapter 6 has an operation that adds rows into the places that an index names, however "
+        "often a place is named.",
+        "`repeat_interleave` makes the owners from the lengths, and `index_add_` the sums. Divide "
+        "by the lengths, clamped to 1 at least.",
+    ],
+    mistakes=[
+        Mistake(
+            "padded",
+            "peak",
+            _means_by_padding,
+            "Padding makes every sequence as long as the longest, which packing was to avoid.",
+        ),
+        Mistake(
+            "membership-matrix",
+            "peak",
+            _means_by_membership,
+            "A matrix of sequences by tokens grows with the product of their numbers. One index "
+            "for each token says the same.",
+        ),
+        Mistake(
+            "repeated-index",
+            "values",
+            _means_by_assignment,
+            "With `+=`, a repeated index counts once. `index_add_` counts it every time.",
+            calls=["assignment", "index_put_", "index_put"],
+        ),
+        Mistake(
+            "empty-sequence",
+            "values",
+            lambda packed, offsets: _sums(packed, offsets) / offsets.diff()[:, None],
+            "An empty sequence has length 0, and 0 / 0 is `nan`.",
+        ),
+        Mistake(
+            "one-at-a-time",
+            "loop",
+            lambda packed, offsets: _averaged(
+                torch.stack([packed[a:b].sum(0) for a, b in itertools.pairwise(offsets)]), offsets
+            ),
+            "Give each token the number of its sequence, and add them all in one call.",
+        ),
+    ],
+)
+
+
+def _store_once(tensors: list[Grid]) -> tuple[list[Grid], list[int]]:
+    places = [(tensor.storage, tensor.layout) for tensor in tensors]
+    distinct = list(dict.fromkeys(places))
+    stored = [tensors[places.index(place)] for place in distinct]
+    return [Grid(each.shape, each.values) for each in stored], list(map(distinct.index, places))
+
+
+def _store_once_cases(draw: Draw) -> Arguments:
+    a, b = draw.tensor(*draw.sizes(2)), draw.tensor(5)
+    yield (draw.turn([a, b, a], [b, a, a, b.then("[1:]")], [a, a, b]),)
+    if draw.once:
+        square = draw.tensor(3, 3)
+        yield ([square, square.then(".t()"), square.then("[:2]"), square.then(".t()")],)
+        yield ([square.then("[0]"), square.then("[1]"), square.then("[0]")],)
+        yield ([draw.given([1.0, 1.0], "float32"), draw.given([1.0, 1.0], "float32")],)
+
+
+def _own_copy(x: Tensor) -> Tensor:
+    return x.clone(memory_format=torch.contiguous_format)
+
+
+def _storing(
+    key: Callable[[Tensor], Hashable] = lambda t: (t.data_ptr(), t.shape, t.stride()),
+    copy: Callable[[Tensor], Tensor] = _own_copy,
+) -> Callable[[list[Tensor]], tuple[list[Tensor], list[int]]]:
+    def answer(tensors: list[Tensor]) -> tuple[list[Tensor], list[int]]:
+        keys = list(map(key, tensors))
+        distinct = list(dict.fromkeys(keys))
+        return [copy(tensors[keys.index(k)]) for k in distinct], list(map(distinct.index, keys))
+
+    return answer
+
+
+store_once = Exercise(
+    id="store_once",
+    oracle=_store_once,
+    cases=_store_once_cases,
+    contract=[Fresh(), Packed(), Compact(), Exact(), LoopsAllowed()],
+    points=2,
+    section=CHECKPOINTS,
+    hints=[
+        "A `state_dict` has a new tensor object for each name, so `is` finds no tie. What makes "
+        "two tensors the same elements?",
+        "The address of the first element, the shape and the strides. Those can be the key of a "
+        "dictionary.",
+        "For each new `(t.data_ptr(), t.shape, t.stride())`, note `len(stored)`, and append a "
+        "clone in the contiguous format.",
+    ],
+    mistakes=[
+        Mistake(
+            "by-identity",
+            "values",
+            _storing(id),
+            "Tied entries are different Python objects on the same memory.",
+        ),
+        Mistake(
+            "by-address-alone",
+            "values",
+            _storing(Tensor.data_ptr),
+            "A tensor, its transpose and its first rows all begin at one address.",
+        ),
+        Mistake(
+            "by-values",
+            "values",
+            _storing(lambda t: str(t.tolist())),
+            "Two weights that happen to be equal are not tied. They will part in training.",
+        ),
+        Mistake(
+            "contiguous-is-no-copy",
+            "fresh",
+            _storing(copy=Tensor.contiguous),
+            "`contiguous()` hands back a tensor that is packed already, on its old storage.",
+        ),
+        Mistake(
+            "clone-keeps-the-order",
+            "packed",
+            _storing(copy=Tensor.clone),
+            "A plain `clone()` of a transpose is a transpose, which safetensors refuses.",
+        ),
+    ],
+)
+
+
+def _shard_rows(weight: Grid, parts: int, rank: int, world: int) -> Grid:
+    rows, columns = weight.shape
+    each = rows // parts // world
+    return Grid.of(
+        [parts * each, columns],
+        lambda r, c: weight[(r // each * world + rank) * each + r % each, c],
+    )
+
+
+def _shard_rows_cases(draw: Draw) -> Arguments:
+    each, columns = draw.sizes(2, smallest=1)
+    parts, rank, world = draw.turn((3, 1, 2), (2, 0, 3), (1, 1, 2), (2, 2, 3), (2, 0, 1))
+    yield draw.tensor(parts * world * each, columns), parts, rank, world
+    if draw.once:
+        yield draw.tensor(2, 4).then(".t()"), 1, 0, 2
+
+
+def _my_rows(weight: Tensor, parts: int, rank: int, world: int) -> Tensor:
+    return torch.unflatten(weight, 0, (parts, world, -1))[:, rank].flatten(0, 1)
+
+
+shard_rows = Exercise(
+    id="shard_rows",
+    oracle=_shard_rows,
+    cases=_shard_rows_cases,
+    contract=[
+        Fresh(),
+        Packed(),
+        Compact(),
+        Exact(),
+        Peak(
+            100_000,
+            "a transposed float32 `weight` of `(768, 64)` with 3 parts and a `world` of 8",
+            lambda draw: (draw.tensor(64, 768).then(".t()"), 3, 1, 8),
+        ),
+    ],
+    points=2,
+    section=PROCESSES,
+    hints=[
+        "The row axis is three axes in disguise. Which is outermost?",
+        "Cut it into (parts, world, rows), and take `rank` on the middle axis. Both are free.",
+        "Clone that in the contiguous format, and merge the first two axes.",
+    ],
+    mistakes=[
+        Mistake(
+            "one-run-of-rows",
+            "values",
+            lambda weight, parts, rank, world: _own_copy(weight.chunk(world)[rank]),
+            "One run of rows gives the first process all the queries, and the last all the "
+            "values. Each needs its share of every part.",
+        ),
+        Mistake(
+            "contiguous-is-no-copy",
+            "fresh",
+            lambda *arguments: _my_rows(*arguments).contiguous(),
+            "These rows are packed already, so `contiguous()` hands back a view that keeps the "
+            "whole matrix alive.",
+        ),
+        Mistake(
+            "packed-the-whole",
+            "peak",
+            lambda weight, *rest: _own_copy(_my_rows(weight.contiguous(), *rest)),
+            "That copies the rows of every process. Cutting an axis works on any layout.",
+        ),
+    ],
+)
+
+
+def _bucket_views(bucket: Grid, params: list[Grid]) -> list[Grid]:
+    views, start = [], 0
+    for param in params:
+        slots = Layout(param.shape, param.layout.strides, start).slots()
+        views.append(Grid(param.shape, [bucket[slot] for slot in slots]))
+        start += len(slots)
+    return views
+
+
+def _bucket_views_cases(draw: Draw) -> Arguments:
+    rows, columns = draw.sizes(2)
+
+    def param(then: str, *stored: int) -> Input:
+        return row_major(draw, stored, draw.variant.dtype).then(then)
+
+    params = draw.turn(
+        [param(".t()", rows, columns), param("", rows)],
+        [param("[2:]", 5), param(".permute(0, 3, 1, 2)", 2, rows, 2, 3)],
+        [param(".permute(1, 2, 0)", rows, 2, columns), param("[1]", 2), param("", 2, 3)],
+        [param("[1:].t()", 3, columns), param(".permute(0, 3, 1, 2)", rows, 1, 1, 3)],
+    )
+    yield draw.tensor(sum(each.layout.numel for each in params)), params
+
+
+def _bucketing(
+    arrange: Callable[[Tensor, Tensor], Tensor],
+) -> Callable[[Tensor, list[Tensor]], list[Tensor]]:
+    return lambda bucket, params: list(
+        map(arrange, torch.split(bucket, [each.numel() for each in params]), params)
+    )
+
+
+def _permuted_forwards(piece: Tensor, param: Tensor) -> Tensor:
+    order = sorted(range(param.ndim), key=param.stride, reverse=True)
+    return piece.view([param.shape[axis] for axis in order]).permute(order)
+
+
+bucket_views = Exercise(
+    id="bucket_views",
+    oracle=_bucket_views,
+    cases=_bucket_views_cases,
+    contract=[View(), LoopsAllowed()],
+    points=3,
+    difficulty="hard",
+    section=PROCESSES,
+    hints=[
+        "Cut `bucket` into one piece for each parameter. On a packed piece, which strides would "
+        "the view have?",
+        "Those of the parameter. But a step from one element of `bucket` to the next may be more "
+        "than one slot.",
+        "Call `as_strided` on the piece, with the parameter's strides times `bucket.stride(0)`. "
+        "Without an offset it keeps that of the piece.",
+    ],
+    mistakes=[
+        Mistake(
+            "row-major",
+            "values",
+            _bucketing(Tensor.view_as),
+            "`view` lays each piece out row-major, whatever the order of its parameter.",
+        ),
+        Mistake(
+            "step-of-the-bucket-ignored",
+            "values",
+            _bucketing(lambda piece, param: piece.as_strided(param.shape, param.stride())),
+            "`as_strided` counts slots of the storage, and this `bucket` has a stride other "
+            "than 1.",
+            calls=["as_strided"],
+        ),
+        Mistake(
+            "permutation-not-inverted",
+            "shape",
+            _bucketing(_permuted_forwards),
+            "Sorting the axes by stride gives the way to the stored order. The way back is the "
+            "inverse of that permutation.",
+            calls=["permute", "movedim"],
+        ),
+    ],
+)
+
+
+def _import_array(memory: Grid, shape: Shape, strides: Strides, first: int) -> Grid:
+    steps = [stride // itemsize(str(memory.dtype)) for stride in strides]
+    return Grid.of(
+        shape, lambda *index: memory[first + sum(i * s for i, s in zip(index, steps, strict=True))]
+    )
+
+
+def _foreign(draw: Draw, shape: Shape, steps: Sequence[int], skipped: int) -> tuple[object, ...]:
+    reaches = [(size - 1) * step for size, step in zip(shape, steps, strict=True)]
+    first = 1 - sum(reach for reach in reaches if reach < 0)
+    dtype = draw.variant.dtype
+    memory = row_major(draw, (skipped + 2 + sum(map(abs, reaches)),), dtype)
+    strides = tuple(step * itemsize(dtype) for step in steps)
+    return memory.then(f"[{skipped}:]" if skipped else ""), shape, strides, first
+
+
+def _import_array_cases(draw: Draw) -> Arguments:
+    rows, columns = shape = draw.sizes(2)
+    flipped = draw.turn((-columns, 1), (columns, -1), (-1, -rows), (-2 * columns, 2), (0, -1))
+    yield _foreign(draw, shape, flipped, draw.turn(0, 0, 3))
+    yield _foreign(draw, shape, draw.turn((columns, 1), (1, rows + 1), (0, 2)), draw.turn(0, 2))
+    if draw.once:
+        yield _foreign(draw, (2, 2, 3), (6, 3, -1), 0)
+        yield _foreign(draw, (1, 3), (-3, 1), 0)
+        yield _foreign(draw, (4,), (-1,), 0)
+
+
+def _importing(
+    *, own_offset: bool = True, shortest: int = 2, always_flips: bool = False
+) -> Callable[[Tensor, Shape, Strides, int], Tensor]:
+    def answer(memory: Tensor, shape: Shape, strides: Strides, first: int) -> Tensor:
+        steps = [stride // memory.element_size() for stride in strides]
+        backwards = [a for a, step in enumerate(steps) if step < 0 and shape[a] >= shortest]
+        first += sum((shape[a] - 1) * steps[a] for a in backwards)
+        first += int(memory.storage_offset()) * own_offset
+        view = memory.as_strided(shape, list(map(abs, steps)), first)
+        return view.flip(backwards) if backwards or always_flips else view
+
+    return answer
+
+
+import_array = Exercise(
+    id="import_array",
+    oracle=_import_array,
+    cases=_import_array_cases,
+    contract=[Lazy()],
+    points=3,
+    difficulty="hard",
+    section=KERNELS,
+    hints=[
+        "Turn the strides into elements. If none is negative, one `as_strided` does it.",
+        "An axis that runs backwards is the same elements as one that runs forwards from its far "
+        "end. Where is that end?",
+        "For each backward axis longer than 1, add `(size - 1) * stride` to the offset. View with "
+        "the strides' absolute values, and `flip` those axes in one call, if there are any.",
+    ],
+    mistakes=[
+        Mistake(
+            "offset-of-memory-forgotten",
+            "values",
+            _importing(own_offset=False),
+            "The offset of `as_strided` counts from the start of the storage, and `first` from "
+            "the start of `memory`.",
+        ),
+        Mistake(
+            "always-flipped",
+            "lazy",
+            _importing(always_flips=True),
+            "No axis has to be turned round here, and `flip` copies all the same.",
+        ),
+        Mistake(
+            "flipped-an-axis-of-one",
+            "lazy",
+            _importing(shortest=1),
+            "An axis of size 1 takes no step, so the sign of its stride is no reason to copy.",
+        ),
+    ],
+)
+
+# The sizes of the loops, and each operand's strides in them.
+Loops = tuple[Shape, tuple[Strides, ...]]
+
+
+def _planning(
+    *, sorts: bool = True, judges: int | None = None, shortest: int = 2
+) -> Callable[[Shape, tuple[Strides, ...]], Loops]:
+    def plan_loops(shape: Shape, strides: tuple[Strides, ...]) -> Loops:
+        axes = [axis for axis, size in enumerate(shape) if size >= shortest]
+        runs: list[list[int]] = []
+        for axis in sorted(axes, key=lambda axis: -strides[0][axis] * sorts):
+            if runs and all(s[runs[-1][-1]] == shape[axis] * s[axis] for s in strides[:judges]):
+                runs[-1].append(axis)
+            else:
+                runs.append([axis])
+        sizes = tuple(math.prod(shape[axis] for axis in run) for run in runs)
+        return sizes, tuple(tuple(s[run[-1]] for run in runs) for s in strides)
+
+    return plan_loops
+
+
+def _plan_loops_cases(draw: Draw) -> Arguments:
+    shape, strides, _ = draw.tensor(*draw.sizes(draw.turn(3, 4, 3))).layout
+    packed = Layout.packed(shape).strides
+    yield shape, (packed, strides)
+    if 0 not in strides:
+        yield shape, (strides, strides, (0,) * (len(shape) - 1) + (1,))[: draw.turn(2, 3)]
+    if draw.once:
+        yield (2, 3, 4, 5), ((60, 1, 15, 3), (60, 1, 15, 3), (0, 1, 0, 0))
+        yield (2, 3, 4, 5), ((60, 1, 15, 3), (60, 20, 5, 1))
+        yield (2, 1, 3), ((3, 100, 1), (3, 7, 1))
+        yield (4, 3), ((1, 4),)
+
+
+plan_loops = Exercise(
+    id="plan_loops",
+    oracle=_planning(),
+    cases=_plan_loops_cases,
+    contract=[Pure()],
+    points=3,
+    difficulty="hard",
+    section=KERNELS,
+    hints=[
+        "Keep each axis as one item: its size, and its stride in every operand. Filter and sort "
+        "those items.",
+        "Go through them from the outermost in. Chapter 3's rule says whether an axis merges into "
+        "the loop before it, and it has to hold in every operand.",
+        "They merge if each stride of that loop equals `size * stride` of the axis. Then the sizes "
+        "multiply, and the strides are those of the inner axis.",
+    ],
+    mistakes=[
+        Mistake(
+            "not-sorted",
+            "values",
+            _planning(sorts=False),
+            "The axes are still in the order of the shape. The loops follow the output's storage.",
+        ),
+        Mistake(
+            "only-the-output-asked",
+            "values",
+            _planning(judges=1),
+            "Those axes merge in the output, but an input has no single stride across them.",
+        ),
+        Mistake(
+            "axis-of-one-kept",
+            "values",
+            _planning(shortest=1),
+            "An axis of size 1 needs no loop. Drop it first, or its stride keeps others apart.",
+        ),
+    ],
+)
+
+_WEIGHT = "{} ** 3 % 1013 / 506 - 1"
+# Between the best score and the next. Rounding in float32 is a thousand times less.
+_CLEAR_LEAD = 0.02
+
+
+def _weights(
+    draw: Draw, dtype: str, words: int, places: int, layers: int, width: int, inner: int
+) -> tuple[Input, ...]:
+    matrices = (width, 3 * width), (width, width), (width, inner), (inner, width)
+    shapes = [(words, width), (places, width), *((layers, *each) for each in matrices)]
+    return tuple(row_major(draw, shape, dtype, _WEIGHT) for shape in shapes)
+
+
+def _tokens(draw: Draw, batch: int, length: int, words: int) -> Input:
+    return computed(draw, (batch, length), "int64", f"{{}} ** 3 % 1013 % {words}")
+
+
+def _as_tensor(grid: Grid) -> Tensor:
+    dtype = torch.int64 if grid.dtype == "int64" else torch.float64
+    return torch.tensor(grid.values, dtype=dtype, device="cpu").view(grid.shape)
+
+
+def _as_grid(tensor: Tensor, dtype: str | None = None) -> Grid:
+    return Grid(tensor.shape, tensor.flatten().tolist(), dtype)
+
+
+def _training_step(weights: Sequence[Grid], tokens: Grid) -> tuple[Grid, list[Grid]]:
+    # The statement gives the draft, so running it in torch gives nothing away.
+    with torch.inference_mode(False), torch.enable_grad():
+        given = list(map(_as_tensor, weights))
+        loss, gradients = transformer.loss_and_gradients(given, _as_tensor(tokens))
+    return _as_grid(loss), list(map(_as_grid, gradients))
+
+
+def _training_step_cases(draw: Draw) -> Arguments:
+    if draw.once:
+        yield _weights(draw, "float32", 5, 4, 1, 8, 3), _tokens(draw, 2, 4, 5)
+        yield _weights(draw, "float64", 5, 1, 1, 4, 3), _tokens(draw, 1, 2, 5)
+        yield _weights(draw, "float64", 7, 5, 3, 6, 5), _tokens(draw, 6, 3, 7).then(".t()")
+        # Long enough for several pieces and a short last one, of the tokens or of the words.
+        yield _weights(draw, "float64", 7, 141, 1, 4, 3), _tokens(draw, 2, 142, 7)
+        yield _weights(draw, "float64", 1031, 3, 1, 4, 3), _tokens(draw, 3, 4, 1031)
+
+
+def _stepping(
+    *, tied: bool = True, weighted: bool = True, attend: transformer.Attend = transformer.fused
+) -> Callable[[Sequence[Tensor], Tensor], tuple[Tensor, Sequence[Tensor]]]:
+    """The loss goes backward piece by piece, as far as the hidden states."""
+
+    def answer(weights: Sequence[Tensor], tokens: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        leaves = [weight.detach().requires_grad_() for weight in weights]
+        hidden = transformer.model_with(attend)(leaves, tokens[:, :-1]).flatten(0, 1)
+        cut, targets = hidden.detach().requires_grad_(), tokens[:, 1:].flatten()
+        words, starts = leaves[0] if tied else weights[0], range(0, len(cut), 64)
+        loss = hidden.new_zeros(())
+        for start in starts:
+            wanted = targets[start : start + 64]
+            share = len(wanted) / len(cut) if weighted else 1 / len(starts)
+            piece = F.cross_entropy(cut[start : start + 64] @ words.t(), wanted) * share
+            piece.backward()
+            loss += piece.detach()
+        hidden.backward(cut.grad)
+        return loss, [leaf.grad for leaf in leaves if leaf.grad is not None]
+
+    return answer
+
+
+_FUSED = transformer.model_with(transformer.fused)
+
+training_step = Exercise(
+    id="training_step",
+    oracle=_training_step,
+    cases=_training_step_cases,
+    contract=[
+        LoopsAllowed(),
+        Peak(
+            9_000_000,
+            "`example(words=4096, places=256, layers=6, inner=64)` with `tokens` of `(2, 257)`",
+            lambda draw: (
+                _weights(draw, "float32", 4096, 256, 6, 16, 64),
+                _tokens(draw, 2, 257, 4096),
+            ),
+            attention=True,
+        ),
+    ],
+    points=5,
+    difficulty="expert",
+    section=CAPSTONE,
+    hints=[
+        "Measure the draft, and read `summary(by='line')`. Two kinds of tensor hold nearly all of "
+        "the peak. After each change, measure again and compare with the draft.",
+        "The attention weights of every layer are saved for the backward pass, and fused attention "
+        "saves none. The logits are larger still. They have to come in pieces, and each piece has "
+        "to be gone before the next is made.",
+        "Detach the hidden states, and let the copy require a gradient. For each run of 32 tokens, "
+        "call `backward` on its summed loss divided by the number of all tokens. Then call "
+        "`hidden.backward` with the gradient that has gathered in the copy.",
+    ],
+    mistakes=[
+        Mistake(
+            "logits-whole",
+            "peak",
+            lambda weights, tokens: transformer.loss_and_gradients(weights, tokens, _FUSED),
+            "The logits of all tokens exist at once, and the backward pass makes more tensors of "
+            "their size. Take the loss in pieces.",
+        ),
+        Mistake(
+            "pieces-in-one-graph",
+            "peak",
+            lambda weights, tokens: transformer.loss_and_gradients(weights, tokens, _FUSED, 64),
+            "The loss saves a number for each token and word. Pieces help only if each is freed "
+            "before the next: run its backward pass at once, or checkpoint it.",
+        ),
+        Mistake(
+            "attention-written-out",
+            "peak",
+            _stepping(attend=transformer.written_out),
+            "Each layer saves its attention weights, a number for every pair of tokens. Use the "
+            "fused kernel, or checkpoint the layers.",
+        ),
+        Mistake(
+            "mean-of-means",
+            "values",
+            _stepping(weighted=False),
+            "The last piece is shorter than the others, so its mean must count for less.",
+        ),
+        Mistake(
+            "tie-cut",
+            "values",
+            _stepping(tied=False),
+            "`words` is used twice, to look tokens up and to score them. Its gradient is the sum "
+            "of both.",
+        ),
+    ],
+)
+
+
+def _generate(weights: Sequence[Grid], prompt: Grid, steps: int) -> Grid:
+    scores = transformer.greedy_scores(list(map(_as_tensor, weights)), _as_tensor(prompt), steps)
+    return _as_grid(transformer.best_tokens(scores), "int64")
+
+
+def _generation(
+    draw: Draw, dtype: str, layers: int, prompt: Input, steps: int
+) -> tuple[tuple[Input, ...], Input, int]:
+    """Draws weights until no token is so close a call that rounding could decide it."""
+    while True:
+        weights = _weights(draw, dtype, 23, prompt.shape[1] + steps, layers, 8, 6)
+        *given, tokens = (w.buffer.template.as_strided(*w.layout) for w in (*weights, prompt))
+        best = torch.cat(list(transformer.greedy_scores(given, tokens, steps))).topk(2).values
+        if (best[:, 0] - best[:, 1]).min() > _CLEAR_LEAD:
+            return weights, prompt, steps
+
+
+def _generate_cases(draw: Draw) -> Arguments:
+    if draw.once:
+        yield _generation(draw, "float32", 2, _tokens(draw, 3, 4, 23), 5)
+        yield _generation(draw, "float64", 1, _tokens(draw, 1, 1, 23), 1)
+        yield _generation(draw, "float64", 3, _tokens(draw, 6, 4, 23).then(".t()"), 3)
+        # Long enough for several pieces and a short last one.
+        yield _generation(draw, "float64", 2, _tokens(draw, 4, 133, 23), 3)
+
+
+def _generating(
+    attend: transformer.Attend, *, every_position: bool = False
+) -> Callable[[Sequence[Tensor], Tensor, int], Tensor]:
+    model = transformer.model_with(attend)
+    return lambda weights, prompt, steps: transformer.best_tokens(
+        transformer.greedy_scores(weights, prompt, steps, model, every_position=every_position)
+    )
+
+
+def _causal_from_the_corner(length: int) -> transformer.Attend:
+    """As `is_causal` acts on a cache: a query after the prompt sees the first key alone."""
+    return lambda q, k, v: torch.cat(
+        [transformer.fused(q, k, v)[:, :, :length], v[:, :, :1].expand_as(v)[:, :, length:]], 2
+    )
+
+
+def _generate_from_place_0(weights: Sequence[Tensor], prompt: Tensor, steps: int) -> Tensor:
+    words, places, *layers = weights
+    restarted = torch.cat([places[: prompt.shape[1]], places[:1].expand(steps, -1)])
+    return _generating(transformer.fused)([words, restarted, *layers], prompt, steps)
+
+
+generate = Exercise(
+    id="generate",
+    oracle=_generate,
+    cases=_generate_cases,
+    contract=[
+        LoopsAllowed(),
+        Peak(
+            2_000_000,
+            "`example(words=1024, places=514, layers=2, inner=1024)` with a `prompt` of `(2, 512)` "
+            "and 2 steps",
+            lambda draw: (
+                _weights(draw, "float32", 1024, 514, 2, 16, 1024),
+                _tokens(draw, 2, 512, 1024),
+                2,
+            ),
+            attention=True,
+        ),
+    ],
+    points=5,
+    difficulty="expert",
+    section=CAPSTONE,
+    hints=[
+        "Three tensors are each over the limit alone: the logits, the attention scores, and the "
+        "inside of the MLP. A cache by itself shrinks none of them while the prompt is read.",
+        "All three have an axis of query tokens. With a cache of keys and values you can read the "
+        "prompt a few tokens at a time, in just the way that you read a new token.",
+        "Allocate the cache once. For tokens `start` to `end`, add `places[start:end]`, write their "
+        "keys and values, and attend to the first `end`. Query `i` may see the keys up to "
+        "`start + i`. Score only the last token.",
+    ],
+    mistakes=[
+        Mistake(
+            "scores-written-out",
+            "peak",
+            _generating(transformer.written_out, every_position=True),
+            "The scores of every pair of tokens exist at once. Use the fused kernel, or read the "
+            "prompt in pieces.",
+        ),
+        Mistake(
+            "prompt-in-one-piece",
+            "peak",
+            _generating(transformer.fused),
+            "The inside of the MLP holds `inner` numbers for each token of the prompt, twice "
+            "over. Let fewer tokens through at a time.",
+        ),
+        Mistake(
+            "causal-from-the-corner",
+            "values",
+            lambda weights, prompt, steps: _generating(_causal_from_the_corner(prompt.shape[1]))(
+                weights, prompt, steps
+            ),
+            "`is_causal` lines the first query up with the first key. With a cache, the last "
+            "query belongs with the last key.",
+        ),
+        Mistake(
+            "places-start-again",
+            "values",
+            _generate_from_place_0,
+            "A new token is the only one in its call, but its place is after all the cached ones.",
+        ),
+    ],
+)
+
+predict_collated = Prediction(
+    id="predict_collated",
+    code="""
+        photo = torch.zeros(4, 5, 3, dtype=torch.uint8)
+        a = torch.stack([photo.permute(2, 0, 1)] * 2).float()
+        b = torch.stack([photo] * 2).permute(0, 3, 1, 2).float()
+    """,
+    ask="a.stride(), b.stride()",
+    section=LOADERS,
+    hints=[
+        "Both have the shape (2, 3, 4, 5). Which step chooses the order in the storage?",
+        "`stack` of samples with three axes is row-major. `permute` and `float` keep the order.",
+    ],
+    mistakes=[
+        Guess(
+            "conversion-packs",
+            ((60, 20, 5, 1), (60, 20, 5, 1)),
+            "A conversion copies, but it keeps the order of the strides.",
+        ),
+        Guess(
+            "stack-keeps-the-order",
+            ((60, 1, 15, 3), (60, 1, 15, 3)),
+            "A sample has three axes, so `stack` sees no channels_last in it.",
+        ),
+    ],
+)
+
+predict_ties = Prediction(
+    id="predict_ties",
+    code="""
+        import copy
+
+        w = torch.zeros(2, 3)
+        state = [w.detach(), w.t()]
+        results = [
+            copy.deepcopy(state),
+            [copy.deepcopy(each) for each in state],
+            [each.float() for each in state],
+            [each.half() for each in state],
+            [each.contiguous() for each in state],
+        ]
+    """,
+    ask="[sharing(a, b) for a, b in results]",
+    section=CHECKPOINTS,
+    hints=[
+        "A tie survives if neither tensor is copied, or if one call copies their storage for both.",
+        "`deepcopy`, like `torch.save`, remembers the storages that it has met within one call.",
+    ],
+    mistakes=[
+        Guess(
+            "deepcopy-unties",
+            ["copy", "copy", "view", "copy", "copy"],
+            "One `deepcopy` copies each storage once, however many tensors are on it.",
+        ),
+        Guess(
+            "float-copies",
+            ["view", "copy", "copy", "copy", "copy"],
+            "What does a conversion do when the dtype is right already?",
+        ),
+    ],
+)
+
+predict_assigned = Prediction(
+    id="predict_assigned",
+    code="""
+        state = {"weight": torch.zeros(3, 8)[:, 4::2].t()}
+        a, b = torch.nn.Linear(3, 2, bias=False), torch.nn.Linear(3, 2, bias=False)
+        a.load_state_dict(state)
+        b.load_state_dict(state, assign=True)
+    """,
+    ask=(
+        "a.weight.stride(), a.weight.untyped_storage().nbytes(), "
+        "b.weight.stride(), b.weight.untyped_storage().nbytes()"
+    ),
+    section=LOADING,
+    hints=[
+        "One of the two copies values into the weight that it has. The other takes the tensor.",
+        "Work out the layout of `state['weight']`, and the size of the storage that it is on.",
+    ],
+    mistakes=[
+        Guess("both-copy", ((3, 1), 24, (3, 1), 24), "`assign=True` copies nothing."),
+        Guess("assign-clones", ((3, 1), 24, (1, 2), 24), "`assign=True` closes no gaps."),
+    ],
+)
+
+predict_shards = Prediction(
+    id="predict_shards",
+    code="""
+        w = torch.zeros(4, 6)
+        shards = [
+            w.chunk(2, 0)[1].contiguous(),
+            w.chunk(2, 1)[1].contiguous(),
+            w.t().chunk(2, 0)[1].contiguous(),
+            w.chunk(4, 0)[1].t().contiguous(),
+        ]
+    """,
+    ask="[shard.untyped_storage().nbytes() for shard in shards]",
+    difficulty="hard",
+    section=PROCESSES,
+    hints=[
+        "`contiguous()` copies only what is not contiguous. A view keeps the whole storage.",
+        "What is the shape of the last one? The stride of a size-1 axis does not count.",
+    ],
+    mistakes=[
+        Guess("always-a-copy", [48, 48, 48, 24], "Some of these are contiguous as they are."),
+        Guess("transposed-row", [96, 48, 48, 24], "Is the transpose of a single row contiguous?"),
+    ],
+)
+
+EXERCISES = (
+    collate_into_,
+    predict_collated,
+    model_input,
+    sequence_means,
+    predict_ties,
+    store_once,
+    predict_assigned,
+    predict_shards,
+    shard_rows,
+    bucket_views,
+    import_array,
+    plan_loops,
+    training_step,
+    generate,
+)

@@ -1,0 +1,71 @@
+"""The capstone's model, with the ways in which a leaner version of it goes wrong."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+HEADS = 2
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+# From the weights and some tokens to the last hidden states.
+Model = Callable[[Sequence[Tensor], Tensor], Tensor]
+
+
+def written_out(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    future = q.new_full((q.shape[2], q.shape[2]), -torch.inf).triu(1)
+    return (q @ k.mT / math.sqrt(q.shape[3]) + future).softmax(3) @ v
+
+
+def fused(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+def model_with(attend: Attend) -> Model:
+    def hidden_states(weights: Sequence[Tensor], tokens: Tensor) -> Tensor:
+        words, places, *layers = weights
+        width = words.shape[1:]
+        x = words[tokens] + places[: tokens.shape[1]]
+        for qkv, merge, up, down in zip(*layers, strict=True):
+            heads = torch.unflatten(F.layer_norm(x, width) @ qkv, 2, (3, HEADS, -1))
+            x = x + attend(*heads.permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2) @ merge
+            x = x + F.gelu(F.layer_norm(x, width) @ up) @ down
+        return F.layer_norm(x, width)
+
+    return hidden_states
+
+
+DRAFT = model_with(written_out)
+
+
+def loss_and_gradients(
+    weights: Sequence[Tensor], tokens: Tensor, model: Model = DRAFT, rows: int | None = None
+) -> tuple[Tensor, Sequence[Tensor]]:
+    """With `rows`, the loss is a sum over pieces of that many tokens, and all in one graph."""
+    leaves = [weight.detach().requires_grad_() for weight in weights]
+    hidden, targets = model(leaves, tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten()
+    pieces = zip(hidden.split(rows or len(hidden)), targets.split(rows or len(hidden)), strict=True)
+    sums = [F.cross_entropy(h @ leaves[0].t(), wanted, reduction="sum") for h, wanted in pieces]
+    loss = torch.stack(sums).sum() / len(targets)
+    return loss.detach(), torch.autograd.grad(loss, leaves)
+
+
+def greedy_scores(
+    weights: Sequence[Tensor],
+    prompt: Tensor,
+    steps: int,
+    model: Model = DRAFT,
+    *,
+    every_position: bool = False,
+) -> Iterator[Tensor]:
+    """The scores of each new token, of which the best is fed back."""
+    for _ in range(steps):
+        hidden = model(weights, prompt)
+        scores = (hidden[:, 0 if every_position else -1 :] @ weights[0].t())[:, -1].clone()
+        prompt = torch.cat([prompt, scores.argmax(1, keepdim=True)], 1)
+        yield scores
+
+
+def best_tokens(scores: Iterator[Tensor]) -> Tensor:
+    return torch.stack(list(scores), 1).argmax(2)
