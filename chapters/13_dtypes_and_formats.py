@@ -18,7 +18,7 @@ mask = torch.ones(1000, 1000, dtype=torch.bool)
 
 with measure() as memory:
     mask.sum()
-memory
+print(f"{memory.peak / 1e6:.0f} MB at the peak")
 
 # %% [markdown] section="promotion"
 # Eight times the mask, for a copy that no line of ours asked for. So far a slot was just a slot.
@@ -117,7 +117,7 @@ with ask("13.blend") as question:
 with expect_error():
     photo *= 0.5
 with expect_error():
-    half @ scales
+    half @ scales.expand(3, 3)
 
 # %% [markdown] section="hidden-copies"
 # ## What a promotion costs

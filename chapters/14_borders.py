@@ -5,8 +5,6 @@
 # Now you save it.
 
 # %%
-import math
-
 import numpy as np
 import safetensors.torch
 import torch
@@ -120,7 +118,7 @@ show_images({"padded": padded})
 print(f"{lengths.sum()} tokens in {padded.numel()} slots")
 
 # %% [markdown]
-# Every layer pays for the zeros. The alternative is a **packed** batch: the tokens end to end, and the
+# Every layer pays for the zeros. The alternative is to **pack** them: the tokens end to end, and the
 # **offsets** at which the sentences begin, with the total as the last. Offsets do the job of a stride
 # that differs from row to row. A layer that treats each token alone runs on the packed tokens as they
 # are, and each sentence is still a view.
@@ -173,17 +171,21 @@ print("data:  ", list(file[8 + size :]))
 #
 # **Predict** which of these it saves.
 
+
 # %%
+def is_saved(tensors):
+    try:
+        safetensors.torch.save({str(number): each for number, each in enumerate(tensors)})
+    except (ValueError, RuntimeError):
+        return False
+    return True
+
+
 with ask("14.refused") as question:
-    states = {
-        "w[:, 1:]": [w[:, 1:]],
-        "w[:1], w[1:]": [w[:1], w[1:]],
-        "w[:2], w[1:]": [w[:2], w[1:]],
-        "w[:1].t()": [w[:1].t()],
-    }
-    for code, tensors in states.items():
-        state = dict(zip("ab", tensors, strict=False))
-        question.works_or_raises(f"`{code}`", lambda state=state: safetensors.torch.save(state))
+    question.yes_or_no("`w[:, 1:]`", is_saved([w[:, 1:]]))
+    question.yes_or_no("`w[:1]` with `w[1:]`", is_saved([w[:1], w[1:]]))
+    question.yes_or_no("`w[:2]` with `w[1:]`", is_saved([w[:2], w[1:]]))
+    question.yes_or_no("`w[:1].t()`", is_saved([w[:1].t()]))
 
 # %% [markdown] tags=["why"]
 # `w[:, 1:]` has gaps, so it is not one run of bytes. The next two share a storage, which is fine until
@@ -307,9 +309,8 @@ show(a.grad, b.grad)
 # ## Into someone else's kernel
 #
 # A kernel in C, CUDA or Triton gets a pointer, and whatever integers you pass with it. Here is one in
-# Python, with a list for the memory and an offset for the pointer.
-#
-# **Find the bug.** It sums each row, and it is even told the row stride. **Predict** its result for `m.t()`.
+# Python, with a list for the memory and an offset for the pointer. It sums each row, and it is even told
+# the row stride.
 
 
 # %%
@@ -319,15 +320,18 @@ def row_sums_kernel(memory, pointer, rows, columns, row_stride):
 
 
 m = torch.tensor([[1, 2, 3], [10, 20, 30]])
-memory = m.flatten().tolist()
+storage = m.flatten().tolist()
 
 
 def row_sums(view):
-    return row_sums_kernel(memory, view.storage_offset(), *view.shape, view.stride(0))
+    return row_sums_kernel(storage, view.storage_offset(), *view.shape, view.stride(0))
 
 
 print("m:       ", row_sums(m))
 print("m[:, 1:]:", row_sums(m[:, 1:]))
+
+# %% [markdown]
+# **Find the bug**, and **predict** its result for `m.t()`.
 
 # %%
 with ask("14.kernel") as question:
@@ -347,8 +351,7 @@ with ask("14.kernel") as question:
 # 2. Order the others by stride, so that the innermost loop takes the shortest step.
 # 3. Merge neighbours wherever chapter 3's rule holds for *every* operand.
 #
-# Here is the second step for adding a bias to channels_last images. **Predict** how many loops are left
-# after the third.
+# Here is the second step for adding a bias to channels_last images.
 
 # %%
 images = torch.zeros(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
@@ -357,6 +360,9 @@ bias = torch.zeros(3, 1, 1).expand(images.shape)
 order = sorted(range(4), key=images.stride, reverse=True)
 operands = images.permute(order), bias.permute(order)
 print("sizes:", tuple(operands[0].shape), " strides:", *(each.stride() for each in operands))
+
+# %% [markdown]
+# **Predict** how many loops are left after the third step.
 
 # %%
 with ask("14.loops") as question:
@@ -492,7 +498,7 @@ def draft_generate(weights, prompt, steps):
 # 4. Compare with the draft, and measure again. The peak has moved.
 #
 # The weights of this model take a third of a megabyte. It trains on 2 sequences of 256 tokens, with 4,096
-# words, 6 layers and a width of 16. **Predict** two sizes, in millions of *elements*, to the nearest one.
+# words, 6 layers and a width of 16, all in float32. **Predict** two sizes, to the nearest MiB (2²⁰ bytes).
 
 # %%
 torch.manual_seed(0)
@@ -500,29 +506,21 @@ weights = example(words=4096, places=256, layers=6, inner=64)
 tokens = torch.randint(4096, (2, 257))
 
 with ask("14.sizes") as question:
-    scored = []
-
-    def noting(q, k, v):
-        scored.append(math.prod(q.shape[:3]) * k.shape[2])
-        return draft_attention(q, k, v)
-
-    logits = draft_hidden(weights, tokens[:, :-1], noting) @ weights[0].t()
-    question.typed("the logits", round(logits.numel() / 1e6))
-    question.typed("the attention scores of all layers together", round(sum(scored) / 1e6))
+    with measure() as memory:
+        loss, gradients = draft_step(weights, tokens)
+    question.show(memory)
+    logits = max(block.size for block in memory.at_peak if block.operation == "matmul")
+    attention = sum(block.size for block in memory.at_peak if block.operation == "softmax")
+    question.typed("the logits", round(logits / 2**20))
+    question.typed("the attention weights of all layers together", round(attention / 2**20))
 
 # %% [markdown] tags=["why"]
-# The logits are 2 × 256 × 4,096, which is 2.1 million and 8.4 MB. The scores are 2 × 2 heads × 256 × 256
-# in each of 6 layers, which is 1.6 million and 6.3 MB. The hidden states are a mere 2 × 256 × 16.
-
-# %%
-with measure() as memory:
-    loss, gradients = draft_step(weights, tokens)
-memory
+# The logits are 2 × 256 × 4,096 floats, or 8 MiB. The attention weights are 2 × 2 heads × 256 × 256 floats,
+# or 1 MiB, in each of 6 layers. They are the slow climb. The tower is the loss: the logits, their
+# `log_softmax`, and a gradient for each.
 
 # %% [markdown]
-# The slow climb is the layers, each saving its attention weights. The tower is the loss: the logits, their
-# `log_softmax`, and a gradient for each. Attention is the famous cost, and chapter 12 has a cure of one
-# line. **Predict** what it does for the peak.
+# Attention is the famous cost, and chapter 12 has a cure of one line. **Predict** what it does for the peak.
 
 
 # %%
@@ -563,17 +561,17 @@ with measure() as memory:
 memory
 
 # %% [markdown]
-# The spikes are attention and the MLP in turn, in each layer, and after them come the logits. Lower one,
-# and the next is the peak. Chapter 12's KV cache is the famous cure here, since with it each new token is
-# a step of one token and not of 513.
+# The spikes are attention and the MLP in turn, in each layer. The second step stands on the logits of the
+# first, whose name still holds them. Lower any one of these, and the next is the peak. Chapter 12's KV
+# cache is the famous cure here, since with it the second step reads one token and not 513.
 #
-# **True or false?** With a KV cache, the whole generation fits into the 2 MB.
+# **True or false?** With a KV cache and fused attention, no step of the model exceeds the 2 MB.
 
 # %%
 with ask("14.cache") as question:
-    with measure() as reading:
-        draft_hidden(weights, prompt, fused)  # the first step, with a cache or without
-    question.true_or_false(reading.peak < 2e6)
+    with measure() as memory:
+        draft_hidden(weights, prompt, fused)
+    question.true_or_false(memory.peak < 2e6)
 
 # %% [markdown] tags=["why"]
 # The cache is empty at first, so the first step still reads the whole prompt, and the inside of the MLP
@@ -581,7 +579,7 @@ with ask("14.cache") as question:
 # prompt no longer has to be read *at once*.
 
 # %% [markdown]
-# The rest is yours.
+# The rest is yours, in the last two exercises.
 #
 # ## Recap
 #

@@ -388,7 +388,7 @@ def draft_generate(weights, prompt, steps):
 #
 # `tokens` is int64, of shape `(B, T + 1)`. Return what `draft_step(weights, tokens)` does: the loss as
 # a 0-dim tensor, and a list of its six gradients, each in the shape of its weight. They must be equal
-# up to rounding, for any `B` and `T` from 1 up. The draft holds 35 MB on the input below, and you have 9.
+# up to rounding, for any `B` and `T` from 1 up. The draft holds 44 MB on this input, and you have 9.
 #
 # ```python
 # >>> weights = example(words=4096, places=256, layers=6, inner=64)

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._pytree import tree_map_only
 
 from stridewise import catalog
 from stridewise.checking import Exercise, Lazy, View
@@ -55,7 +56,7 @@ def test_the_exercises_that_only_move_data_are_found():
 def test_moved_data_may_not_pass_through_float32(task):
     def through_float32(*arguments):
         result = right(task.id)(*arguments)
-        rounded = result.float().to(result.dtype)
+        rounded = tree_map_only(torch.Tensor, lambda t: t.float().to(t.dtype), result)
         return result.copy_(rounded) if task.id.endswith("_") else rounded
 
     verdict = verdict_on(task.id, through_float32)
