@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from stridewise import ask, measure
-from stridewise.props import expect_error, plot_bars, plot_lines
+from stridewise.props import expect_error, plot_lines
 
 
 def mib(count):
@@ -309,7 +309,14 @@ print("detach: ", retained_by(lambda: [loss_of(batch).detach() for batch in batc
 print("no_grad:", retained_by(unrecorded), "MiB")
 
 # %% [markdown]
-# `model.eval()` is not on that list. It changes what layers such as dropout compute, and autograd
+# Cut off only the copy that you log, since a loss without a graph has nothing to go back through.
+
+# %%
+with expect_error():
+    loss_of(batches[0]).detach().backward()
+
+# %% [markdown]
+# `model.eval()` is no such cure. It changes what layers such as dropout compute, and autograd
 # records as before.
 #
 # The other end of a saved tensor is `backward()` itself. Each step lets go of what it saved as soon as
@@ -331,34 +338,35 @@ with expect_error():
 
 
 # %%
-def summed_first():
-    sum(loss_of(batch) for batch in batches).backward()
+def summed_first(count):
+    sum(loss_of(batch) for batch in batches[:count]).backward()
 
 
-def one_by_one():
-    for batch in batches:
+def one_by_one(count):
+    for batch in batches[:count]:
         loss_of(batch).backward()
 
 
 with ask("11.accumulate") as question:
-    peaks = {each.__name__: peak_of(each) for each in (summed_first, one_by_one)}
-    plot_bars(peaks, "MiB at the peak")
-    ratio = peaks["summed_first"] / peaks["one_by_one"]
+    counts = [1, 5, 10, 20]
+    peaks = {f.__name__: [peak_of(f, n) for n in counts] for f in (summed_first, one_by_one)}
+    plot_lines(counts, peaks, "batches", "MiB at the peak")
+    ratio = peaks["summed_first"][-1] / peaks["one_by_one"][-1]
     question.choice(
-        "Which needs less memory?",
+        "Which needs much less memory for 20 batches?",
         {"`summed_first`": ratio < 0.5, "`one_by_one`": ratio > 2, "neither": 0.5 <= ratio <= 2},
     )
 
 # %% [markdown] tags=["why"]
 # The sum has all 20 graphs alive at once. The loop frees each before it builds the next. This is
-# **gradient accumulation**: chunking for a training step. It gives the same gradient as long as no
-# sample's loss depends on the other samples, as it does under batch normalisation.
+# **gradient accumulation**: chunking for a training step. Splitting a batch like this leaves its
+# gradient as it was, unless a layer mixes the samples, as batch normalisation does.
 
 # %% [markdown] section="backward"
 # ## The backward pass
 #
 # Here is a whole step, of 16 layers whose activations take 1 MiB each. Give `measure` the model, and it
-# also knows which module made each block.
+# also knows which module made each block. In the legend, a `*` stands for a layer's number.
 
 # %%
 model = nn.Sequential(*(nn.Sequential(nn.Linear(64, 64), nn.GELU()) for _ in range(16)))
@@ -505,7 +513,7 @@ plot_lines(
 with ask("11.twice") as question:
     h = one = torch.ones((), requires_grad=True)
     for factor in torch.tensor([2.0, 5.0]):
-        h = checkpoint(lambda h: h * factor, h, use_reentrant=False)  # noqa: B023
+        h = checkpoint(lambda h: h * factor, h, use_reentrant=False)
     h.backward()
     question.typed("`one.grad`", one.grad.item())
 
@@ -520,7 +528,7 @@ with ask("11.twice") as question:
 # %%
 h = torch.ones(4, requires_grad=True)
 for size in (4, 2):
-    h = checkpoint(lambda h: h[:size].sin(), h, use_reentrant=False)  # noqa: B023
+    h = checkpoint(lambda h: h[:size].sin(), h, use_reentrant=False)
 
 with expect_error():
     h.sum().backward()

@@ -18,10 +18,10 @@ def code_spans(markdown):
 
 
 def example_names(page):
-    """A fresh set of the names that the page's one code block defines."""
-    (block,) = _FENCE.findall(page)
+    """A fresh set of the names that the page's code blocks define."""
     names = {"torch": torch}
-    exec(block, names)
+    for block in _FENCE.findall(page):
+        exec(block, names)
     return names
 
 

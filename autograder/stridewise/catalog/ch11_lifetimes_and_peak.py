@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from stridewise.catalog.matrices import dot, many_ids, product, random_ids, rows_of
 from stridewise.catalog.softmax import softmax
 from stridewise.checking import (
     Arguments,
@@ -17,7 +18,6 @@ from stridewise.checking import (
     Gradients,
     Grid,
     Guess,
-    Input,
     LoopsAllowed,
     Mistake,
     Peak,
@@ -34,30 +34,11 @@ GRAPHS = "11_lifetimes_and_peak#graphs"
 BACKWARD = "11_lifetimes_and_peak#backward"
 CHECKPOINTS = "11_lifetimes_and_peak#checkpoints"
 
-_Rows = list[list[float]]
 _Reads = Sequence[Sequence[int]]
 _CUT_OFF = (
     "That saves memory by cutting the history, as `detach()` and `no_grad()` do. The gradient "
     "has to get through."
 )
-
-
-def _rows(matrix: Grid) -> _Rows:
-    values, width = matrix.values, matrix.shape[-1]
-    return [values[start : start + width] for start in range(0, len(values), width)]
-
-
-def _product(a: _Rows, b: _Rows) -> _Rows:
-    columns = list(zip(*b, strict=True))
-    return [[_dot(row, column) for column in columns] for row in a]
-
-
-def _dot(a: Sequence[float], b: Sequence[float]) -> float:
-    return sum(x * y for x, y in zip(a, b, strict=True))
-
-
-def _ids(draw: Draw, count: int, below: int) -> Input:
-    return draw.given([draw.random.randrange(below) for _ in range(count)])
 
 
 def _bell_curve_cases(draw: Draw) -> Arguments:
@@ -200,7 +181,8 @@ plan_peak = Exercise(
 
 def _nearest_distances(queries: Grid, points: Grid, k: int, chunk: int) -> Grid:
     nearest = [
-        sorted(math.dist(query, point) ** 2 for point in _rows(points)) for query in _rows(queries)
+        sorted(math.dist(query, point) ** 2 for point in rows_of(points))
+        for query in rows_of(queries)
     ]
     return Grid.of([len(nearest), k], lambda n, rank: nearest[n][rank])
 
@@ -282,11 +264,11 @@ nearest_distances = Exercise(
 
 
 def _validation_loss(batches: Sequence[Grid], weight: Grid) -> float:
-    matrix, losses = _rows(weight), []
-    for batch in map(_rows, batches):
-        codes = [[max(0, value) for value in row] for row in _product(batch, matrix)]
+    matrix, losses = rows_of(weight), []
+    for batch in map(rows_of, batches):
+        codes = [[max(0, value) for value in row] for row in product(batch, matrix)]
         errors = [
-            (value - _dot(code, feature)) ** 2
+            (value - dot(code, feature)) ** 2
             for row, code in zip(batch, codes, strict=True)
             for value, feature in zip(row, matrix, strict=True)
         ]
@@ -310,9 +292,9 @@ validation_loss = Exercise(
     cases=_validation_loss_cases,
     contract=[
         Peak(
-            300_000,
-            "24 float32 batches of `(64, 4)` and a `weight` of `(4, 128)`",
-            lambda draw: ([draw.numbers(64, 4)] * 24, draw.numbers(4, 128)),
+            200_000,
+            "12 float32 batches of `(64, 4)` and a `weight` of `(4, 128)`",
+            lambda draw: ([draw.numbers(64, 4)] * 12, draw.numbers(4, 128)),
             tracked=True,
         ),
         LoopsAllowed(),
@@ -402,7 +384,7 @@ recent_totals = Exercise(
 
 
 def _pooled_relu(x: Grid, weight: Grid, bias: Grid) -> Grid:
-    rows = _product(_rows(x), _rows(weight))
+    rows = product(rows_of(x), rows_of(weight))
     return Grid.of(bias.shape, lambda h: sum(max(0, row[h] + bias[h]) for row in rows) / len(rows))
 
 
@@ -466,14 +448,18 @@ pooled_relu = Exercise(
 
 
 def _pair_scores(table: Grid, left: Grid, right: Grid) -> Grid:
-    rows = _rows(table)
-    return Grid.of(left.shape, lambda n: _dot(rows[left[n]], rows[right[n]]))
+    rows = rows_of(table)
+    return Grid.of(left.shape, lambda n: dot(rows[left[n]], rows[right[n]]))
 
 
 def _pair_scores_cases(draw: Draw) -> Arguments:
     words, features, pairs = draw.sizes(3)
     # With more pairs than words, an id has to repeat.
-    yield draw.numbers(words, features), _ids(draw, pairs, words), _ids(draw, pairs, words)
+    yield (
+        draw.numbers(words, features),
+        random_ids(draw, pairs, below=words),
+        random_ids(draw, pairs, below=words),
+    )
 
 
 def _scores_by(look_up: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -489,7 +475,10 @@ pair_scores = Exercise(
         Peak(
             100_000,
             "a float32 `table` of `(5000, 16)` and 16 pairs",
-            lambda draw: (draw.numbers(5000, 16), _ids(draw, 16, 5000), _ids(draw, 16, 5000)),
+            lambda draw: (
+                draw.numbers(5000, 16),
+                *(random_ids(draw, 16, below=5000) for _ in range(2)),
+            ),
             backward=True,
         ),
     ],
@@ -522,9 +511,9 @@ pair_scores = Exercise(
 
 
 def _deep_stack(x: Grid, weights: Grid) -> Grid:
-    h, features, matrices = _rows(x), x.shape[1], _rows(weights)
+    h, features, matrices = rows_of(x), x.shape[1], rows_of(weights)
     for start in range(0, len(matrices), features):
-        changes = _product(h, matrices[start : start + features])
+        changes = product(h, matrices[start : start + features])
         h = [
             [value + math.tanh(by) for value, by in zip(row, change, strict=True)]
             for row, change in zip(h, changes, strict=True)
@@ -605,10 +594,10 @@ deep_stack = Exercise(
 
 
 def _chunked_cross_entropy(hidden: Grid, weight: Grid, targets: Grid, chunk: int) -> Grid:
-    words = _rows(weight)
+    words = rows_of(weight)
     losses = [
-        -math.log(softmax([_dot(token, word) for word in words])[target])
-        for token, target in zip(_rows(hidden), targets.values, strict=True)
+        -math.log(softmax([dot(token, word) for word in words])[target])
+        for token, target in zip(rows_of(hidden), targets.values, strict=True)
         if target != -100
     ]
     return Grid([], [sum(losses) / len(losses)])
@@ -644,7 +633,7 @@ chunked_cross_entropy = Exercise(
             lambda draw: (
                 draw.numbers(512, 4, over=8),
                 draw.numbers(1024, 4, over=4),
-                _ids(draw, 512, 1024),
+                many_ids(512, below=1024),
                 16,
             ),
             backward=True,
