@@ -110,14 +110,16 @@ with ask("13.blend") as question:
 
 # %% [markdown]
 # In place there is no new dtype to be had. The operation is worked out in the promoted one and then
-# converted back, which torch refuses if that would mean going down a kind. A matrix product does not
-# promote at all.
+# converted back, which torch refuses if that would mean going down a kind. Matrix products and
+# convolutions do not promote at all.
 
 # %%
 with expect_error():
     photo *= 0.5
 with expect_error():
-    half @ scales.expand(3, 3)
+    half @ torch.ones(3, 3)
+with expect_error():
+    nn.Conv2d(3, 5, 1)(photo)
 
 # %% [markdown] section="hidden-copies"
 # ## What a promotion costs

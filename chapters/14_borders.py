@@ -193,9 +193,19 @@ with ask("14.refused") as question:
 # contiguous even on end.
 
 # %% [markdown]
-# That explains the opening, and `contiguous()` mends it. Sharing is harder, because it is often meant. A
-# language model commonly has one matrix both to look its tokens up and to score them. The two weights
-# are **tied**.
+# That explains the opening. A channels_last weight is one run of bytes, in an order that the file has no
+# way to record.
+
+# %%
+with expect_error(ValueError):
+    safetensors.torch.save({"weight": trained.weight})
+
+file = safetensors.torch.save({"weight": trained.weight.contiguous()})
+print(trained.weight.stride(), "comes back as", safetensors.torch.load(file)["weight"].stride())
+
+# %% [markdown]
+# Sharing is harder to mend, because it is often meant. A language model commonly has one matrix both to
+# look its tokens up and to score them. The two weights are **tied**.
 
 
 # %%
@@ -211,6 +221,11 @@ def is_tied(model):
 
 state = language_model().state_dict()
 print(list(state), "one object:", state["0.weight"] is state["1.weight"])
+
+try:
+    safetensors.torch.save(state)
+except RuntimeError as error:
+    print("RuntimeError:", str(error).partition(":")[0].strip())
 
 file = safetensors.torch.save({name: tensor.clone() for name, tensor in state.items()})
 print(f"the matrix has {state['0.weight'].nbytes / 1e6:.0f} MB, the file {len(file) / 1e6:.0f} MB")

@@ -705,7 +705,8 @@ def _layer(draw: Draw, batch: int, rows: int, groups: int, group: int) -> tuple[
 
 
 def _int4_linear_cases(draw: Draw) -> Arguments:
-    yield _layer(draw, *draw.sizes(3, smallest=1), draw.turn(2, 4, 2, 6))
+    batch, rows, groups = draw.sizes(3, smallest=1)
+    yield _layer(draw, batch, rows, groups, draw.turn(2, 4, 2, 6))
     if draw.once:
         # Long enough for a second piece and a short last one, whichever axis is cut.
         yield _layer(draw, 1, 141, 2, 2)

@@ -82,7 +82,7 @@ collate_into_ = Exercise(
     section=LOADERS,
     hints=[
         "A row of `batch` is a view, and so is the front of a row. Assign to it.",
-        "Take `n = min(len(sample), T)`. The first `n` places get the sample, and the others `pad`.",
+        "Take `n = min(len(sample), T)`. The first `n` places get the sample, and the rest `pad`.",
     ],
     mistakes=[
         Mistake(
@@ -887,8 +887,8 @@ generate = Exercise(
         "inside of the MLP. A cache by itself shrinks none of them while the prompt is read.",
         "All three have an axis of query tokens. With a cache of keys and values you can read the "
         "prompt a few tokens at a time, in just the way that you read a new token.",
-        "Allocate the cache once. For tokens `start` to `end`, add `places[start:end]`, write their "
-        "keys and values, and attend to the first `end`. Query `i` may see the keys up to "
+        "Allocate the cache once. For tokens `start` to `end`, add `places[start:end]`, write "
+        "their keys and values, and attend to the first `end`. Query `i` may see the keys up to "
         "`start + i`. Score only the last token.",
     ],
     mistakes=[
