@@ -447,7 +447,19 @@ with ask("11.unbind") as question:
 # nothing inside `f`. When the backward pass arrives, it runs `f(x)` a second time, saving as usual,
 # and goes back through that. You pay one more forward pass. (Always pass `use_reentrant=False`, which
 # picks the newer of two implementations. None of this has to do with a checkpoint *file*.)
-#
+
+
+# %%
+def announced(h):
+    print("running")
+    return h.exp().sum()
+
+
+loss = checkpoint(announced, w, use_reentrant=False)
+print("going back")
+loss.backward()
+
+# %% [markdown]
 # The step above peaked at 33 MiB. **Predict** what one checkpoint round the whole model does to that.
 
 
