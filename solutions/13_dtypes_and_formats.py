@@ -98,8 +98,8 @@ def sum_dtype(a, b):
 # ## `mask_overlap`
 #
 # A segmentation is scored by its intersection over union. `a` and `b` are bool masks of one shape,
-# with any number of elements. Return two counts: of the places where both are true, and of those
-# where at least one is. Each may be a Python integer or a 0-dim integer tensor.
+# with any number of elements. Return a tuple of two counts: of the places where both are true, and
+# of those where at least one is. Each may be a Python integer or a 0-dim integer tensor.
 #
 # ```python
 # >>> a = torch.tensor([[True, True], [False, False]])

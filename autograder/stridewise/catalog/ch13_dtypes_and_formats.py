@@ -274,6 +274,13 @@ prune_ = Exercise(
             "`where` converts nothing, but its result is a second tensor as large as `weight`.",
         ),
         Mistake(
+            "compared-with-an-integer",
+            "peak",
+            lambda weight, keep: weight.masked_fill_(keep == 0, 0),
+            "An integer is of a higher kind than bool, so the comparison converts the mask to "
+            "int64. `~keep` does not.",
+        ),
+        Mistake(
             "mask-not-inverted",
             "values",
             lambda weight, keep: weight.masked_fill_(keep, 0),
@@ -611,7 +618,7 @@ def _norm_arguments(draw: Draw, x: Input, eps: float) -> tuple[Input, Input, Inp
 
 def _channel_norm_cases(draw: Draw) -> Arguments:
     batch, height, channels, width = draw.sizes(4, smallest=1)
-    x = draw.numbers(batch, channels, height, width)
+    x = draw.numbers(batch, channels + 1, height, width)
     yield _norm_arguments(draw, x, draw.turn(0.5, 2.0))
     if draw.once:
         yield _norm_arguments(draw, draw.numbers(2, 2, 3, 4).then(_TO_CHANNELS_LAST), 0.5)

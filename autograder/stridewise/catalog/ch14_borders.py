@@ -174,6 +174,15 @@ model_input = Exercise(
             "has to, and its result.",
         ),
         Mistake(
+            "arithmetic-out-of-place",
+            "peak",
+            lambda photos, mean, std: (
+                ((photos.float() / 255 - mean) / std).permute(0, 3, 1, 2).contiguous()
+            ),
+            "A division makes a float tensor while another is alive. Convert once, into the "
+            "result, and then work in place.",
+        ),
+        Mistake(
             "regrouped-not-moved",
             "values",
             lambda photos, *rest: _standardised_(
@@ -893,11 +902,11 @@ generate = Exercise(
     ],
     mistakes=[
         Mistake(
-            "scores-written-out",
+            "logits-of-every-position",
             "peak",
             _generating(transformer.written_out, every_position=True),
-            "The scores of every pair of tokens exist at once. Use the fused kernel, or read the "
-            "prompt in pieces.",
+            "The logits of every position are alive, and only those of the last are used. Slice "
+            "before the product, and measure again.",
         ),
         Mistake(
             "prompt-in-one-piece",

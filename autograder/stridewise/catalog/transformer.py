@@ -14,8 +14,9 @@ Model = Callable[[Sequence[Tensor], Tensor], Tensor]
 
 
 def written_out(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    future = q.new_full((q.shape[2], q.shape[2]), -torch.inf).triu(1)
-    return (q @ k.mT / math.sqrt(q.shape[3]) + future).softmax(3) @ v
+    future = q.new_ones(q.shape[2], q.shape[2], dtype=torch.bool).triu(1)
+    scores = q @ k.mT / math.sqrt(q.shape[3])
+    return scores.masked_fill(future, -torch.inf).softmax(3) @ v
 
 
 def fused(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -45,9 +46,13 @@ def loss_and_gradients(
     """With `rows`, the loss is a sum over pieces of that many tokens, and all in one graph."""
     leaves = [weight.detach().requires_grad_() for weight in weights]
     hidden, targets = model(leaves, tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten()
-    pieces = zip(hidden.split(rows or len(hidden)), targets.split(rows or len(hidden)), strict=True)
-    sums = [F.cross_entropy(h @ leaves[0].t(), wanted, reduction="sum") for h, wanted in pieces]
-    loss = torch.stack(sums).sum() / len(targets)
+    if rows:
+        pieces = zip(hidden.split(rows), targets.split(rows), strict=True)
+        sums = [F.cross_entropy(h @ leaves[0].t(), wanted, reduction="sum") for h, wanted in pieces]
+        loss = torch.stack(sums).sum() / len(targets)
+    else:
+        logits = hidden @ leaves[0].t()
+        loss = F.cross_entropy(logits, targets)
     return loss.detach(), torch.autograd.grad(loss, leaves)
 
 
@@ -62,7 +67,7 @@ def greedy_scores(
     """The scores of each new token, of which the best is fed back."""
     for _ in range(steps):
         hidden = model(weights, prompt)
-        scores = (hidden[:, 0 if every_position else -1 :] @ weights[0].t())[:, -1].clone()
+        scores = (hidden[:, 0 if every_position else -1 :] @ weights[0].t())[:, -1]
         prompt = torch.cat([prompt, scores.argmax(1, keepdim=True)], 1)
         yield scores
 

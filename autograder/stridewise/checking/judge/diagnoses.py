@@ -23,7 +23,10 @@ _STANDING_RULES = {
     "type": "the function returns what the statement describes",
     "error": "the answer handles every input that the statement admits",
 }
-_COPIED = "A kernel may copy an input to other strides or another dtype."
+_COPIED = (
+    "A kernel may copy an input to other strides or another dtype. `measure` shows all that is "
+    "alive at the peak."
+)
 _SAVED = "Autograd keeps the whole storage of each tensor that it saves, as long as the graph."
 
 
