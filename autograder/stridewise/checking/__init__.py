@@ -9,6 +9,7 @@ from stridewise.checking.define.exercise import Arguments, Exercise, Guess, Mist
 from stridewise.checking.define.grid import ANY_INT, Grid
 from stridewise.checking.define.rules import (
     Budget,
+    ChannelsLast,
     Compact,
     Exact,
     Fresh,
@@ -21,6 +22,7 @@ from stridewise.checking.define.rules import (
     Peak,
     Pure,
     Raises,
+    Retained,
     View,
     Without,
 )
@@ -29,6 +31,7 @@ __all__ = [
     "ANY_INT",
     "Arguments",
     "Budget",
+    "ChannelsLast",
     "Compact",
     "Draw",
     "Exact",
@@ -48,6 +51,7 @@ __all__ = [
     "Prediction",
     "Pure",
     "Raises",
+    "Retained",
     "View",
     "Without",
 ]

@@ -23,6 +23,11 @@ _STANDING_RULES = {
     "type": "the function returns what the statement describes",
     "error": "the answer handles every input that the statement admits",
 }
+_COPIED = (
+    "A kernel may copy an input to other strides or another dtype. `measure` shows all that is "
+    "alive at the peak."
+)
+_SAVED = "Autograd keeps the whole storage of each tensor that it saves, as long as the graph."
 
 
 def passed(exercise: Exercise, trials: Sequence[Trial], peak: SeenPeak | None) -> Diagnosis:
@@ -55,13 +60,16 @@ def peaked(
     exercise: Exercise, rule: Peak, case: Case, peak: SeenPeak, known: Mistake | None
 ) -> Diagnosis:
     held = counted(peak.total, "byte")
+    example = case.code(exercise.id, exercise.parameters)
+    if rule.metering.backward:
+        example[-1] += ".sum().backward()"
     culprit = f"`{peak.operation}` allocated {peak.share:,} of them"
     return Diagnosis(
-        f"the values are right, but on a large input the call holds {held} at once"
+        f"the values are right, but on a large input {rule.observed(peak.total)}"
         f"{f'; {culprit}' if peak.operation else ''}.",
         explanation=known.explanation if known else "",
-        remark="" if known else "A kernel may copy an input to other strides or another dtype.",
-        example=tuple(case.code(exercise.id, exercise.parameters)),
+        remark="" if known else _SAVED if rule.tracked else _COPIED,
+        example=tuple(example),
         expected=f"at most {counted(rule.limit, 'byte')}",
         got=held,
         rule=f"{rule.word} ({rule.meaning})",
