@@ -1,12 +1,15 @@
 """The checker: exercise -> cases -> [the answer runs] -> observation -> judge -> verdict.
 
-This module exports what it takes to define an exercise. See docs/authoring.md.
+This module exports what it takes to define an exercise or a family. See docs/authoring.md.
 """
 
 from stridewise.checking.define.cases import Input
+from stridewise.checking.define.dice import Dice
 from stridewise.checking.define.draw import Draw
 from stridewise.checking.define.exercise import Arguments, Exercise, Guess, Mistake, Prediction
+from stridewise.checking.define.family import Family
 from stridewise.checking.define.grid import ANY_INT, Grid
+from stridewise.checking.define.problem import Passage, Problem, pictured
 from stridewise.checking.define.rules import (
     Budget,
     Compact,
@@ -30,9 +33,11 @@ __all__ = [
     "Arguments",
     "Budget",
     "Compact",
+    "Dice",
     "Draw",
     "Exact",
     "Exercise",
+    "Family",
     "Fresh",
     "Gradients",
     "Grid",
@@ -44,10 +49,13 @@ __all__ = [
     "Mistake",
     "Only",
     "Packed",
+    "Passage",
     "Peak",
     "Prediction",
+    "Problem",
     "Pure",
     "Raises",
     "View",
     "Without",
+    "pictured",
 ]

@@ -1,0 +1,1 @@
+"""Families whose answer is a literal. Each works it out without torch, which then judges."""
