@@ -31,6 +31,28 @@ def numbered(shape: Sequence[int]) -> Grid:
     return Grid.of(shape, lambda *_: next(counter))
 
 
+def scattered(shape: Sequence[int], start: int = 0) -> Grid:
+    """Digits in no order, for an example of arithmetic."""
+    counter = itertools.count(start + 2)
+    return Grid.of(shape, lambda *_: float(next(counter) ** 3 % 23 % 9 + 1), "float32")
+
+
+def merged(letters: Sequence[str], ranges: Mapping[str, str]) -> str:
+    """The index of the axis that these letters merge into, such as `(a * B + b) * C + c`."""
+    index = letters[0]
+    for letter in letters[1:]:
+        index = f"{_grouped(index)} * {_grouped(ranges[letter])} + {letter}"
+    return index
+
+
+def product(letters: Sequence[str], ranges: Mapping[str, str]) -> str:
+    return " * ".join(_grouped(ranges[letter]) for letter in letters)
+
+
+def _grouped(expression: str) -> str:
+    return expression if expression.isalnum() else f"({expression})"
+
+
 @dataclass(frozen=True)
 class Formula:
     """`y[target] = x[source]`. Every part is Python, over the sizes and the letters."""

@@ -1,19 +1,19 @@
 """A solution as lines with their reasons, from which its source and its explanation are made."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from stridewise.catalog.families.chains import listed
-from stridewise.catalog.families.formulas import Formula, numbered
 from stridewise.checking import (
     Arguments,
+    Budget,
     Dice,
     Draw,
     Exercise,
     Grid,
+    InPlace,
     Mistake,
     Passage,
     Problem,
@@ -21,7 +21,8 @@ from stridewise.checking import (
 )
 from stridewise.checking.define.problem import definition, function_from
 from stridewise.checking.define.rules import Rule
-from stridewise.layout import Shape
+
+WRITING_THROUGH = (InPlace(), Budget(lambda *_: 0, "0 bytes"))
 
 
 class Reasoned(NamedTuple):
@@ -45,22 +46,35 @@ def mistake(
     return Mistake(name, kind, function_from(definition("answer", parameters, code)), explanation)
 
 
-def counting(shape: Shape) -> torch.Tensor:
-    return torch.arange(math.prod(shape), device="cpu").view(shape)
+def _tensor(grid: Grid) -> torch.Tensor:
+    dtype = getattr(torch, grid.dtype or "int64")
+    return torch.tensor(grid.values, dtype=dtype, device="cpu").view(grid.shape)
 
 
-def worked(lines: Sequence[Reasoned], **arguments: Any) -> Iterator[Passage]:
+def worked(lines: Sequence[Reasoned], arguments: Mapping[str, Any]) -> Iterator[Passage]:
     """Runs the lines on an example. Each shows what it gave a name to, or else the changed `x`."""
-    names = {"torch": torch, "F": torch.nn.functional, **arguments}
+    names: dict[str, Any] = {"torch": torch, "F": torch.nn.functional}
+    names |= {name: _tensor(v) if isinstance(v, Grid) else v for name, v in arguments.items()}
     for line in lines:
         exec(line.code, names)
-        name = line.code.splitlines()[-1].partition(" = ")[0]
-        name = name if name in names else "x"
+        name, assigns, _ = line.code.splitlines()[-1].partition(" = ")
+        name = name if assigns else "x"
         text = f"{line.why}\n\n{fenced(line.code)}"
-        if isinstance(value := names[name], torch.Tensor):
+        if isinstance(value := eval(name, names), torch.Tensor):
             yield Passage(text, pictured(**{name: value}))
         else:
             yield Passage(f"{text}\n\nIn the example, `{name}` is `{value}`.")
+
+
+def dice_for(task: object) -> Dice:
+    """For choices that change a statement but not its answer: one task then has one statement."""
+    return Dice(repr(task))
+
+
+def adding(region: str) -> Reasoned:
+    return Reasoned(
+        f"{region}.add_(value)", f"`{region}` is a view, so adding in place writes into `x`."
+    )
 
 
 def other_order(dice: Dice, letters: Sequence[str]) -> list[str]:
@@ -101,28 +115,36 @@ def order_mistakes(
     return [regrouped] if inverse.code == right.code else [regrouped, inverted]
 
 
-def moving_problem(
-    formula: Formula,
+def coding_problem(
     question: str,
     lines: Sequence[Reasoned],
     *,
-    example: Shape,
+    oracle: Callable[..., Any],
+    example: Sequence[Any],
     cases: Callable[[Draw], Arguments],
-    contract: Sequence[Rule],
+    contract: Sequence[Rule] = (),
     hints: Sequence[str],
     mistakes: Sequence[Mistake] = (),
-    oracle: Callable[[Grid], Grid] | None = None,
+    returned: str = "y",
 ) -> Problem:
-    """A function of `x` alone. Its picture, and its explanation, use an `x` of shape `example`."""
-    oracle = oracle or formula.moved
-    x = numbered(example)
+    """The statement and the explanation use the `example` arguments, with grids for tensors."""
+    task = Exercise(
+        id="", oracle=oracle, cases=cases, contract=contract, hints=hints, mistakes=mistakes
+    )
+    arguments = dict(zip(task.parameters, example, strict=True))
+    grids = {name: value for name, value in arguments.items() if isinstance(value, Grid)}
+    others = " and ".join(f"`{n} = {value}`" for n, value in arguments.items() if n not in grids)
+    result = oracle(*example)
+    if grids:
+        grids["x afterwards" if task.rule(InPlace) else "y"] = result
+        closing = "It has to work for any sizes and any layout. The picture shows an example"
+        closing += f", with {others}." if others else "."
+    else:
+        closing = f"For example, {others} give `{result}`."
     return Problem(
-        task=Exercise(
-            id="", oracle=oracle, cases=cases, contract=contract, hints=hints, mistakes=mistakes
-        ),
-        question=f"{question} It has to work for any sizes and any layout. The picture shows one "
-        "example.",
-        panels=pictured(x=x, y=oracle(x)),
-        solution=body(lines),
-        explain=lambda: worked(lines, x=counting(example)),
+        task=task,
+        question=f"{question}\n\n{closing}",
+        panels=pictured(**grids),
+        solution=body(lines, returned),
+        explain=lambda: worked(lines, arguments),
     )

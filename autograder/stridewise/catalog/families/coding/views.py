@@ -1,32 +1,37 @@
 """Coding families of chapter 2: views."""
 
+from typing import NamedTuple
+
 from stridewise.catalog.families.chains import listed, slice_code
-from stridewise.catalog.families.formulas import Formula, fitting, linear
+from stridewise.catalog.families.cuts import cutting, random_cuts
+from stridewise.catalog.families.formulas import Formula, fitting, linear, numbered, tupled
 from stridewise.catalog.families.working import (
+    WRITING_THROUGH,
     Reasoned,
+    adding,
+    body,
+    coding_problem,
     fenced,
-    moving_problem,
+    mistake,
     order_mistakes,
     other_order,
     permuting,
 )
-from stridewise.checking import Arguments, Dice, Draw, Family, Problem, View
+from stridewise.checking import Arguments, Dice, Draw, Family, Grid, Problem, View
 
 
 def _index_formula(dice: Dice, level: int) -> Problem:
     # The letter that runs along each axis of x. "" fixes it, and a letter used twice is a diagonal.
-    along = dice.shuffled([["i", "j"], ["i", "j", ""], ["i", "i", "j"]][level - 1])
-    have = list(dict.fromkeys(filter(None, along)))
-    if level == 3:
-        have = ["j", "i"]
-    want = other_order(dice, have)
-    names = dict(zip(want, "ij", strict=True))
-    along, have = [names.get(a, "") for a in along], [names[a] for a in have]
+    # What is left has to be transposed in every variant, or some would be easier.
+    have = ["j", "i"]
+    along = dice.shuffled("iij") if level == 3 else list(have)
+    if level == 2:
+        along.insert(dice.integer(0, 2), "")
     sizes = "ABC"[: len(along)]
     starts = [dice.integer(1, 3 if level == 1 else 2) for _ in along]
-    steps = [dice.integer(1, 3) if letter else 0 for letter in along]
+    steps = [1]
     while max(steps) == 1:
-        steps = [dice.integer(1, 3) if letter else 0 for letter in along]
+        steps = [dice.integer(1, 2 if level == 3 else 3) if letter else 0 for letter in along]
     axes = list(zip(along, sizes, starts, steps, strict=True))
     ends = {
         letter: listed(fitting(size, start, step) for a, size, start, step in axes if a == letter)
@@ -72,12 +77,12 @@ def _index_formula(dice: Dice, level: int) -> Problem:
             yield (draw.tensor(*shape((8, 7, 6)[: len(sizes)])),)
 
     least = listed(f"`{size} > {start}`" for _, size, start, _ in axes)
-    return moving_problem(
-        formula,
+    return coding_problem(
         f"{formula.given}, with {least}. Return the view `y` for which\n\n{fenced(str(formula))}"
         "\n\nwhere `i` and `j` run from 0 for as long as the element of `x` exists.",
         [*lines, permuting(have, "ij")],
-        example=shape((4, 5) if level == 1 else tuple(2 if step else 1 for step in steps)),
+        oracle=formula.moved,
+        example=[numbered(shape((4, 5) if level == 1 else tuple(2 if n else 1 for n in steps)))],
         cases=cases,
         contract=[View()],
         hints=[
@@ -89,6 +94,138 @@ def _index_formula(dice: Dice, level: int) -> Problem:
     )
 
 
+def _cut_axes(dice: Dice, level: int) -> Problem:
+    sizes = "ABC" if level == 2 else "AB"
+    cuts = random_cuts(dice, sizes, 2 if level == 3 else 1)
+    want = other_order(dice, cuts.letters)
+    formula = Formula(sizes, cuts.ranges, want, cuts.source, factors=cuts.factors)
+    lines = cutting(cuts)
+    # With the two parts of each cut the other way round, the shape can still be made to fit.
+    swapped = cuts.swapped()
+    miscut = mistake(
+        "outer-for-inner",
+        "values",
+        body([*cutting(swapped), permuting(swapped.letters, want)]),
+        "The two parts of a cut are the wrong way round. The letter that the formula multiplies "
+        "is the outer one.",
+    )
+    return coding_problem(
+        f"{formula.given}. Return the view `y` of shape `{tupled(formula.result_shape)}` for "
+        f"which\n\n{fenced(str(formula))}",
+        [*lines, permuting(cuts.letters, want)],
+        oracle=formula.moved,
+        example=[numbered(formula.scaled((2, 3, 2)[: len(sizes)]))],
+        cases=lambda draw: [(draw.tensor(*formula.scaled(draw.sizes(len(sizes)))),)],
+        contract=[View()],
+        hints=[
+            "Two letters in one index mean that an axis is cut in two. Cut first, and move axes "
+            "afterwards.",
+            "The letter that is multiplied takes the long steps, so it is the outer axis of the "
+            "cut. `unflatten` takes the outer size first.",
+        ],
+        # Where no axis would then move, that is the mistake `regrouped`.
+        mistakes=order_mistakes(lines, cuts.letters, want) + [miscut] * (swapped.letters != want),
+    )
+
+
+class _Condition(NamedTuple):
+    """On one letter: as the statement has it, as a slice, and why those are the same."""
+
+    test: str
+    index: str
+    why: str
+
+
+def _every(dice: Dice, letter: str) -> _Condition:
+    step = dice.integer(2, 4)
+    start = dice.integer(0, step - 1)
+    why = f"holds for {start}, {start + step} and so on"
+    return _Condition(f"{letter} % {step} == {start}", slice_code(start, "", step), why)
+
+
+def _between(dice: Dice, letter: str, size: str) -> _Condition:
+    start, end = dice.integer(1, 2), dice.integer(1, 2)
+    why = f"leaves out {start} at the start and {end} at the end"
+    return _Condition(f"{start} <= {letter} <= {size} - {end + 1}", f"{start}:-{end}", why)
+
+
+def _from_the_end(dice: Dice, letter: str, size: str) -> _Condition:
+    step, back = dice.integer(2, 3), dice.integer(1, 2)
+    first = f"({size} - {back}) % {step}"
+    why = f"counts from the end, but a step cannot be negative: the first match is `{first}`"
+    return _Condition(f"({size} - {back} - {letter}) % {step} == 0", f"{first} :: {step}", why)
+
+
+def _write_region(dice: Dice, level: int) -> Problem:
+    rank = 2 if level == 1 else 3
+    letters, sizes = "ijk"[:rank], "ABC"[:rank]
+    first, second, *rest = dice.shuffled(range(rank))
+    conditions = {first: _every(dice, letters[first])}
+    if level < 3:
+        conditions[second] = _between(dice, letters[second], sizes[second])
+    conditions |= {axis: _from_the_end(dice, letters[axis], sizes[axis]) for axis in rest}
+    tests = {axis: condition.test for axis, condition in conditions.items()}
+    lines = []
+    if level == 3:
+        shift = dice.integer(1, 2)
+        tests[second] = f"{letters[second]} == {letters[first]} + {shift}"
+        lines.append(
+            Reasoned(
+                f"y = x.diagonal({shift}, {first}, {second})",
+                f"`{tests[second]}` is a diagonal of axes {first} and {second}, shifted by "
+                f"{shift}. It becomes the last axis, and a position on it is `{letters[first]}`.",
+            )
+        )
+    chosen = [conditions[axis] for axis in ([*rest, first] if level == 3 else range(rank))]
+    lines.append(
+        Reasoned(
+            f"{listed(sizes)} = x.shape\n" * (level > 1)
+            + f"y = {'y' if level == 3 else 'x'}[{listed(each.index for each in chosen)}]",
+            " ".join(f"`{each.test}` {each.why}." for each in chosen) + " Each is a slice.",
+        )
+    )
+    test = " and ".join(tests[axis] for axis in range(rank))
+    holds = eval(f"lambda {listed(sizes)}, {listed(letters)}: {test}", {})
+
+    def oracle(x: Grid, value: int) -> Grid:
+        return Grid.of(x.shape, lambda *i: x[i] + value * holds(*x.shape, *i))
+
+    def cases(draw: Draw) -> Arguments:
+        yield draw.tensor(*draw.sizes(rank, smallest=4)), draw.turn(1000, -2000)
+        if draw.once:
+            yield draw.tensor(*(9, 8, 7)[:rank]), 1000
+            yield draw.tensor(*(2, 3, 2)[:rank]), 1000
+
+    example = [6, 8] if level == 1 else [3] * 3
+    if level > 1:
+        example[first], example[second] = 6, 6
+    return coding_problem(
+        f"`x` has shape `{tupled(sizes)}`. Add the number `value` to every element "
+        f"`x[{listed(letters)}]` for which\n\n{fenced(test)}\n\nand return `x`.",
+        [*lines, adding("y")],
+        oracle=oracle,
+        example=[Grid.zeros(example), 7],
+        cases=cases,
+        contract=WRITING_THROUGH,
+        hints=[
+            "A mask would take memory. Look for a view that holds exactly these elements.",
+            "For each condition, list the first few positions that meet it, and write them as a "
+            "slice." + " A condition on two letters is a `diagonal`." * (level == 3),
+        ],
+        mistakes=[
+            mistake(
+                "rebound-name",
+                "values",
+                body([*lines, Reasoned("y = y + value", "")], "x"),
+                "Nothing was written to `x`. `y = y + value` makes a new tensor, where `+=` and "
+                "`add_` write through a view.",
+                ["x", "value"],
+            )
+        ],
+        returned="x",
+    )
+
+
 FAMILIES = [
     Family(
         name="index_formula",
@@ -97,5 +234,21 @@ FAMILIES = [
         section="02_views#slicing",
         type="code",
         generate=_index_formula,
+    ),
+    Family(
+        name="cut_axes",
+        title="Cutting axes and moving the parts",
+        chapter="02_views",
+        section="02_views#cutting",
+        type="code",
+        generate=_cut_axes,
+    ),
+    Family(
+        name="write_region",
+        title="Writing through a view",
+        chapter="02_views",
+        section="02_views#writing",
+        type="code",
+        generate=_write_region,
     ),
 ]

@@ -1,0 +1,56 @@
+"""Axes that a formula reads with two letters, so that a solution has to cut them in two."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from stridewise.catalog.families.chains import listed
+from stridewise.catalog.families.formulas import merged
+from stridewise.catalog.families.working import Reasoned
+from stridewise.checking import Dice
+
+
+class Cuts(NamedTuple):
+    # The letters of each axis of `x`, the outer one first.
+    axes: list[list[str]]
+    ranges: Mapping[str, str]
+    factors: Mapping[str, int]
+
+    @property
+    def letters(self) -> list[str]:
+        return [letter for axis in self.axes for letter in axis]
+
+    @property
+    def source(self) -> list[str]:
+        return [merged(axis, self.ranges) for axis in self.axes]
+
+    def swapped(self) -> "Cuts":
+        return Cuts([axis[::-1] for axis in self.axes], self.ranges, self.factors)
+
+
+def random_cuts(dice: Dice, sizes: str, count: int) -> Cuts:
+    """`count` of the axes have a fixed number of parts, interleaved or one after another."""
+    axes = [[size.lower()] for size in sizes]
+    ranges = {size.lower(): size for size in sizes}
+    factors = {}
+    for axis, letter in zip(sorted(dice.sample(range(len(sizes)), count)), "pq", strict=False):
+        factors[sizes[axis]] = dice.integer(2, 4)
+        ranges[letter] = str(factors[sizes[axis]])
+        axes[axis].insert(dice.integer(0, 1), letter)
+    return Cuts(axes, ranges, factors)
+
+
+def cutting(cuts: Cuts) -> list[Reasoned]:
+    """From the last axis to the first, so that each keeps its number until it is cut."""
+    lines: list[Reasoned] = []
+    for axis, letters in reversed(list(enumerate(cuts.axes))):
+        if len(letters) == 2:
+            sizes = [size if (size := cuts.ranges[each]).isdigit() else -1 for each in letters]
+            lines.append(
+                Reasoned(
+                    f"y = {'y' if lines else 'x'}.unflatten({axis}, ({listed(sizes)}))",
+                    f"Axis {axis} is read at `{cuts.source[axis]}`. `{letters[0]}` takes the long "
+                    f"steps, so it is the outer part of the cut, and `{letters[1]}` the inner. "
+                    "A cut is a view on any strides.",
+                )
+            )
+    return lines
