@@ -1,6 +1,9 @@
 """Puts a prediction's problem together."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
 
 from stridewise.checking import Guess, Passage, Prediction, Problem
 
@@ -28,3 +31,15 @@ def sevens(*lengths: int) -> str:
     """The form of an answer: a tuple of each length, and a number for each 0."""
     parts = (repr((7,) * length if length else 7) for length in lengths)
     return f"Answer in the form `{', '.join(parts)}`."
+
+
+def numbers(count: int) -> str:
+    """The form of an answer that is so many numbers."""
+    return sevens(*[0] * count)
+
+
+def running(code: Sequence[str]) -> dict[str, Any]:
+    """What a prediction's code defines, for the pictures of an explanation."""
+    names: dict[str, Any] = {"torch": torch}
+    exec("\n".join(code), names)
+    return names

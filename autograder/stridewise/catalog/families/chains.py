@@ -140,6 +140,22 @@ def diagonal(layout: Layout) -> Iterator[Link]:
             yield Link(f".diagonal({shift}, {first}, {second})", after, why)
 
 
+def windowed(layout: Layout) -> Iterator[Link]:
+    for axis, (length, stride) in enumerate(zip(*layout[:2], strict=True)):
+        for size, step in itertools.product((2, 3, 4), (2, 3)):
+            if size + step > length:
+                continue
+            count = (length - size) // step + 1
+            why = (
+                f"fits ({length} - {size}) // {step} + 1 = {count} windows on axis {axis}, "
+                f"{step} × {stride} = {step * stride} slots apart. A new last axis of size {size} "
+                f"runs through each, with the old stride {stride}."
+            )
+            shape, strides, offset = changed(layout, axis, [(count, step * stride)])
+            after = Layout((*shape, size), (*strides, stride), offset)
+            yield Link(f".unfold({axis}, {size}, {step})", after, why)
+
+
 class Chain(NamedTuple):
     """A row-major tensor `x`, and what is then done to it."""
 

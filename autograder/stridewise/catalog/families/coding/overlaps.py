@@ -1,0 +1,132 @@
+"""The coding family of chapter 8: sums over overlapping windows."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from stridewise.catalog.families.chains import listed
+from stridewise.catalog.families.formulas import Formula, linear, scattered
+from stridewise.catalog.families.working import (
+    Reasoned,
+    body,
+    coding_problem,
+    fenced,
+    mistake,
+    permuting,
+)
+from stridewise.checking import Arguments, Dice, Draw, Family, Grid, Problem
+from stridewise.layout import Shape
+
+_OVERLAP_HINTS = [
+    "Several elements land on one position, so a single write through overlapping windows loses "
+    "some. They have to be added.",
+    "`fold` adds them, once each window is a column. So does `index_add_`, and so does a loop "
+    "that adds one position of every window at a time, as a slice with a step.",
+]
+
+
+def _overlap_add(dice: Dice, level: int) -> Problem:
+    if level == 3:
+        return _overlap_add_patches(dice)
+    have, step = dice.shuffled("bwk"), dice.integer(2, 5)
+    turn = -1 if dice.flip() else 1
+    position = linear((step, "w"), (1, "k"))
+    target, shape = ["b", position][::turn], ["B", f"{step} * (W - 1) + K"][::turn]
+    sizes = [letter.upper() for letter in have]
+    formula = Formula(sizes, dict(zip(have, sizes, strict=True)), target, have, shape)
+    folded = "torch.nn.functional.fold({}, size, (1, K), stride=(1, " + f"{step}))[:, 0, 0]"
+    lines = [
+        permuting(have, "bkw", "x"),
+        Reasoned(
+            f"B, K, W = y.shape\nsize = (1, {step} * (W - 1) + K)\ntotal = {folded.format('y')}",
+            "`fold` takes a column for each window, and adds where they overlap. A signal is an "
+            "image with one row and one channel.",
+        ),
+    ]
+    summed = [*lines]
+    if level == 2:
+        why = "Folding ones counts the windows that reach each position."
+        lines.append(Reasoned(f"count = {folded.format('torch.ones_like(y)')}", why))
+    ending = {1: "total", 2: "(total / count)"}[level] + ".t()" * (turn < 0)
+    lines.append(Reasoned(f"y = {ending}", f"The result has the axes `{listed(target)}`."))
+
+    def given(batch: int, windows: int, taps: int) -> Shape:
+        return tuple({"b": batch, "w": windows, "k": taps}[letter] for letter in have)
+
+    undivided = mistake(
+        "sum-for-mean",
+        "values",
+        body(summed, "total" + ".t()" * (turn < 0)),
+        "These are the sums. Each still has to be divided by the number of windows that reach it.",
+    )
+    return coding_problem(
+        f"{formula.given}, and is floating-point: `W` windows of `K` samples from each of `B` "
+        f"signals, with `K >= {step}`. Return the tensor `y` of shape `({listed(shape)})`, in "
+        f"which each element is the {'mean' if level == 2 else 'sum'} of all that land on it:\n\n"
+        f"{_landing(formula)}\n\nA loop over `k` is fine.",
+        lines,
+        oracle=lambda x: _typed(formula.combined(x, statistics.fmean if level == 2 else sum), x),
+        example=[scattered(given(2, 3, step + 1))],
+        cases=lambda draw: [(draw.numbers(*given(*draw.sizes(2), step + draw.turn(1, 3, 0, 2))),)],
+        hints=_OVERLAP_HINTS,
+        mistakes=[undivided] * (level == 2),
+    )
+
+
+def _overlap_add_patches(dice: Dice) -> Problem:
+    have = dice.shuffled("rsij")
+    down, across = dice.integer(2, 3), dice.integer(2, 3)
+    target = [linear((down, "r"), (1, "i")), linear((across, "s"), (1, "j"))]
+    shape = [f"{down} * (R - 1) + I", f"{across} * (S - 1) + J"]
+    sizes = [letter.upper() for letter in have]
+    formula = Formula(sizes, dict(zip(have, sizes, strict=True)), target, have, shape)
+    lines = [
+        permuting(have, "ijrs", "x"),
+        Reasoned(
+            "I, J, R, S = y.shape\ny = y.reshape(I * J, R * S)",
+            "`fold` takes a column for each patch, with the patch's pixels down the column.",
+        ),
+        Reasoned(
+            f"size = ({listed(shape)})\n"
+            f"y = torch.nn.functional.fold(y, size, (I, J), stride=({down}, {across}))[0]",
+            "It lays the patches down and adds where they overlap. The image has one channel.",
+        ),
+    ]
+
+    def given(counts: Sequence[int]) -> Shape:
+        return tuple(counts["rsij".index(letter)] for letter in have)
+
+    def cases(draw: Draw) -> Arguments:
+        yield (draw.numbers(*given([*draw.sizes(2), *draw.turn((4, 3), (3, 4), (2, 5), (4, 1))])),)
+
+    return coding_problem(
+        f"{formula.given}, and is floating-point: `R` by `S` patches of `I` by `J` pixels. Return "
+        f"the image `y` of shape `({listed(shape)})`, in which each pixel is the sum of all that "
+        f"land on it, or 0 if none does:\n\n{_landing(formula)}\n\nLoops over `i` and `j` are fine.",
+        lines,
+        oracle=lambda x: _typed(formula.combined(x, sum), x),
+        example=[scattered(given((2, 2, down + 1, across + 1)))],
+        cases=cases,
+        hints=_OVERLAP_HINTS,
+    )
+
+
+def _landing(formula: Formula) -> str:
+    return fenced(f"x[{listed(formula.source)}]  # lands on y[{listed(formula.target)}]")
+
+
+def _typed(result: Grid, like: Grid) -> Grid:
+    values: list[Any] = [float(value) for value in result.values]
+    return Grid(result.shape, values, like.dtype)
+
+
+FAMILIES = [
+    Family(
+        name="overlap_add",
+        title="Adding overlapping windows back together",
+        chapter="08_fold",
+        section="08_fold#overlap-add",
+        type="code",
+        generate=_overlap_add,
+    ),
+]
