@@ -29,6 +29,8 @@ def prediction(
 
 def sevens(*lengths: int) -> str:
     """The form of an answer: a tuple of each length, and a number for each 0."""
+    if lengths == (0,):
+        return "Answer with a number."
     parts = (repr((7,) * length if length else 7) for length in lengths)
     return f"Answer in the form `{', '.join(parts)}`."
 

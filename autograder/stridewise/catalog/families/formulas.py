@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,9 +27,8 @@ def fitting(size: str, reach: int, step: int) -> str:
     return f"({size} - {reach + 1}) // {step} + 1"
 
 
-def numbered(shape: Sequence[int]) -> Grid:
-    counter = itertools.count()
-    return Grid.of(shape, lambda *_: next(counter))
+def numbered(shape: Sequence[int], dtype: str | None = None) -> Grid:
+    return Grid(shape, range(math.prod(shape)), dtype)
 
 
 def scattered(shape: Sequence[int], start: int = 0) -> Grid:
@@ -95,7 +95,7 @@ class Formula:
     def moved(self, x: Grid) -> Grid:
         shape, pairs = self.pairs(x.shape)
         values = {target: x[source] for target, source in pairs}
-        return Grid.of(shape, lambda *index: values[index])
+        return Grid.of(shape, lambda *index: values[index], x.dtype)
 
     def combined(self, x: Grid, combine: Callable[[list[Any]], Any]) -> Grid:
         """Each element of `y` is made from all of the sources that have it as their target."""
@@ -103,7 +103,7 @@ class Formula:
         groups: dict[Index, list[Any]] = {}
         for target, source in pairs:
             groups.setdefault(target, []).append(x[source])
-        return Grid.of(shape, lambda *index: combine(groups.get(index, [])))
+        return Grid.of(shape, lambda *index: float(combine(groups.get(index, []))), x.dtype)
 
     @functools.cached_property
     def _compiled(self) -> Any:

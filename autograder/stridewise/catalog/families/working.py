@@ -1,6 +1,6 @@
 """A solution as lines with their reasons, from which its source and its explanation are made."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -30,6 +30,9 @@ class Reasoned(NamedTuple):
 
     code: str
     why: str
+
+
+ADDING = Reasoned("y.add_(value)", "`y` is a view, so adding in place writes into `x`.")
 
 
 def body(lines: Sequence[Reasoned], returned: str = "y") -> str:
@@ -63,18 +66,12 @@ def worked(lines: Sequence[Reasoned], arguments: Mapping[str, Any]) -> Iterator[
         if isinstance(value := eval(name, names), torch.Tensor):
             yield Passage(text, pictured(**{name: value}))
         else:
-            yield Passage(f"{text}\n\nIn the example, `{name}` is `{value}`.")
+            yield Passage(f"{text}\n\nIn the example that gives `{name} = {value}`.")
 
 
 def dice_for(task: object) -> Dice:
     """For choices that change a statement but not its answer: one task then has one statement."""
     return Dice(repr(task))
-
-
-def adding(region: str) -> Reasoned:
-    return Reasoned(
-        f"{region}.add_(value)", f"`{region}` is a view, so adding in place writes into `x`."
-    )
 
 
 def other_order(dice: Dice, letters: Sequence[str]) -> list[str]:
@@ -126,6 +123,7 @@ def coding_problem(
     hints: Sequence[str],
     mistakes: Sequence[Mistake] = (),
     returned: str = "y",
+    afterword: Callable[[], Iterable[Passage]] = tuple,
 ) -> Problem:
     """The statement and the explanation use the `example` arguments, with grids for tensors."""
     task = Exercise(
@@ -136,9 +134,13 @@ def coding_problem(
     others = " and ".join(f"`{n} = {value}`" for n, value in arguments.items() if n not in grids)
     result = oracle(*example)
     if grids:
-        grids["x afterwards" if task.rule(InPlace) else "y"] = result
-        closing = "It has to work for any sizes and any layout. The picture shows an example"
-        closing += f", with {others}." if others else "."
+        closing = "It has to work for any sizes and any layout. The picture shows "
+        if task.rule(InPlace):
+            grids = {"x": result}
+            closing += f"what becomes of an `x` of zeros, with {others}."
+        else:
+            grids["y"] = result
+            closing += "an example."
     else:
         closing = f"For example, {others} give `{result}`."
     return Problem(
@@ -146,5 +148,5 @@ def coding_problem(
         question=f"{question}\n\n{closing}",
         panels=pictured(**grids),
         solution=body(lines, returned),
-        explain=lambda: worked(lines, arguments),
+        explain=lambda: [*worked(lines, arguments), *afterword()],
     )

@@ -30,6 +30,7 @@ from stridewise.formatting import counted
 from stridewise.layout import Index, Shape, Strides, indices
 
 _AXES = {"n": "image", "c": "channel", "h": "row", "w": "column"}
+_BATCH = (2, 3, 4, 5)
 _PICTURED = (6, 8)
 
 
@@ -60,18 +61,18 @@ def _file_slot(dice: Dice, level: int) -> Problem:
         yield shape, tuple(size - 1 for size in shape)
         yield shape, tuple((draw.turn(0, 1, 2) + axis) % size for axis, size in enumerate(shape))
 
-    run = f"each run of {' and '.join(f'{_AXES[each]}s' for each in order[: padded + 1])}"
+    run = f" Each time that it has run through all the {_AXES[order[padded]]}s, the file leaves"
     quirks = [
         "",
-        f" After {run} the file leaves {counted(gap, 'slot')} unused.",
-        f" After {run}, unused slots fill that run up to a multiple of {gap}. The "
+        f"{run} {counted(gap, 'slot')} unused.",
+        f"{run} just enough slots unused to make that run's length a multiple of {gap}. The "
         f"{_AXES.get(backwards)}s are stored from the last to the first.",
     ]
     fastest = f"N, C, H, W = shape\nn, c, h, w = index\n{order[0]}_stride = 1"
     lines = [Reasoned(fastest, f"The {_AXES[order[0]]} changes fastest, so its stride is 1.")]
     for number, (inner, outer) in enumerate(itertools.pairwise(order)):
         stride = f"{inner.upper()} * {inner}_stride"
-        why = f"One {_AXES[outer]} further on lies a whole run of {_AXES[inner]}s further on."
+        why = f"The next {_AXES[outer]} comes after a whole run of {_AXES[inner]}s."
         if level > 1 and number == padded:
             stride = (
                 f"{stride} + {gap}" if level == 2 else f"({stride} + {gap - 1}) // {gap} * {gap}"
@@ -90,7 +91,13 @@ def _file_slot(dice: Dice, level: int) -> Problem:
         "the file.",
         [*lines, Reasoned(f"y = {header} + {total}", "The header is the offset of the formula.")],
         oracle=oracle,
-        example=[(2, 3, 4, 5), (1, 2, 1, 3)],
+        example=[_BATCH, (1, 2, 1, 3)],
+        afterword=lambda: [
+            Passage(
+                "The picture shows the slot of every element of the example.",
+                pictured(slots=Grid.of(_BATCH, lambda *index: oracle(_BATCH, index))),
+            )
+        ],
         cases=cases,
         contract=[Pure()],
         hints=[

@@ -4,13 +4,20 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from stridewise.catalog.families.chains import changed, indexed, listed, reordered, slice_code
+from stridewise.catalog.families.chains import (
+    Chain,
+    changed,
+    indexed,
+    listed,
+    reordered,
+    slice_code,
+)
 from stridewise.catalog.families.cuts import cutting, random_cuts
 from stridewise.catalog.families.formulas import Formula, merged, numbered, product, tupled
 from stridewise.catalog.families.working import (
+    ADDING,
     WRITING_THROUGH,
     Reasoned,
-    adding,
     body,
     coding_problem,
     dice_for,
@@ -19,7 +26,7 @@ from stridewise.catalog.families.working import (
     other_order,
     permuting,
 )
-from stridewise.checking import Arguments, Dice, Draw, Family, Grid, Lazy, Problem, Pure
+from stridewise.checking import Arguments, Dice, Draw, Family, Grid, Lazy, Passage, Problem, Pure
 from stridewise.layout import Layout, Shape, Strides, Unmergeable, indices, view_strides
 
 # How many axes go into each axis of the result.
@@ -60,7 +67,7 @@ def _merge_axes(dice: Dice, level: int) -> Problem:
         + fenced(str(formula)),
         [*cut, moving, merging],
         oracle=formula.moved,
-        example=[numbered(formula.scaled((2, 3, 2, 2)[: len(sizes)]))],
+        example=[numbered(formula.scaled((2, 2, 2) if level == 3 else (2, 3, 2, 2)))],
         cases=lambda draw: _merge_cases(draw, formula, cuts.letters, want),
         contract=[Lazy()],
         hints=[
@@ -139,6 +146,7 @@ def _strides_or_none(dice: Dice, level: int) -> Problem:
         if draw.once:
             yield of_x, (0, 0, 0, 0)
 
+    z = Layout((2, 3, 2, 3), _chained((2, 3, 2, 3), lengths, step, -1))
     named = "PQRS"[axis]
     lines = [
         Reasoned(
@@ -174,7 +182,14 @@ def _strides_or_none(dice: Dice, level: int) -> Problem:
         "are all at least 2.",
         lines,
         oracle=oracle,
-        example=arguments((2, 3, 4, 5), _chained((2, 3, 4, 5), lengths, step, -1)),
+        example=arguments(z.shape, z.strides),
+        afterword=lambda: [
+            Passage(
+                "This is the example's `z`, with its slots numbered. Along the axes that merge, "
+                "read in order, the slots rise in equal steps.",
+                [Chain((z.extent,)).panel("z", z)],
+            )
+        ],
         cases=cases,
         contract=[Pure()],
         hints=[
@@ -250,9 +265,9 @@ def _lost_write(dice: Dice, level: int) -> Problem:
         f"This body should add `value` to some elements of `x`, whose sizes are all at least 3."
         f"\n\n{fenced(broken)}\n\nIt loses the write on most layouts. Repair it: change the "
         "elements that it would change if `y` were always a view of `x`.",
-        [picking, adding("y")],
+        [picking, ADDING],
         oracle=oracle,
-        example=[Grid.zeros([4 if pick in (every, part) else 3 for pick in region]), 7],
+        example=[Grid.zeros([4 if pick in (every, part) else 3 for pick in region]), 100],
         cases=cases,
         contract=WRITING_THROUGH,
         hints=[

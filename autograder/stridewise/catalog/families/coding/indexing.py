@@ -72,8 +72,7 @@ def _needless_copies(dice: Dice, level: int) -> Problem:
         shape[axis] += step - 1
         yield (draw.tensor(*shape),)
 
-    example = [3, 3, 3]
-    example[axis], example[other] = 6, 4
+    example = [6 if each == axis else 4 for each in range(3)]
     return coding_problem(
         f"`x` has three axes, of size at least 3, and at least {step + 2} on axis {axis}. This "
         f"body gives the right values, but it copies them.\n\n{fenced(snippet)}\n\nReturn the same "

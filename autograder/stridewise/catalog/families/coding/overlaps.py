@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import Any
 
 from stridewise.catalog.families.chains import listed
 from stridewise.catalog.families.formulas import Formula, linear, scattered
@@ -12,9 +11,10 @@ from stridewise.catalog.families.working import (
     coding_problem,
     fenced,
     mistake,
+    other_order,
     permuting,
 )
-from stridewise.checking import Arguments, Dice, Draw, Family, Grid, Problem
+from stridewise.checking import Arguments, Dice, Draw, Family, Problem
 from stridewise.layout import Shape
 
 _OVERLAP_HINTS = [
@@ -28,7 +28,7 @@ _OVERLAP_HINTS = [
 def _overlap_add(dice: Dice, level: int) -> Problem:
     if level == 3:
         return _overlap_add_patches(dice)
-    have, step = dice.shuffled("bwk"), dice.integer(2, 5)
+    have, step = other_order(dice, "bkw"), dice.integer(2, 6)
     turn = -1 if dice.flip() else 1
     position = linear((step, "w"), (1, "k"))
     target, shape = ["b", position][::turn], ["B", f"{step} * (W - 1) + K"][::turn]
@@ -48,10 +48,11 @@ def _overlap_add(dice: Dice, level: int) -> Problem:
         why = "Folding ones counts the windows that reach each position."
         lines.append(Reasoned(f"count = {folded.format('torch.ones_like(y)')}", why))
     ending = {1: "total", 2: "(total / count)"}[level] + ".t()" * (turn < 0)
-    lines.append(Reasoned(f"y = {ending}", f"The result has the axes `{listed(target)}`."))
+    why = "Each signal is a row, " + ("but has to be a column." if turn < 0 else "as it should be.")
+    lines.append(Reasoned(f"y = {ending}", "The mean is their quotient. " * (level == 2) + why))
 
-    def given(batch: int, windows: int, taps: int) -> Shape:
-        return tuple({"b": batch, "w": windows, "k": taps}[letter] for letter in have)
+    def given(*counts: int) -> Shape:
+        return tuple(counts["bwk".index(letter)] for letter in have)
 
     undivided = mistake(
         "sum-for-mean",
@@ -65,8 +66,8 @@ def _overlap_add(dice: Dice, level: int) -> Problem:
         f"which each element is the {'mean' if level == 2 else 'sum'} of all that land on it:\n\n"
         f"{_landing(formula)}\n\nA loop over `k` is fine.",
         lines,
-        oracle=lambda x: _typed(formula.combined(x, statistics.fmean if level == 2 else sum), x),
-        example=[scattered(given(2, 3, step + 1))],
+        oracle=lambda x: formula.combined(x, statistics.fmean if level == 2 else sum),
+        example=[scattered(given(2, 3 if step < 5 else 2, step + 1))],
         cases=lambda draw: [(draw.numbers(*given(*draw.sizes(2), step + draw.turn(1, 3, 0, 2))),)],
         hints=_OVERLAP_HINTS,
         mistakes=[undivided] * (level == 2),
@@ -74,7 +75,7 @@ def _overlap_add(dice: Dice, level: int) -> Problem:
 
 
 def _overlap_add_patches(dice: Dice) -> Problem:
-    have = dice.shuffled("rsij")
+    have = other_order(dice, "ijrs")
     down, across = dice.integer(2, 3), dice.integer(2, 3)
     target = [linear((down, "r"), (1, "i")), linear((across, "s"), (1, "j"))]
     shape = [f"{down} * (R - 1) + I", f"{across} * (S - 1) + J"]
@@ -102,9 +103,10 @@ def _overlap_add_patches(dice: Dice) -> Problem:
     return coding_problem(
         f"{formula.given}, and is floating-point: `R` by `S` patches of `I` by `J` pixels. Return "
         f"the image `y` of shape `({listed(shape)})`, in which each pixel is the sum of all that "
-        f"land on it, or 0 if none does:\n\n{_landing(formula)}\n\nLoops over `i` and `j` are fine.",
+        f"land on it, or 0 if none does:\n\n{_landing(formula)}\n\n"
+        "Loops over `i` and `j` are fine.",
         lines,
-        oracle=lambda x: _typed(formula.combined(x, sum), x),
+        oracle=lambda x: formula.combined(x, sum),
         example=[scattered(given((2, 2, down + 1, across + 1)))],
         cases=cases,
         hints=_OVERLAP_HINTS,
@@ -113,11 +115,6 @@ def _overlap_add_patches(dice: Dice) -> Problem:
 
 def _landing(formula: Formula) -> str:
     return fenced(f"x[{listed(formula.source)}]  # lands on y[{listed(formula.target)}]")
-
-
-def _typed(result: Grid, like: Grid) -> Grid:
-    values: list[Any] = [float(value) for value in result.values]
-    return Grid(result.shape, values, like.dtype)
 
 
 FAMILIES = [

@@ -6,9 +6,9 @@ from stridewise.catalog.families.chains import listed, slice_code
 from stridewise.catalog.families.cuts import cutting, random_cuts
 from stridewise.catalog.families.formulas import Formula, fitting, linear, numbered, tupled
 from stridewise.catalog.families.working import (
+    ADDING,
     WRITING_THROUGH,
     Reasoned,
-    adding,
     body,
     coding_problem,
     fenced,
@@ -132,7 +132,7 @@ class _Condition(NamedTuple):
     """On one letter: as the statement has it, as a slice, and why those are the same."""
 
     test: str
-    index: str
+    code: str
     why: str
 
 
@@ -180,7 +180,7 @@ def _write_region(dice: Dice, level: int) -> Problem:
     lines.append(
         Reasoned(
             f"{listed(sizes)} = x.shape\n" * (level > 1)
-            + f"y = {'y' if level == 3 else 'x'}[{listed(each.index for each in chosen)}]",
+            + f"y = {'y' if level == 3 else 'x'}[{listed(each.code for each in chosen)}]",
             " ".join(f"`{each.test}` {each.why}." for each in chosen) + " Each is a slice.",
         )
     )
@@ -193,7 +193,7 @@ def _write_region(dice: Dice, level: int) -> Problem:
     def cases(draw: Draw) -> Arguments:
         yield draw.tensor(*draw.sizes(rank, smallest=4)), draw.turn(1000, -2000)
         if draw.once:
-            yield draw.tensor(*(9, 8, 7)[:rank]), 1000
+            yield draw.tensor(*(7 if axis in rest else 11 for axis in range(rank))), 1000
             yield draw.tensor(*(2, 3, 2)[:rank]), 1000
 
     example = [6, 8] if level == 1 else [3] * 3
@@ -202,9 +202,9 @@ def _write_region(dice: Dice, level: int) -> Problem:
     return coding_problem(
         f"`x` has shape `{tupled(sizes)}`. Add the number `value` to every element "
         f"`x[{listed(letters)}]` for which\n\n{fenced(test)}\n\nand return `x`.",
-        [*lines, adding("y")],
+        [*lines, ADDING],
         oracle=oracle,
-        example=[Grid.zeros(example), 7],
+        example=[Grid.zeros(example), 100],
         cases=cases,
         contract=WRITING_THROUGH,
         hints=[

@@ -65,7 +65,7 @@ class _Windows(NamedTuple):
         )
         lines = [Reasoned(f"y = {of}{skipped}.unfold({axis}, {self.span}, {self.step})", why)]
         if self.spacing > 1:
-            why = f"`{self.tap}` moves by {self.spacing}, so it takes {self.size} of the span."
+            why = f"`{self.tap}` moves by {self.spacing}, so a slice with that step thins the span."
             lines.append(Reasoned(f"y = y[..., ::{self.spacing}]", why))
         return lines
 
@@ -77,7 +77,8 @@ def _window_view(dice: Dice, level: int) -> Problem:
     along = {axis: _Windows("w", "k", size, step, start, spacing)}
     if level == 3:
         along[1 - axis] = _Windows("v", "m", dice.integer(2, 3), dice.integer(1, 3))
-    have, ranges, source = ["a", "b"], {}, ["a", "b"]
+    have, source = ["a", "b"], ["a", "b"]
+    ranges: dict[str, str] = {}
     lines: list[Reasoned] = []
     for number, length in enumerate("AB"):
         if windows := along.get(number):
@@ -169,8 +170,8 @@ def _window_reduce(dice: Dice, level: int) -> Problem:
         lines = [Reasoned(code, why)]
     if level == 3:
         placed = (
-            f"The first starts {counted(front, 'position')} before `x` does, and the last is the "
-            "first one that reaches the last position. Whatever lies outside `x` counts as a 0."
+            f"The first starts {counted(front, 'position')} before `x` does, and they go on until "
+            "one covers the last position. Whatever lies outside `x` counts as a 0."
         )
         why = (
             f"After the first window, the rest of the axis has to be a multiple of {step}. `F.pad` "
@@ -262,7 +263,7 @@ def _patch_tokens(dice: Dice, level: int) -> Problem:
         f"Along a row of `y`, what changes fastest is {fastest}.",
         [unfolding, *moving, merging],
         oracle=formula.moved,
-        example=[numbered(shape((2, 2)))],
+        example=[numbered(shape((2, 2)), "float32")],
         cases=lambda draw: [(draw.numbers(*shape(draw.sizes(len(sizes)))),)],
         hints=[
             "Unfold the rows and then the columns, and write down what each axis now means.",

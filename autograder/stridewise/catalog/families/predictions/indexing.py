@@ -1,19 +1,20 @@
 """Predictions of chapter 6: what index tensors read, and what they write."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from stridewise.catalog.families import chains
-from stridewise.catalog.families.asking import prediction
+from stridewise.catalog.families.asking import prediction, running
 from stridewise.catalog.families.chains import listed
-from stridewise.checking import Dice, Family, Guess, Passage, Problem
+from stridewise.checking import Dice, Family, Guess, Passage, Problem, pictured
 from stridewise.explain.picture.panel import Panel
 from stridewise.layout import Index, Layout
 
 
 class _Write(NamedTuple):
     code: str
-    elements: list[Index]
+    elements: Sequence[Index]
     lands: bool
     why: str
 
@@ -108,19 +109,21 @@ def _indexed_shape(dice: Dice, level: int) -> Problem:
     after = [size for axis, size in kept.items() if axis > axes[0]]
     in_place, in_front = (*before, rows, columns, *after), (rows, columns, *before, *after)
     result = in_front if apart else in_place
+    tensors = [
+        f"{name} = torch.arange({math.prod(own)}).view({listed(own)}) % {shape[axis]}"
+        for name, own, axis in zip("ij", given, axes, strict=False)
+    ]
+
+    def together() -> list[Panel]:
+        made = running(tensors)
+        return pictured(**{name: made[name].expand(rows, columns) for name in "ij"[: len(axes)]})
+
     block = "The index tensor has" if level == 1 else "The index tensors broadcast to"
     where = "They land where the indexed axes were"
     if apart:
         where = "A slice stands between the index tensors, so their axes go first"
     return prediction(
-        [
-            f"x = torch.zeros({listed(shape)})",
-            *(
-                f"{n} = torch.zeros({s}, dtype=torch.int64)"
-                for n, s in zip("ij", given, strict=False)
-            ),
-            f"y = x[{listed(index)}]",
-        ],
+        [f"x = torch.zeros({listed(shape)})", *tensors, f"y = x[{listed(index)}]"],
         "tuple(y.shape)",
         "What is the shape of `y`? Answer in the form `(7, 7, 7)`, with as many sizes as it has.",
         answer=result,
@@ -128,7 +131,8 @@ def _indexed_shape(dice: Dice, level: int) -> Problem:
             Passage(f"The slices keep axes {listed(kept)}, with sizes {listed(kept.values())}."),
             Passage(
                 f"{block} shape {(rows, columns)}. Those two axes replace all that is indexed "
-                f"with a tensor, here of size {' and '.join(str(shape[axis]) for axis in axes)}."
+                f"with a tensor, here of size {' and '.join(str(shape[axis]) for axis in axes)}.",
+                together(),
             ),
             Passage(f"{where}: {result}."),
         ],

@@ -169,10 +169,9 @@ def _broadcast_strides(dice: Dice, level: int) -> Problem:
             f"`a` has shape {lined_up.shape}. Lined up on the right, that is {padded} against "
             f"{tuple(other)}. Each size of 1 takes the other's size, which gives {result.shape}."
         )
-        stretched = listed(axis for axis in range(rank) if axis not in own)
         yield Passage(
-            f"Axes {own[0]} and {own[1]} keep their strides. Every other ({stretched}) is "
-            f"stretched, and gets stride 0: {result.strides}.",
+            f"Axes {own[0]} and {own[1]} keep their strides. Any other is stretched, and gets "
+            f"stride 0: {result.strides}.",
             [chain.panel("y", result)],
         )
 

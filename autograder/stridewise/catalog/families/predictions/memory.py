@@ -19,6 +19,7 @@ def _uses(rows: int, copies: int, columns: int) -> tuple[list[_Use], list[_Use]]
     """Of `e`, whose strides are (columns, 0, 1): those that are free, and those that copy."""
     stored, full = rows * columns, rows * copies * columns
     everything = f"all {rows} × {copies} × {columns} elements"
+    one = f"it copies {copies} × {columns} elements"
     return [
         _Use("e.transpose(0, 1)", 0, "moves axes, each with its stride"),
         _Use("e.transpose(0, 1).flatten(1)", 0, "merges the two real axes, whose strides chain"),
@@ -30,9 +31,9 @@ def _uses(rows: int, copies: int, columns: int) -> tuple[list[_Use], list[_Use]]
     ], [
         _Use("e.contiguous()", full, f"writes out {everything}"),
         _Use("e.flatten(1)", full, f"cannot merge stride 0 with stride 1, and copies {everything}"),
-        _Use("e.flatten(0, 1)", full, f"cannot merge a real axis with stride 0: {everything}"),
+        _Use("e.flatten(0, 1)", full, f"cannot merge with a stride of 0, and copies {everything}"),
         _Use("e.double()", 2 * full, f"converts {everything}, to twice the width"),
-        _Use("e[0].flatten()", copies * columns, f"cannot merge, and copies {copies} × {columns}"),
+        _Use("e[0].flatten()", copies * columns, f"cannot merge stride 0 with stride 1: {one}"),
         _Use("e[:, :, 0] + 1", rows * copies, f"computes all {rows} × {copies} of its results"),
         _Use("e[:, 1].clone()", stored, f"always copies, here {rows} × {columns} elements"),
         _Use("e[:, :1].repeat(1, 2, 1)", 2 * stored, f"always copies: {rows} × 2 × {columns}"),
@@ -63,9 +64,9 @@ def _bytes_copied(dice: Dice, level: int) -> Problem:
 
     return prediction(
         code,
-        f'tuple(t.untyped_storage().nbytes() * (sharing(x, t) == "copy") for t in ({listed(names)}))',
-        f"`x` is float32. How many bytes of new storage does each of `{listed(names)}` lie in? A "
-        f"view of `x` counts as 0. {numbers(count)}",
+        listed(f'{n}.untyped_storage().nbytes() * (sharing(x, {n}) == "copy")' for n in names),
+        f"`x` is float32. How many bytes of new storage does each of `{listed(names)}` take? A "
+        f"view of `x` takes none. {numbers(count)}",
         answer=tuple(4 * use.elements for use in uses),
         steps=steps,
         hints=[
@@ -136,10 +137,10 @@ class _Heap:
 
 def _peak_bytes(dice: Dice, level: int) -> Problem:
     while True:
-        heap = _Heap(rows := 8 * dice.integer(1, 6))
+        heap = _Heap(rows := 4 * dice.integer(2, 12))
         heap.run("new", last := "a", "x")
         kinds = [
-            ["join", "part"],
+            dice.sample(["join", "part", "new"], 2),
             ["join", "view", "new"],
             ["join", "view", "twice", "same", "part"],
         ]
@@ -170,8 +171,8 @@ def _peak_bytes(dice: Dice, level: int) -> Problem:
             *(f"    {line}" for line in heap.lines),
         ],
         "m.allocated // 1000, m.peak // 1000, m.retained // 1000",
-        "A row of `x` takes 1 kB. How many kB does the block allocate in all, how many does it hold "
-        f"at its peak, and how many at its end? `x` itself does not count. {numbers(3)}",
+        "A row of `x` takes 1 kB. How many kB does the block allocate in all, how many does it "
+        f"hold at its peak, and how many at its end? `x` itself does not count. {numbers(3)}",
         answer=(total, peak, kept),
         steps=steps,
         hints=[

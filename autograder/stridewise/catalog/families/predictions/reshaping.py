@@ -141,8 +141,8 @@ def _copying_line(dice: Dice, level: int) -> Problem:
                 return
 
     code = [
-        f"{names[number]} = {names[number - 1]}{link.code}.reshape({listed(shape)})  # line {number}"
-        for number, (link, shape) in enumerate(lines, 1)
+        f"{names[n]} = {names[n - 1]}{link.code}.reshape({listed(shape)})  # line {n}"
+        for n, (link, shape) in enumerate(lines, 1)
     ]
     shared = listed(f"sharing({a}, {b})" for a, b in itertools.pairwise(names))
     return prediction(

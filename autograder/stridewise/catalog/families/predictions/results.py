@@ -31,8 +31,8 @@ def _einsum_strides(dice: Dice, level: int) -> Problem:
 
     def steps() -> Iterator[Passage]:
         yield Passage(
-            f"`k` is summed. `{listed(shared)}` is in both operands and stays, so it is the batch. "
-            f"`{listed(left)}` is in the first alone and makes the rows, and `j` the columns."
+            f"`k` is summed. What stays and is in both operands is the batch: `{listed(shared)}`. "
+            f"What is in the first alone makes the rows, `{listed(left)}`, and `j` the columns."
         )
         slots = range(product.numel)
         yield Passage(

@@ -1,0 +1,257 @@
+"""Answers to each coding family's problems of seed 1, written from their statements alone."""
+
+import einops
+import torch
+import torch.nn.functional as F
+
+SEED = 1
+RIGHT = {}
+
+
+def answers(family, level, *functions):
+    RIGHT[family, level] = functions
+
+
+def strided(x, shape, moves, start):
+    """`moves` says, for each new axis, how many steps it takes along each axis of `x`."""
+
+    def distance(steps):
+        return sum(n * stride for n, stride in zip(steps, x.stride(), strict=True))
+
+    return x.as_strided(shape, [distance(m) for m in moves], x.storage_offset() + distance(start))
+
+
+def up(a, b):
+    return -(-a // b)
+
+
+answers(
+    "file_slot",
+    1,
+    lambda s, i: 8 + ((i[1] * s[2] + i[2]) * s[0] + i[0]) * s[3] + i[3],
+)
+answers(
+    "file_slot",
+    2,
+    lambda s, i: 9 + ((i[2] * s[3] + i[3]) * s[0] + i[0]) * (s[1] + 1) + i[1],
+)
+answers(
+    "file_slot",
+    3,
+    lambda s, i: (
+        6 + ((s[3] - 1 - i[3]) * s[0] + i[0]) * 4 * up(s[1] * s[2], 4) + i[1] * s[2] + i[2]
+    ),
+)
+
+answers(
+    "index_formula",
+    1,
+    lambda x: x.T[3::3, 3:],
+    lambda x: strided(x, (up(x.shape[1] - 3, 3), len(x) - 3), [(0, 3), (1, 0)], (3, 3)),
+)
+answers("index_formula", 2, lambda x: x.select(2, 1).mT[1::2][:, 2::3])
+answers(
+    "index_formula",
+    3,
+    lambda x: torch.einsum(
+        "iji->ij", x[2::2, 2::2, 1::2][: x.shape[2] // 2, :, : (len(x) - 1) // 2]
+    ),
+    lambda x: x[2:, 2:, 1:].diagonal(dim1=0, dim2=2)[::2, ::2].t(),
+)
+
+answers(
+    "cut_axes",
+    1,
+    lambda x: einops.rearrange(x, "(a p) b -> b p a", p=2),
+    lambda x: x.t().unfold(1, 2, 2).mT,
+)
+answers("cut_axes", 2, lambda x: x.view(*x.shape[:2], -1, 2).transpose(1, 2))
+answers("cut_axes", 3, lambda x: x.reshape(len(x) // 3, 3, 2, -1).swapaxes(0, 1))
+
+
+def by_augmented_assignment(x, value):
+    x[1 : len(x) - 1, ::4] += value
+    return x
+
+
+def by_out(x, value):
+    region = x[1:-1, 3::4, (x.shape[2] + 2) % 3 :: 3]
+    torch.add(region, value, out=region)
+    return x
+
+
+def by_shifted_diagonal(x, value):
+    x[2::2, ::2, (x.size(2) - 1) % 3 :: 3].diagonal().add_(value)
+    return x
+
+
+answers("write_region", 1, by_augmented_assignment)
+answers("write_region", 2, by_out)
+answers("write_region", 3, by_shifted_diagonal)
+
+
+def view_or_else_copy(x):
+    y = x.movedim(0, 2)
+    try:
+        return y.view(len(y), -1, y.shape[-1])
+    except RuntimeError:
+        return y.contiguous().view(len(y), -1, y.shape[-1])
+
+
+answers("merge_axes", 1, view_or_else_copy, lambda x: x.movedim(0, 2).flatten(1, 2))
+answers("merge_axes", 2, lambda x: x.movedim(3, 1).flatten(2).flatten(0, 1))
+answers("merge_axes", 3, lambda x: einops.rearrange(x, "a (b p) c -> (a p) (c b)", p=2))
+
+
+def second_level_strides(shape, strides):
+    if strides[2] != len(range(0, shape[1], 2)) * 2 * strides[1]:
+        return None
+    return [strides[0], 2 * strides[1], strides[3]]
+
+
+answers("strides_or_none", 1, lambda n, s: (s[2], s[0], s[1]) if s[3] == n[0] * s[0] else None)
+answers("strides_or_none", 2, second_level_strides)
+answers(
+    "strides_or_none",
+    3,
+    lambda n, s: (s[0], s[3]) if (3 * s[1], s[2]) == (n[0] * s[0], n[3] * s[3]) else None,
+)
+
+
+def still_permuted(x, value):
+    x.permute(1, 2, 0)[1, :, 2:] += value
+    return x
+
+
+def by_narrow(x, value):
+    x.narrow(2, 0, x.shape[2] - 1)[1::3].select(1, 1).add_(value)
+    return x
+
+
+def by_ellipsis(x, value):
+    x[1::3][..., 0, 0] += value
+    return x
+
+
+answers("lost_write", 1, still_permuted)
+answers("lost_write", 2, by_narrow)
+answers("lost_write", 3, by_ellipsis)
+
+answers(
+    "broadcast_formula", 1, lambda a, b: a.unsqueeze(-1) - b.T, lambda a, b: (a[:, None] - b).mT
+)
+answers(
+    "broadcast_formula",
+    2,
+    lambda a, b: a.transpose(0, 2).unsqueeze(2).max(b.movedim(2, 0).unsqueeze(1)),
+)
+answers("broadcast_formula", 3, lambda a, b: a.sum(0).t() - b.sum(0)[:, None])
+
+
+def by_index_tensors(x):
+    i, j = (
+        torch.arange(n * size, device=x.device) for n, size in zip((4, 5), x.shape, strict=True)
+    )
+    return x[(i // 2 % len(x))[:, None], j // 5]
+
+
+def into_an_empty_tensor(x):
+    rows, columns = x.shape
+    y = x.new_empty(4 * columns, 4 * rows)
+    y.view(4, columns, 2, rows, 2).copy_(x.T[:, None, :, None])
+    return y
+
+
+answers(
+    "repeat_formula",
+    1,
+    lambda x: x.repeat_interleave(2, 1).repeat(5, 1),
+    lambda x: torch.cat([torch.stack([x, x], -1).flatten(1)] * 5),
+)
+answers("repeat_formula", 2, by_index_tensors)
+answers(
+    "repeat_formula",
+    3,
+    into_an_empty_tensor,
+    lambda x: x.t()[:, :, None].repeat(4, 2, 2).flatten(1),
+)
+
+answers("needless_copies", 1, lambda x: x[len(x) - 3 :, :, 2::3])
+answers("needless_copies", 2, lambda x: x.permute(2, 0, 1)[::2, :, -3:])
+answers("needless_copies", 3, lambda x: x[:, 1:, 1::3].diagonal().T)
+
+answers(
+    "window_view",
+    1,
+    lambda x: x.unfold(-1, 5, 3)[..., 1:],
+    lambda x: strided(x, (len(x), (x.shape[1] - 2) // 3, 4), [(1, 0), (0, 3), (0, 1)], (0, 1)),
+)
+answers("window_view", 2, lambda x: x[1::2].unfold(0, 2, 1).movedim(-1, 0))
+answers("window_view", 3, lambda x: x[2::2].unfold(1, 2, 2).unfold(0, 2, 1).movedim(1, -1))
+
+
+def by_shifted_slices(x):
+    count = (x.shape[1] - 5) // 4 + 1
+    return torch.stack([x[:, k::4][:, :count] for k in range(5)]).min(0).values
+
+
+def by_padding_generously(x):
+    count = up(x.shape[1] - 3, 3) + 1
+    padded = torch.cat([x.new_zeros(len(x), 1), x, x.new_zeros(len(x), 4)], 1)
+    return F.avg_pool1d(padded, 4, 3)[:, :count]
+
+
+answers("window_reduce", 1, by_shifted_slices, lambda x: -F.max_pool1d(-x, 5, 4))
+answers("window_reduce", 2, lambda x: x.flip(1).unfold(1, 5, 3).max(-1)[0].flip(1))
+answers("window_reduce", 3, by_padding_generously)
+
+
+def from_columns(x):
+    columns = F.unfold(x, (2, 3), stride=(3, 2))
+    return einops.rearrange(columns, "(c n) t -> t (n c)", n=6)
+
+
+answers("patch_tokens", 1, lambda x: F.unfold(x[None], (2, 4), stride=2).T)
+answers("patch_tokens", 2, from_columns)
+answers(
+    "patch_tokens",
+    3,
+    lambda x: einops.rearrange(x.unfold(2, 3, 2).unfold(1, 3, 2), "c r s j i -> (s r) (i c j)"),
+)
+
+
+def tap_by_tap(x):
+    batch, windows, taps = x.shape
+    y = x.new_zeros(batch, 6 * (windows - 1) + taps)
+    for k in range(taps):
+        y[:, k::6][:, :windows] += x[:, :, k]
+    return y
+
+
+def by_index_reduction(x):
+    taps, windows, batch = x.shape
+    at = torch.arange(taps, device=x.device)[:, None] + 6 * torch.arange(windows, device=x.device)
+    y = x.new_zeros(6 * (windows - 1) + taps, batch).index_add_(0, at.flatten(), x.flatten(0, 1))
+    return y / at.flatten().bincount()[:, None]
+
+
+def pixel_by_pixel(x):
+    width, rows, columns, height = x.shape
+    y = x.new_zeros(2 * (rows - 1) + height, 3 * (columns - 1) + width)
+    for i in range(height):
+        for j in range(width):
+            y[i::2, j::3][:rows, :columns] += x[j, :, :, i]
+    return y
+
+
+answers("overlap_add", 1, tap_by_tap)
+answers("overlap_add", 2, by_index_reduction)
+answers("overlap_add", 3, pixel_by_pixel)
+
+answers("strided_picture", 1, lambda s, at: ([2, 3], [2 * s[1], s[0]], at + 2 * sum(s)))
+answers("strided_picture", 2, lambda s, at: ((3, 2), (s[0], s[0] + 2 * s[1]), at + 2 * s[0] + s[1]))
+answers(
+    "strided_picture",
+    3,
+    lambda s, at: ((3, 2, 2), (s[1], 2 * s[0], s[0] + 2 * s[1]), at + 2 * (s[0] + s[1])),
+)

@@ -1,0 +1,189 @@
+"""Properties of every bundled family, at every level. `SEEDS=300` tries more than the usual 6."""
+
+import collections
+import functools
+import hashlib
+import itertools
+import json
+import math
+import os
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+from stridewise.catalog import families
+from stridewise.checking.define.problem import function_from
+from stridewise.checking.judge.plan import plan_for
+from stridewise.checking.judge.verdicts import evaluate
+from stridewise.course import chapters, sections
+from stridewise.explain.picture.panel import Panel
+from stridewise.explain.picture.picture import Picture
+from tests.answers.families import RIGHT, SEED
+
+SEEDS = int(os.environ.get("SEEDS", "6"))
+# Predictions cost far less to judge.
+PREDICTION_SEEDS = 5 * SEEDS
+POOL = 40
+PINNED = json.loads(Path(__file__).with_name("family_digests.json").read_text())
+
+
+def levels(*types):
+    chosen = [(f, level) for f in families.bundled() if f.type in types for level in f.levels]
+    return pytest.mark.parametrize(
+        ("family", "level"), chosen, ids=[f"{f.name}-{level}" for f, level in chosen]
+    )
+
+
+every_level = levels("code", "prediction")
+
+
+@functools.cache
+def pool_of(family, level):
+    return family.variants(POOL, "pool", level)
+
+
+def reference(problem):
+    return function_from(problem.reference)
+
+
+def test_the_families_cover_the_course():
+    bundled = families.bundled()
+    coding = [family.chapter for family in bundled if family.type == "code"]
+    assert len({family.name for family in bundled}) == len(bundled)
+    assert len({family.title for family in bundled}) == len(bundled)
+    assert {family.chapter for family in bundled} >= {each.name for each in chapters.bundled()}
+    assert len(set(coding)) >= 8
+    assert sum(chapter[:2] in ("02", "03", "07") for chapter in coding) >= 8
+
+
+@pytest.mark.parametrize("family", families.bundled(), ids=lambda family: family.name)
+def test_a_family_points_to_a_section_of_its_chapter(family):
+    assert sections.find(family.section).chapter == family.chapter
+
+
+@levels("code")
+def test_the_reference_passes_and_its_neighbour_fails(family, level):
+    problems = pool_of(family, level)[:SEEDS]
+    problems += [family.make(seed, level) for seed in range(SEEDS - POOL)]
+    for problem, neighbour in itertools.pairwise([*problems, problems[0]]):
+        verdict = evaluate(problem.task, reference(problem), seed=problem.seed)
+        assert verdict.passed, f"{problem.statement}\n{verdict.message}"
+        if neighbour.digest != problem.digest:
+            assert not evaluate(problem.task, reference(neighbour), seed=problem.seed).passed
+
+
+@levels("prediction")
+def test_torch_agrees_with_the_worked_answer_and_with_no_other(family, level):
+    problems = [family.make(seed, level) for seed in range(PREDICTION_SEEDS)]
+    for problem in problems:
+        assert evaluate(problem.task, reference(problem)).passed, problem.statement
+        neighbour = next(other for other in problems if other.literal != problem.literal)
+        assert not evaluate(problem.task, reference(neighbour)).passed
+
+
+@every_level
+def test_known_mistakes_fail_and_are_recognised(family, level):
+    for seed in range(max(2, SEEDS // 3)):
+        task = family.make(seed, level).task
+        for mistake in task.mistakes:
+            answer = mistake.answer if task.type == "code" else lambda m=mistake: m.answer
+            verdict = evaluate(task, answer)
+            assert (verdict.kind, verdict.mistake) == (mistake.kind, mistake.name), seed
+
+
+def outcome(function, case):
+    def build(spec):
+        return spec.buffer.template.clone().as_strided(*spec.layout)
+
+    try:
+        result = function(*case.arguments(build, "cpu"))
+    except (RuntimeError, IndexError, ValueError):
+        return "raises"
+    return result.tolist() if isinstance(result, torch.Tensor) else result
+
+
+@levels("code")
+def test_no_answer_of_a_pool_solves_another_variant(family, level):
+    """Results are compared directly, on the checker's cases, since 1,560 verdicts take too long."""
+    pool = pool_of(family, level)
+    answers = [reference(problem) for problem in pool]
+    for problem, own in list(zip(pool, answers, strict=True))[:SEEDS]:
+        plan = plan_for(problem.task, problem.seed)
+        rivals = [answer for answer in answers if answer is not own]
+        for case in plan.cases[: len(plan.expected)]:
+            right = outcome(own, case)
+            rivals = [rival for rival in rivals if outcome(rival, case) == right]
+        assert not rivals, problem.statement
+
+
+@levels("code")
+def test_other_styles_pass(family, level):
+    task = family.make(SEED, level).task
+    for answer in RIGHT[family.name, level]:
+        verdict = evaluate(task, answer)
+        assert verdict.passed, verdict.message
+
+
+@levels("code")
+def test_variants_share_a_stub_and_take_the_same_steps(family, level):
+    pool = pool_of(family, level)
+    assert len({problem.stub for problem in pool}) == 1
+    assert len({problem.solution.count("\n") for problem in pool}) == 1
+    assert not evaluate(pool[0].task, function_from(pool[0].stub)).attempted
+    for problem in pool:
+        assert not any(
+            len(line) > 24 and line in problem.statement for line in problem.solution.split("\n")
+        )
+        for grid in Picture(problem.panels).scene.grids:
+            assert len(list(grid.cells())) == grid.panel.layout.numel, "the picture is cut short"
+            assert len(set(grid.panel.values)) > 1, "the picture shows nothing"
+
+
+@levels("prediction")
+def test_a_constant_guess_gets_no_more_than_chance(family, level):
+    count = 300
+    problems = [family.make(seed, level) for seed in range(count)]
+    answers = collections.Counter(problem.literal for problem in problems)
+    options = {"view_or_copy": 3, "copying_line": level + 2}.get(family.name, 10)
+    # Three standard deviations above one in `options`. An open question counts as having ten.
+    assert max(answers.values()) < count / options + 3 * math.sqrt(count * (options - 1)) / options
+    assert len({problem.task.code.count("\n") for problem in problems}) == 1
+    assert len({problem.digest for problem in problems}) >= POOL
+
+
+@levels("prediction")
+def test_no_stride_of_an_axis_of_size_one_is_asked_for(family, level):
+    for seed in range(PREDICTION_SEEDS):
+        problem = family.make(seed, level)
+        if "stride()" in problem.task.ask:
+            assert min(problem.literal[0]) > 1
+
+
+@every_level
+def test_an_explanation_is_worked_from_its_problem(family, level):
+    problems = family.variants(max(2, SEEDS // 3), "explained", level)
+    texts = {tuple(step.text for step in problem.explanation) for problem in problems}
+    assert len(texts) > 1
+    for problem in problems:
+        panels = [panel for step in problem.explanation for panel in step.panels]
+        assert panels
+        assert len(problem.task.hints) >= 2
+        assert not re.search(
+            r"\bNone [a-z]|[{}]| \.|\.\. ", re.sub(r"(?s)```.*?```|`.*?`", "x", problem.statement)
+        )
+        for panel in (*problem.panels, *panels):
+            stored = Panel.from_data(json.loads(json.dumps(panel.to_data())))
+            assert Picture([stored]).text == Picture([panel]).text
+
+
+def digest(family):
+    problems = [family.make(seed, level) for level in family.levels for seed in range(20)]
+    asked = [(each.digest, each.solution) for each in problems]
+    return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]
+
+
+def test_a_seed_keeps_its_problem():
+    """Exams that were set depend on this. Add a new family's digest, and change none."""
+    assert {family.name: digest(family) for family in families.bundled()} == PINNED
