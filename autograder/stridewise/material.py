@@ -7,6 +7,22 @@ PACKAGE = Path(__file__).resolve().parent
 BUNDLED = PACKAGE / "bundled"
 # Beside an assignment's notebook. nbgrader hands it out like any other supporting file.
 OWN_EXERCISES = "own_exercises.py"
+# nbgrader hands out all that is inside an assignment's folder, so its secrets lie beside that.
+OWN_FAMILIES = "own_families.py"
+SEALED_SUFFIX = ".sealed.py"
+
+
+def sealed_file(folder: Path) -> Path:
+    """The definitions of the sealed exercises of the assignment whose source is `folder`."""
+    return folder.absolute().parent / (folder.absolute().name + SEALED_SUFFIX)
+
+
+def exam_file(folder: Path) -> Path:
+    return folder.absolute().parent / f"{folder.absolute().name}.exam.json"
+
+
+def families_file(folder: Path) -> Path:
+    return folder.absolute().parent / OWN_FAMILIES
 
 
 def material_root() -> Path:

@@ -10,6 +10,8 @@ from stridewise.explain.picture.panel import Panel
 
 PASSED = "passed"
 NOT_ATTEMPTED = "not_attempted"
+# The answer is well formed, and the notebook does not know the right one.
+WITHHELD = "withheld"
 
 # When cases fail in several ways, the verdict reports the kind that comes first here.
 KINDS = {
@@ -121,6 +123,11 @@ class Verdict:
         return self.kind == PASSED
 
     @property
+    def is_accepted(self) -> bool:
+        """Whether `check` has nothing against the answer."""
+        return self.kind in (PASSED, WITHHELD)
+
+    @property
     def attempted(self) -> bool:
         return self.kind != NOT_ATTEMPTED
 
@@ -131,7 +138,7 @@ class Verdict:
 
     @property
     def mark(self) -> str:
-        return "✓" if self.passed else "✗" if self.attempted else "○"
+        return {PASSED: "✓", NOT_ATTEMPTED: "○", WITHHELD: "•"}.get(self.kind, "✗")
 
     @property
     def message(self) -> str:

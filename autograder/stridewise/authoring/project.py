@@ -8,6 +8,7 @@ from typing import Self
 from stridewise.course.chapters import select
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import CONFIG_FILE, Course
+from stridewise.material import OWN_FAMILIES, SEALED_SUFFIX
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Project:
     def names(self, wanted: Sequence[str] = ()) -> list[str]:
         """Every chapter and assignment, or the `wanted` ones."""
         sources = [*self.chapters.glob("*.py"), *self.solutions.glob("*.py")]
-        names = {path.stem for path in sources}
+        definitions = (SEALED_SUFFIX, OWN_FAMILIES)
+        names = {path.stem for path in sources if not path.name.endswith(definitions)}
         names |= {path.parent.name for path in self.solutions.glob("[!.]*/*.ipynb")}
         return select(sorted(names), wanted)

@@ -67,7 +67,7 @@ class Assessor:
             if step.exercise:
                 verdict = self.verdict_on(step.exercise, reply.checked)
                 outputs += _as_check_shows(verdict)
-                if not verdict.passed:
+                if not verdict.is_accepted:
                     break
         outputs = self.tidy(outputs)
         if not cells.is_test(block.cell):

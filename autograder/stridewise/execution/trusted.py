@@ -51,12 +51,15 @@ class TrustedRunner:
         return self._pool
 
     def submit(
-        self, program: Program, files: Files, seed: int = 0
+        self, program: Program, files: Files, seed: int = 0, definitions: Path | None = None
     ) -> Callable[[], list[CellResult]]:
-        """Start the program in a scratch folder that holds `files`. Call the result to wait."""
+        """Start the program in a scratch folder that holds `files`. Call the result to wait.
+
+        `definitions` is an assignment's source folder, by which sealed exercises are judged in full.
+        """
         pool = self.start()
         if not self._is_prepared:
             pool.prepare(Setup(self.limits))
             self._is_prepared = True
-        running = pool.submit(Job([steps_of(program)], files, judging_seed=seed))
+        running = pool.submit(Job([steps_of(program)], files, seed, str(definitions or "")))
         return lambda: list(_ASSESSOR.results(program, running.result()[0]))

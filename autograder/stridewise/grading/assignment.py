@@ -16,13 +16,16 @@ from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
 from stridewise.course.checks import imports_check
+from stridewise.course.exam import Exam
 from stridewise.course.outline import Outline
 from stridewise.digests import digest_files
 from stridewise.errors import StridewiseError
 from stridewise.files import Files, files_under, is_ignored, read_text
 from stridewise.grading.submissions.timestamps import course_zone
+from stridewise.material import exam_file, families_file, sealed_file
 from stridewise.notebooks import cells
 from stridewise.notebooks.cells import grade_id, is_test
+from stridewise.notebooks.packed import drop_packed
 
 # What generate_assignment does to a source notebook before it stores its cells.
 _PREPARATION = (
@@ -55,11 +58,15 @@ class Assignment:
     ignored: list[str]
     # The course's, which settles what CST or IST means in a timestamp.
     zone: tzinfo
+    # The files beside the folder that define what is sealed. Student code never gets them.
+    secrets: Files
+    exam: Exam | None
 
     @classmethod
     def load(cls, folder: Path, config: Config, stored: StoredCells | None = None) -> Self:
         ignored = CourseDirectory(config=config).ignore
         templates = load_templates(folder, config, stored or {})
+        is_sealed = [drop_packed(each.cells) for each in templates.values()]
         has_check = imports_check(
             c for each in templates.values() for c in Outline(each.cells).code
         )
@@ -69,7 +76,14 @@ class Assignment:
         )
         editable = config.Autograde.get("exclude_overwriting", {}).get(folder.name, [])
         files = _supporting_files(folder, ignored, editable)
-        return cls(folder, templates, outlines, exercises, files, ignored, course_zone(config))
+        exam, zone = Exam.of(folder), course_zone(config)
+        secrets = {path.name: path.read_bytes() for path in _secret_files(folder, exam)}
+        if any(is_sealed) and not secrets:
+            raise StridewiseError(
+                f"{folder.name} is sealed, and neither {sealed_file(folder)} nor "
+                f"{exam_file(folder).name} is there. Restore the one that it was built from."
+            )
+        return cls(folder, templates, outlines, exercises, files, ignored, zone, secrets, exam)
 
     @property
     def code(self) -> list[str]:
@@ -82,6 +96,8 @@ class Assignment:
         modules = [name for name in imported if name.partition(".")[0] in safe]
         if self.exercises:
             modules.append("stridewise.execution.kernel.observing")
+        if self.secrets:
+            modules.append("stridewise.sealed")
         for source in self.code:
             for names in _FROM_STRIDEWISE.findall(source):
                 modules += [
@@ -93,7 +109,15 @@ class Assignment:
     def digest(self) -> str:
         """Of what decides a score, which prose does not. Every release must give the same."""
         scored = {name: list(_scoring_parts(each)) for name, each in self.templates.items()}
-        return digest_files({**self.files, "": json.dumps(scored, sort_keys=True).encode()})
+        secrets = {f"../{name}": content for name, content in self.secrets.items()}
+        scoring = json.dumps(scored, sort_keys=True).encode()
+        return digest_files({**self.files, **secrets, "": scoring})
+
+
+def _secret_files(folder: Path, exam: Exam | None) -> list[Path]:
+    paths = [sealed_file(folder), exam_file(folder)]
+    paths += [families_file(folder)] if exam and any(q.is_own for q in exam.questions) else []
+    return [path for path in paths if path.is_file()]
 
 
 def _scoring_parts(template: NotebookNode) -> Iterator[tuple[str, float, str]]:

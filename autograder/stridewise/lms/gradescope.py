@@ -82,6 +82,8 @@ def _contents(course: Course, name: str) -> Iterator[tuple[str, bytes]]:
         yield f"assignment/{name}/{file.name}", file.read_bytes()
     for relative, content in sorted(assignment.files.items()):
         yield f"assignment/{name}/{relative}", content
+    for relative, content in sorted(assignment.secrets.items()):
+        yield f"assignment/{relative}", content
     for file in sorted(PACKAGE.rglob("*")):
         if file.is_file() and file.suffix != ".pyc" and not file.is_relative_to(BUNDLED):
             yield f"package/{file.relative_to(PACKAGE.parent).as_posix()}", file.read_bytes()

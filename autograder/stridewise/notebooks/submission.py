@@ -11,6 +11,7 @@ from stridewise.files import Files, decode_text, read_submitted
 from stridewise.notebooks import cells, code
 from stridewise.notebooks.choosing import Candidate, Naming, choose
 from stridewise.notebooks.markers import released_text
+from stridewise.notebooks.packed import drop_packed, packed_in
 from stridewise.notebooks.reading import MAX_BYTES, parse_saved
 from stridewise.notebooks.rebuild import Recovered, rebuild
 from stridewise.notebooks.repair.portable import skip_local_statements
@@ -130,6 +131,8 @@ def _read_all(
         name = str(path).encode(errors="replace").decode()
         try:
             saved = parse_saved(files[str(path)], name.rpartition("/")[2], is_script=are_scripts)
+            if not any(packed_in(cell["source"]) for cell in template.cells):
+                drop_packed(saved.notebook.cells)
             readable.append(
                 Candidate(name, saved.notebook, saved.notes, are_scripts, template, expected)
             )

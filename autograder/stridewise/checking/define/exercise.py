@@ -1,5 +1,6 @@
 """What defines a coding exercise and a prediction."""
 
+import ast
 import builtins
 import inspect
 from collections.abc import Callable, Iterable, Sequence
@@ -79,6 +80,12 @@ class Prediction:
     hints: Sequence[str] = ()
     mistakes: Sequence[Guess] = ()
     type: ClassVar[str] = "prediction"
+
+    @property
+    def parts(self) -> int:
+        """How many things it asks for."""
+        asked = ast.parse(self.ask.strip(), mode="eval").body
+        return len(asked.elts) if isinstance(asked, ast.Tuple) else 1
 
 
 Task = Exercise | Prediction

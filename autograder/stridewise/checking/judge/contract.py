@@ -146,8 +146,7 @@ def _exact(rule: rules.Exact, trial: Trial) -> Failure | None:
 
 @judge_rule.register
 def _budget(rule: rules.Budget, trial: Trial) -> Failure | None:
-    cap = rule.cap(trial.expected.result, *trial.expected.arguments())
-    return _require_at_most(trial, rule.kind, cap)
+    return _require_at_most(trial, rule.kind, trial.expected.cap(rule))
 
 
 @judge_rule.register

@@ -6,6 +6,7 @@ from typing import Any
 
 from stridewise.checking.define.cases import Case, Input, gradient_weights, instances_in, is_float
 from stridewise.checking.define.grid import Grid
+from stridewise.checking.define.rules import Budget
 from stridewise.layout import Layout
 
 _NUDGE = 1e-5
@@ -51,6 +52,9 @@ class Expected:
             return grid
 
         return self._case.arguments(build, "cpu")
+
+    def cap(self, rule: Budget) -> int:
+        return rule.cap(self.result, *self.arguments())
 
     @functools.cached_property
     def views(self) -> list[Layout | None]:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,6 +26,7 @@ from stridewise.checking.define.rules import (
 )
 from stridewise.checking.judge.expected import Expected
 from stridewise.checking.observe.observation import Observation
+from stridewise.verdict import Verdict
 from stridewise.recording.tensors import sharing
 
 Seed = int | str
@@ -41,10 +43,18 @@ class Plan:
     expected: list[Expected]
     # What each known mistake does on each case, filled in when a failure needs explaining.
     mistakes_seen: dict[tuple[str, int], Observation] = field(default_factory=dict)
+    # What a sealed exercise's `check` makes of a verdict.
+    retold: Callable[[Verdict], Verdict] = lambda verdict: verdict
 
 
 @functools.lru_cache(maxsize=256)
 def plan_for(task: Task, seed: Seed = 0) -> Plan:
+    return new_plan(task, seed)
+
+
+@functools.singledispatch
+def new_plan(task: Task, seed: Seed) -> Plan:
+    """A sealed task brings its own. With nothing `expected`, its answer is not judged."""
     if isinstance(task, Prediction):
         case = Case((), pure=True, literal=True)
         return Plan(task, [case], [Expected(functools.partial(_truth, task), case, ())])

@@ -1,45 +1,64 @@
 """Judges a prediction without giving the right one away."""
 
-import ast
 from typing import Any
 
-from stridewise.checking.define.exercise import Prediction
+from stridewise.checking.define.exercise import Prediction, Task
 from stridewise.checking.judge.descriptions import described
 from stridewise.checking.judge.diagnoses import REPLACE_THE_STUB
 from stridewise.checking.judge.literals import WORDS, leaves, meaning
 from stridewise.checking.observe.observation import Observation, Odd
 from stridewise.formatting import counted
-from stridewise.verdict import PASSED, Diagnosis, Verdict
+from stridewise.verdict import PASSED, WITHHELD, Diagnosis, Verdict
 
 _AS_SHOWN = "Write it in the form that the statement shows."
 
 
 def judge_prediction(prediction: Prediction, truth: Any, seen: Observation) -> Verdict:
-    name, error = prediction.id, seen.error
-    if error and error.is_stub:
-        return Verdict.not_attempted(name, REPLACE_THE_STUB)
-    if error is None and seen.result is None:
-        return Verdict.not_attempted(name, "It gives None: write `return` before your prediction.")
-    truth, given, guess = meaning(truth), meaning(seen.result), None
-    if seen.impure:
-        kind = "pure"
-        diagnosis = Diagnosis("write your prediction as a literal, without running torch.")
-    elif error:
-        kind = "error"
-        cause = f"{error.types[0]}: {error.message}. Return a literal; words need quotes."
-        diagnosis = Diagnosis(cause, missing_name=error.missing_name)
-    elif _same(truth, given):
+    if verdict := _without_a_literal(prediction, seen):
+        return verdict
+    name, truth, given = prediction.id, meaning(truth), meaning(seen.result)
+    if _same(truth, given):
         return Verdict(name, PASSED, Diagnosis("that is what torch does."), output=seen.output)
+    guess = next((g for g in prediction.mistakes if _same(meaning(g.answer), given)), None)
+    if not guess and (fault := _fault_of_form(prediction, truth, given)):
+        kind, diagnosis = "form", Diagnosis(fault, remark=_AS_SHOWN)
     else:
-        guess = next((g for g in prediction.mistakes if _same(meaning(g.answer), given)), None)
-        if not guess and (fault := _fault_of_form(prediction, truth, given)):
-            kind, diagnosis = "form", Diagnosis(fault, remark=_AS_SHOWN)
-        else:
-            kind = "prediction"
-            advice = guess.explanation if guess else "Check each part, and the form asked for."
-            diagnosis = Diagnosis(f"{described(given)} is not what torch does.", remark=advice)
+        kind = "prediction"
+        advice = guess.explanation if guess else "Check each part, and the form asked for."
+        diagnosis = Diagnosis(f"{described(given)} is not what torch does.", remark=advice)
     mistake = guess.name if guess else None
     return Verdict(name, kind, diagnosis, mistake, prediction.section, (), seen.output)
+
+
+def judge_form(task: Task, seen: Observation) -> Verdict:
+    """All that can be said without the right answer, which a sealed task may not have."""
+    if verdict := _without_a_literal(task, seen):
+        return verdict
+    given = meaning(seen.result) if isinstance(task, Prediction) else seen.result
+    if isinstance(task, Prediction) and (fault := _wrong_count(task, given)):
+        return Verdict(task.id, "form", Diagnosis(fault, remark=_AS_SHOWN), output=seen.output)
+    cause = f"your answer reads as {described(given)}."
+    remark = "Only the grader can tell whether that is right."
+    return Verdict(task.id, WITHHELD, Diagnosis(cause, remark=remark), output=seen.output)
+
+
+def _without_a_literal(task: Task, seen: Observation) -> Verdict | None:
+    name, error = task.id, seen.error
+    if error and error.is_stub:
+        return Verdict.not_attempted(name, REPLACE_THE_STUB)
+    is_prediction = isinstance(task, Prediction)
+    if is_prediction and error is None and seen.result is None:
+        return Verdict.not_attempted(name, "It gives None: write `return` before your prediction.")
+    if seen.impure:
+        kind, what = "pure", "prediction as a literal," if is_prediction else "answer"
+        diagnosis = Diagnosis(f"write your {what} without running torch.")
+    elif error:
+        kind, advice = "error", " Return a literal; words need quotes." * is_prediction
+        cause = f"{error.types[0]}: {error.message}.{advice}"
+        diagnosis = Diagnosis(cause, missing_name=error.missing_name)
+    else:
+        return None
+    return Verdict(name, kind, diagnosis, None, task.section, (), seen.output)
 
 
 def _same(truth: Any, given: Any) -> bool:
@@ -59,13 +78,15 @@ def _fault_of_form(prediction: Prediction, truth: Any, given: Any) -> str:
     for value in found:
         if _is_foreign(value, wanted):
             return f"the form is off: {described(value)} is none of the answers that are offered."
-    asked = ast.parse(prediction.ask.strip(), mode="eval").body
-    if isinstance(asked, ast.Tuple) and given != "raises":
-        count = len(given) if isinstance(given, tuple) else 1
-        if count != len(asked.elts):
-            parts = counted(len(asked.elts), "part")
-            return f"the form is off: the question has {parts}, and your answer has {count}."
-    return ""
+    return _wrong_count(prediction, given)
+
+
+def _wrong_count(prediction: Prediction, given: Any) -> str:
+    count = len(given) if isinstance(given, tuple) else 1
+    if prediction.parts in (1, count) or given == "raises":
+        return ""
+    parts = counted(prediction.parts, "part")
+    return f"the form is off: the question has {parts}, and your answer has {count}."
 
 
 def _is_foreign(value: Any, wanted: list[Any]) -> bool:

@@ -9,7 +9,7 @@ from stridewise.checking.judge import diagnoses
 from stridewise.checking.judge.failures import PRIORITY, judge_trial
 from stridewise.checking.judge.panels import panels_for
 from stridewise.checking.judge.plan import Plan, Seed, plan_for
-from stridewise.checking.judge.predictions import judge_prediction
+from stridewise.checking.judge.predictions import judge_form, judge_prediction
 from stridewise.checking.judge.recognition import recognise, recognise_peak
 from stridewise.checking.judge.trial import Failure, Trial
 from stridewise.checking.observe.observation import Line, Observation
@@ -23,15 +23,17 @@ _LOOP_GROWTH = 7
 def evaluate(task: Task, answer: object, *, seed: Seed = 0, device: str = "cpu") -> Verdict:
     """Observe and judge in one process. A wrong answer is spared the large inputs."""
     plan = plan_for(task, seed)
-    return _judge(plan, lambda part: observe(answer, plan.cases[part], device))
+    return plan.retold(_judge(plan, lambda part: observe(answer, plan.cases[part], device)))
 
 
 def judge(plan: Plan, observations: Sequence[Observation]) -> Verdict:
-    return _judge(plan, lambda part: observations[part])
+    return plan.retold(_judge(plan, lambda part: observations[part]))
 
 
 def _judge(plan: Plan, observed: Callable[[slice], Sequence[Observation]]) -> Verdict:
     task = plan.task
+    if not plan.expected:
+        return judge_form(task, observed(slice(1))[0])
     small, large = slice(len(plan.expected)), slice(len(plan.expected), None)
     observations = observed(small)
     if isinstance(task, Prediction):

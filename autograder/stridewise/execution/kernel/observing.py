@@ -52,7 +52,7 @@ class Checks:
     """One kernel's checks, and its device. Make it before any cell runs."""
 
     def __init__(self, setup: Setup, hardware: Hardware, order: Order) -> None:
-        self._cases, self._device, self._judge = setup.cases, hardware.device, None
+        self._cases, self._device, self._judge = setup.cases | order.cases, hardware.device, None
         if hardware.card is not None:
             # CUDA starts here: a context does not survive a fork.
             os.environ["CUDA_VISIBLE_DEVICES"] = hardware.card
@@ -61,7 +61,7 @@ class Checks:
         if order.judging_seed is not None:
             from stridewise.execution.judging import Judge
 
-            self._judge = Judge(Path.cwd(), order.judging_seed)
+            self._judge = Judge(Path(order.definitions).absolute(), order.judging_seed)
             for exercise in filter(None, (step.exercise for step in order.steps)):
                 with contextlib.suppress(Exception):  # Its check will raise this again.
                     self._judge.cases(exercise)

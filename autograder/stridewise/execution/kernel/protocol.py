@@ -77,6 +77,10 @@ class Order:
     judging_seed: int | None
     # Seconds to wait after each of the student's cells, for the watch on what it left behind.
     pause: float
+    # Where a kernel that judges finds an instructor's exercises, if not in its own folder.
+    definitions: str = ""
+    # In place of the setup's, for the exercises that differ from student to student.
+    cases: dict[str, Any] = field(default_factory=dict)
 
 
 class Hardware(NamedTuple):

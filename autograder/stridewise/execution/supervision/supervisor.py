@@ -7,7 +7,8 @@ only once it is known to be that step's.
 import contextlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from stridewise.errors import StridewiseError
 from stridewise.execution.kernel.outputs import error_output
@@ -44,6 +45,8 @@ class Job:
     files: Files
     # See `Order`.
     judging_seed: int | None = None
+    definitions: str = ""
+    cases: dict[str, Any] = field(default_factory=dict)
 
 
 class Ungradable(StridewiseError):
@@ -108,7 +111,11 @@ class Supervisor:
             )
 
     def _run_once(self, steps: list[Step], return_files: bool) -> tuple[list[Reply], Fault | None]:
-        order = Order(steps, self._files, return_files, self._job.judging_seed, self._pause)
+        job = self._job
+        order = Order(
+            steps, self._files, return_files, job.judging_seed, self._pause, job.definitions,
+            job.cases,
+        )  # fmt: skip
         done: list[Reply] = []
         with self._launcher.start_kernel() as kernel:
             try:

@@ -46,6 +46,11 @@ class Panel:
             values = list(map(_plain, self.values))
         return vars(self) | {"values": values, "wrong": sorted(self.wrong)}
 
+    def values_alone(self) -> "Panel":
+        """The same elements, with nothing to tell where they lie."""
+        values = [self.element(slot) or 0 for slot in self.layout.slots()]
+        return Panel(self.name, Layout.packed(self.layout.shape), self.dtype, values, None, 0)
+
     @property
     def itemsize(self) -> int:
         bits = re.search(r"\d+", self.dtype)

@@ -19,6 +19,7 @@ class Reason(StrEnum):
     SUBMISSION = "the submission has changed"
     ASSIGNMENT = "the assignment has changed"
     OVERWRITTEN = "nbgrader's own autograder has run"
+    SEALED = "nbgrader's own autograder has scored sealed exercises by their examples alone"
     INCOMPLETE = "its grades or records are incomplete"
     # These leave the score current until `grade` runs.
     SETTINGS = "the settings, the seed or the device have changed"

@@ -154,6 +154,8 @@ class Standings:
         given_for, record = standing.provenance, standing.record
         if standing.is_damaged or (given_for and not record):
             return [Reason.INCOMPLETE]
+        if not record and self._assignment and self._assignment.secrets:
+            return [Reason.SEALED]
         if given_for and record and record.status == "repaired":
             # nbgrader starts again from the file as it came, and may take an answer for a blank.
             folder = self.course.folder("autograded", self.name, standing.student)

@@ -1,0 +1,58 @@
+"""Data inside a cell, as one string, so that a notebook needs no other file."""
+
+import base64
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stridewise.errors import StridewiseError
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
+
+_MARK = "stridewise-sealed:"
+_FORMAT = "1"
+_PACKED = re.compile(rf"{_MARK}\d+:[A-Za-z0-9+/=]+")
+
+
+def pack(data: object) -> str:
+    """Compressed, which hides nothing: whoever has the notebook can read it."""
+    text = json.dumps(data, separators=(",", ":"))
+    return f"{_MARK}{_FORMAT}:{base64.b64encode(zlib.compress(text.encode(), 9)).decode()}"
+
+
+def unpack(packed: str) -> Any:
+    version, _, encoded = packed.removeprefix(_MARK).partition(":")
+    if version.isdecimal() and version != _FORMAT:
+        raise StridewiseError("A newer Stridewise made this notebook. Upgrade Stridewise.")
+    try:
+        return json.loads(zlib.decompress(base64.b64decode(encoded)))
+    except (ValueError, zlib.error):
+        raise StridewiseError(
+            "The notebook's cell of data is damaged. Copy that cell from the notebook as it was "
+            "handed out. Your answers are not affected."
+        ) from None
+
+
+def packed_in(text: str) -> list[str]:
+    return _PACKED.findall(text)
+
+
+def packed_beside(folder: Path) -> Iterator[Any]:
+    """What the notebooks in a folder carry, as far as it can be read."""
+    for path in sorted(folder.glob("*.ipynb")):
+        try:
+            yield from map(unpack, packed_in(path.read_bytes().decode("latin-1")))
+        except (OSError, StridewiseError):
+            continue
+
+
+def drop_packed(cells: list["NotebookNode"]) -> bool:
+    """In place, and says if there was any. A grader has the definitions, and no use for it."""
+    holding = [cell for cell in cells if _MARK in cell["source"]]
+    for cell in holding:
+        cell["source"] = _PACKED.sub("", cell["source"])
+    return bool(holding)
