@@ -166,9 +166,11 @@ def _deadline(due: datetime) -> str:
 
 
 def _document(row: "Row") -> dict[str, object]:
+    variants = row.record.sitting.variants if row.record.sitting else {}
     exercises = [
         {"exercise": cell.exercise or cell.grade_id, "notebook": cell.notebook}
         | {key: getattr(cell, key) for key in _EXERCISE_KEYS}
+        | ({"variant": variants[cell.exercise]} if cell.exercise in variants else {})
         for cell in row.record.cells
     ]
     return {key: getattr(row.record, key) for key in _JSON_KEYS} | {

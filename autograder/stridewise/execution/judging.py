@@ -2,10 +2,12 @@
 
 import functools
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 
 from stridewise import catalog
 from stridewise.checking.define.cases import Case
+from stridewise.checking.define.exercise import Task
 from stridewise.checking.judge.plan import Seed, plan_for
 from stridewise.checking.judge.verdicts import judge
 from stridewise.checking.observe.observation import behaviour_in, decode
@@ -17,9 +19,13 @@ _REMEMBERED = 512
 
 
 class Judge:
-    def __init__(self, folder: Path, seed: Seed) -> None:
-        """`folder` is where an instructor's own exercises are."""
-        self._plan = functools.cache(lambda name: plan_for(catalog.find(name, folder), seed))
+    def __init__(
+        self, folder: Path, seed: Seed, generated: Callable[[str], Task | None] = lambda _: None
+    ) -> None:
+        """`folder` is where an instructor's own exercises are, and an exam's are `generated`."""
+        self._plan = functools.cache(
+            lambda name: plan_for(generated(name) or catalog.find(name, folder), seed)
+        )
         self._known: dict[tuple[str, bytes], Verdict] = {}
 
     def cases(self, exercise: str) -> list[Case]:
@@ -50,7 +56,7 @@ class Judge:
         except ValueError:
             seen = []
         if len(seen) != len(plan.cases):
-            return Verdict(exercise, "crash", Diagnosis("the answer garbled its own check."))
+            return Verdict(plan.task.id, "crash", Diagnosis("the answer garbled its own check."))
         try:
             return judge(plan, seen)
         except Exception as error:

@@ -16,7 +16,7 @@ from stridewise.digests import checker_digest, digest_files
 from stridewise.errors import StridewiseError
 from stridewise.files import Files
 from stridewise.grading.assignment import Assignment
-from stridewise.grading.course import Course, find_assignment
+from stridewise.grading.course import Course, find_assignment, student_ids
 from stridewise.grading.gradebook.changing import cell_changes, follow_source
 from stridewise.grading.gradebook.marks import Answers, answers_of
 from stridewise.grading.gradebook.provenance import (
@@ -114,6 +114,7 @@ class _Batch:
         self._seed = derive(course_seed(course, keep=not dry_run), name)
         deciding = self._settings.deciding, resources.device_name, derive(self._seed, "id")
         self._settings_digest = digest_files({"": repr(deciding).encode()})
+        self._ids = student_ids(gradebook) if self._assignment.exam else {}
         self._book = self._read_book()
         self._writer = GradeWriter(gradebook, name, enrol=self._stock.create_student)
         # Of the submissions that are being graded: how they stood, and why they run.
@@ -148,7 +149,7 @@ class _Batch:
         if first := next(submitted, None):
             arguments = (self._assignment, self._settings, self._seed, self._resources)
             with Grader(*arguments, _private_paths(self._course), self._warn) as grader:
-                outcomes = grader.grade(itertools.chain([first], submitted))
+                outcomes = grader.grade(itertools.chain([first], submitted), self._ids)
                 for outcome in self._watching_for_broken_tests(outcomes):
                     self._save(outcome)
                     progress(len(self._rows), len(students))

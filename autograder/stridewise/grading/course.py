@@ -131,6 +131,14 @@ def find_assignment(gradebook: Gradebook, name: str) -> Assignment:
     )
 
 
+def student_ids(gradebook: Gradebook) -> dict[str, list[str]]:
+    """Each student's id, followed by the others that the gradebook has for them."""
+    return {
+        each.id: [each.id, *filter(None, (each.lms_user_id, each.email))]
+        for each in gradebook.students
+    }
+
+
 def require_known_format(found: int, known: int, place: object) -> None:
     if found > known:
         raise StridewiseError(f"A newer Stridewise wrote {place}. Upgrade Stridewise.")

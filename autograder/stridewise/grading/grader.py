@@ -1,7 +1,7 @@
 """Grades submissions to one assignment. It knows nothing of gradebooks."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from stridewise.execution.kernel.protocol import Limits, Setup
 from stridewise.execution.pool import LocalPool, Pool, Replies
 from stridewise.execution.sandbox import Isolation
 from stridewise.execution.supervision.launcher import Recipe
-from stridewise.execution.supervision.supervisor import Ungradable
+from stridewise.execution.supervision.supervisor import Job, Ungradable
 from stridewise.files import Files
 from stridewise.grading.assignment import Assignment
 from stridewise.grading.records import SubmissionRecord
@@ -45,6 +45,11 @@ class Graded:
     submission: Submission | None = None
 
 
+# It yields each job that a submission needs, and is sent the replies.
+_Grading = Generator[Job, Replies, Graded]
+_Running = dict[Future[Replies], tuple[str, _Grading]]
+
+
 def limits_for(assignment: Assignment, settings: Settings) -> Limits:
     return settings.limits(has_checks=bool(assignment.exercises), cells=len(assignment.code))
 
@@ -65,6 +70,7 @@ class Grader:
         self._resources, self._warn = resources, warn
         self._limits = limits_for(assignment, settings)
         self._reported: set[str] = set()
+        secrets = [assignment.folder.absolute().parent / name for name in assignment.secrets]
         self._recipe = Recipe(
             preload=assignment.modules_to_preload(),
             fork=settings.start_method == "fork",
@@ -72,7 +78,7 @@ class Grader:
             device=resources.device_name,
             jobs_per_card=settings.jobs_per_gpu,
             require_isolation=settings.require_isolation,
-            private=tuple(str(path.absolute()) for path in (assignment.folder, *private)),
+            private=tuple(str(path.absolute()) for path in (assignment.folder, *secrets, *private)),
             shared=tuple(os.path.abspath(path) for path in settings.readable),  # noqa: PTH100
             environment=dict(settings.environment),
         )
@@ -105,45 +111,69 @@ class Grader:
 
     def _prepare(self) -> None:
         assignment, judge, cases = self._assignment, None, {}
+        self._examiner = None
         if assignment.exercises:
             # Imported here, while the server imports its own torch on another core.
             from stridewise.execution.judging import Judge
 
-            judge = Judge(assignment.folder, derive(self._seed, "cases"))
+            seed = derive(self._seed, "cases")
+            if assignment.exam:
+                from stridewise.grading.exams.examiner import Examiner
+
+                self._examiner = Examiner(assignment, assignment.exam, seed)
+            judge = self._examiner.judge if self._examiner else Judge(assignment.folder, seed)
             cases = {exercise: judge.cases(exercise) for exercise in assignment.exercises}
         self._scorer = Scorer(assignment, judge, self._settings.config)
         random_seed = int(derive(self._seed, "random")[:15], 16)
         self._pool.prepare(Setup(self._limits, random_seed, assignment.files, cases))
 
-    def grade(self, submitted: Iterable[tuple[str, Files]]) -> Iterator[Graded]:
-        """Results as they finish. Only a few submissions are in memory at a time."""
-        running: dict[Future[Replies], Submission] = {}
+    def grade(
+        self, submitted: Iterable[tuple[str, Files]], ids: Mapping[str, Sequence[str]] = {}
+    ) -> Iterator[Graded]:
+        """Results as they finish. Only a few submissions are in memory at a time.
+
+        `ids` are those that each student may type into an exam. By default, their own alone.
+        """
+        running: _Running = {}
         for student, files in submitted:
-            try:
-                submission = load_submission(student, files, self._assignment)
-            except Exception as error:
-                yield failure(student, error)
-                continue
-            running[self._pool.submit(submission.job)] = submission
+            grading = self._grading(student, files, ids.get(student, [student]))
+            yield from self._advance(student, grading, None, running)
             while len(running) > 2 * self._pool.slots:
                 yield from self._finish_some(running)
         while running:
             yield from self._finish_some(running)
 
-    def _finish_some(self, running: dict[Future[Replies], Submission]) -> Iterator[Graded]:
+    def _grading(self, student: str, files: Files, ids: Sequence[str]) -> _Grading:
+        submission = load_submission(student, files, self._assignment)
+        if self._examiner:
+            record = yield from self._examiner.grade(submission, ids, self._scorer)
+        else:
+            record = self._scorer.score(submission, (yield submission.job))
+        return Graded(record, submission)
+
+    def _advance(
+        self, student: str, grading: _Grading, replies: Replies | None, running: _Running
+    ) -> list[Graded]:
+        """Start the submission's next job, or return its result."""
+        try:
+            job = next(grading) if replies is None else grading.send(replies)
+        except StopIteration as finished:
+            return [finished.value]
+        except Exception as error:
+            return [failure(student, error)]
+        running[self._pool.submit(job)] = student, grading
+        return []
+
+    def _finish_some(self, running: _Running) -> Iterator[Graded]:
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             self._report_isolation()
-            submission = running.pop(future)
+            student, grading = running.pop(future)
             try:
                 replies = future.result()
             except Ungradable as error:
-                yield failure(submission.student, error)
+                yield failure(student, error)
                 continue
-            try:
-                outcome = Graded(self._scorer.score(submission, replies), submission)
-            except Exception as error:
-                outcome = failure(submission.student, error)
-            yield outcome
+            yield from self._advance(student, grading, replies, running)
 
 
 def failure(student: str, error: Exception) -> Graded:

@@ -15,6 +15,7 @@ from stridewise.course import sections
 from stridewise.errors import StridewiseError
 from stridewise.explain.picture.panel import Panel
 from stridewise.grading.course import Course, require_known_format
+from stridewise.grading.exams.sitting import Sitting
 from stridewise.grading.gradebook.tables import RECORDS, rows_of
 from stridewise.verdict import Diagnosis, Verdict
 
@@ -74,13 +75,16 @@ class SubmissionRecord:
     timeouts: list[str] = field(default_factory=list)
     # For a failure: the marks that the gradebook held already, and that are an earlier attempt's.
     marks_before: str = ""
+    # For an exam: the id that was typed, and the variants.
+    sitting: Sitting | None = None
 
     @classmethod
     def failure(cls, student: str, cause: str) -> Self:
         return cls(student, "failed", None, None, [cause])
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **vars(self)}, default=_plain, separators=(",", ":"))
+        fields = {name: v for name, v in vars(self).items() if v or name != "sitting"}
+        return json.dumps({"format": FORMAT, **fields}, default=_plain, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str, *, brief: bool = False) -> Self:
@@ -90,6 +94,8 @@ class SubmissionRecord:
             require_known_format(fields.pop("format"), FORMAT, "the gradebook's records")
             left_out = _NOT_IN_BRIEF if brief else {}
             cells = [_cell_from(cell | left_out) for cell in fields.pop("cells")]
+            if fields.get("sitting"):
+                fields["sitting"] = Sitting(**fields["sitting"])
             slow = [cell.exercise or cell.grade_id for cell in cells if cell.kind == "timeout"]
             return cls(**{"timeouts": slow} | fields, cells=cells)
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -102,7 +108,7 @@ class SubmissionRecord:
         return replace(self, cells=[replace(c, panels=[], diagnosis=None) for c in self.cells])
 
 
-def _plain(value: CellRecord | Diagnosis | Panel) -> dict[str, Any]:
+def _plain(value: CellRecord | Diagnosis | Panel | Sitting) -> dict[str, Any]:
     return value.to_data() if isinstance(value, Panel) else vars(value)
 
 

@@ -1,7 +1,7 @@
 """From a kernel's replies to a submission's record, and to the outputs in its notebooks."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -30,14 +30,21 @@ _ABSENT = "This notebook was not submitted."
 class Scorer:
     def __init__(self, assignment: Assignment, judge: "Judge | None", config: Config) -> None:
         self._judge = judge
+        self._keys: Mapping[str, str] = {}
         filters = (preprocessors.IgnorePattern, preprocessors.LimitOutput)
         self._filters = [each for kind in filters if (each := kind(config=config)).enabled]
         mark = preprocessors.ClearHiddenTests(config=config).begin_test_delimeter
         has_hidden_tests = any(mark in source for source in assignment.code)
         self._assessor = Assessor(self._verdict_on, has_hidden_tests, self._filtered)
 
-    def score(self, submission: Submission, replies: list[list[Reply]]) -> SubmissionRecord:
-        """Also fills the submission's notebooks with their outputs."""
+    def score(
+        self, submission: Submission, replies: list[list[Reply]], keys: Mapping[str, str] = {}
+    ) -> SubmissionRecord:
+        """Also fills the submission's notebooks with their outputs.
+
+        `keys` are what the judge knows this student's variants of an exam's questions by.
+        """
+        self._keys = keys
         records: list[CellRecord] = []
         timeouts: list[str] = []
         runs = iter(replies)
@@ -66,7 +73,7 @@ class Scorer:
 
     def _verdict_on(self, exercise: str, observations: bytes) -> Verdict:
         assert self._judge is not None
-        return self._judge.verdict(exercise, observations)
+        return self._judge.verdict(self._keys.get(exercise, exercise), observations)
 
     def _filtered(self, outputs: list[Output]) -> list[Output]:
         if not outputs:

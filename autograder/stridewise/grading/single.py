@@ -1,6 +1,7 @@
 """Grades one folder against an assignment's source folder, with no course and no gradebook."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from traitlets.config import Config
@@ -13,6 +14,8 @@ from stridewise.grading.seed import new_seed
 from stridewise.grading.settings import Settings
 from stridewise.grading.submissions.workdir import read_files
 
+_NOBODY = "student"
+
 
 def _print_warning(text: str) -> None:
     print(f"Warning: {text}", file=sys.stderr)
@@ -22,7 +25,8 @@ def grade_folder(
     submission: Path,
     source: Path,
     *,
-    student: str = "student",
+    student: str = _NOBODY,
+    other_ids: Sequence[str] = (),
     seed: str | None = None,
     config: Config | None = None,
     device: str | None = None,
@@ -31,6 +35,7 @@ def grade_folder(
     """Without a `seed`, the cases are new ones. `config` is what `nbgrader_config.py` would set.
 
     A submission that cannot be graded gives a failed record; an unusable `source` raises.
+    An exam's id is held to `student` and `other_ids`, and with neither it is believed.
     """
     config = config or Config()
     assignment = Assignment.load(source, config)
@@ -43,5 +48,6 @@ def grade_folder(
     except StridewiseError as error:
         return SubmissionRecord.failure(student, str(error))
     with Grader(assignment, settings, seed, resources, [submission], warn) as grader:
-        (graded,) = grader.grade([(student, files)])
+        ids = [name for name in (student, *other_ids) if name != _NOBODY]
+        (graded,) = grader.grade([(student, files)], {student: ids})
     return graded.record

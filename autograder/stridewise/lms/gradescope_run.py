@@ -26,6 +26,13 @@ def results_of(record: SubmissionRecord) -> dict[str, object]:
         }
         for cell in record.cells
     ]
+    if sitting := record.sitting:
+        notes += [sitting.doubt] if sitting.doubt else []
+        # Until then a student could try one guess after another.
+        tests = [test | {"visibility": "after_published"} for test in tests]
+        drawn = ", ".join(f"{question}: {n}" for question, n in sitting.variants.items())
+        lines = [*sitting.flags({}), f"Variants: {drawn}."]
+        tests.append({"name": "For the instructor", "output": "\n".join(lines), "visibility": "hidden"})
     return {
         "score": record.score or 0,
         "output": "\n".join(notes),
@@ -36,12 +43,21 @@ def results_of(record: SubmissionRecord) -> dict[str, object]:
     }
 
 
+def _submitters_ids(root: Path) -> list[str]:
+    path = root / "submission_metadata.json"
+    users = json.loads(read_text(path)).get("users", ()) if path.is_file() else ()
+    emails = [user.get("email") or "" for user in users]
+    ids = [*(user.get("sid") for user in users), *emails, *(e.partition("@")[0] for e in emails)]
+    return [str(name) for name in ids if name]
+
+
 def main(root: Path) -> None:
     """A fault of the grader's leaves no results, which Gradescope reports as such, not as 0."""
     settings = json.loads(read_text(root / "source" / SETTINGS_FILE))
     record = grade_folder(
         root / "submission",
         root / "source" / "assignment" / settings["assignment"],
+        other_ids=_submitters_ids(root),
         seed=settings["seed"],
         config=Config(settings["config"]),
     )

@@ -18,7 +18,7 @@ from stridewise.layout import Layout
 from stridewise.verdict import Verdict
 
 Data = dict[str, Any]
-_SEED = "examples"
+EXAMPLE_SEED = "examples"
 _FLAGS = ("probe", "baseline", "pure", "gradients", "operations", "delicate", "peak")
 _ONLY_EXAMPLES = "These are examples: it is graded on other inputs too."
 # The failures whose text gives the layout of the view that was due.
@@ -44,7 +44,7 @@ def to_data(task: Task, *, in_exam: bool = False) -> Data:
     data |= {} if in_exam else {"hints": list(task.hints), "section": task.section}
     if isinstance(task, Prediction):
         return data | {"parameters": [], "parts": task.parts}
-    plan = plan_for(task, _SEED)
+    plan = plan_for(task, EXAMPLE_SEED)
     chosen = _examples(task, in_exam)
     # With no example to give, one input still shows whether the answer runs.
     cases = (
@@ -79,11 +79,11 @@ def _examples(task: Exercise, in_exam: bool) -> range:
 
     def inputs(seed: Seed) -> list[tuple[str, ...]]:
         plan = plan_for(task, seed)
-        return [tuple(c.code(task.id, task.parameters)) for c in plan.cases[: len(plan.expected)]]
+        return [case.key for case in plan.cases[: len(plan.expected)]]
 
-    drawn = inputs(_SEED)
+    drawn = inputs(EXAMPLE_SEED)
     # One result for every input is the answer itself.
-    if len({_text(each.result) for each in plan_for(task, _SEED).expected}) == 1:
+    if len({_text(each.result) for each in plan_for(task, EXAMPLE_SEED).expected}) == 1:
         return range(0)
     if in_exam:
         return range(0, len(drawn) - 1, 3)

@@ -12,7 +12,6 @@ from stridewise.errors import StridewiseError
 from stridewise.explain.picture.panel import Panel
 from stridewise.explain.picture.picture import Picture
 from stridewise.explain.show import display
-from stridewise.formatting import counted
 from stridewise.notebooks.packed import packed_beside, unpack
 from stridewise.sealed.examples import Data, from_data
 
@@ -53,9 +52,8 @@ def open_exam(typed: Callable[[], object], pool: str, roster: str, *, edition: s
         _tasks[question] = functools.partial(exam.task, question)
         _variants[question] = functools.partial(exam.variant, question)
     student, _ = exam.seat()
-    count = counted(len(exam.questions), "question")
     advice = "" if roster else " Check the spelling: another id has other questions."
-    print(f"The exam is open for {student}, with {count}.{advice}")
+    print(f"The exam is open for {student}.{advice}")
 
 
 def show_question(question: str) -> None:

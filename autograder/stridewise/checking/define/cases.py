@@ -121,6 +121,12 @@ class Case:
         """The positions of the arguments that are, or hold, a list, a dict or a set."""
         return [number for number, value in enumerate(self.args) if _is_mutable(value)]
 
+    @functools.cached_property
+    def key(self) -> tuple[str, ...]:
+        """Equal for two cases that make the same call, and watch the same of it."""
+        watched = repr((self.pure, self.gradients, self.operations))
+        return (*self.code("", [f"_{n}" for n in range(len(self.args))]), watched)
+
     def arguments(self, build: Callable[[Input], Any], device: object) -> tuple[Any, ...]:
         """The arguments, with `build(input)` for each tensor in the order of `inputs`."""
         return tuple([_substituted(value, build, device) for value in self.args])

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -58,17 +58,29 @@ def new_plan(task: Task, seed: Seed) -> Plan:
     if isinstance(task, Prediction):
         case = Case((), pure=True, literal=True)
         return Plan(task, [case], [Expected(functools.partial(_truth, task), case, ())])
-    cases = sorted(_draw_cases(task, seed), key=_size)
-    raises = task.rule(Raises)
-    expected = [Expected(task.oracle, case, raises.types if raises else ()) for case in cases]
-    return Plan(task, cases + _probes(task) + _large_cases(task), expected)
+    cases = sorted(_draw_cases(task, seed, VARIANTS), key=_size)
+    return Plan(task, cases + _probes(task) + _large_cases(task), _expected(task, cases))
 
 
-def _draw_cases(exercise: Exercise, seed: Seed) -> list[Case]:
+def first_case_plan(task: Task, seed: Seed) -> Plan:
+    """One of the cases of `plan_for`, at a small part of the cost."""
+    cases = _draw_cases(task, seed, VARIANTS[:1])[:1] if isinstance(task, Exercise) else []
+    if isinstance(task, Exercise) and cases:
+        return Plan(task, cases, _expected(task, cases))
+    whole = plan_for(task, seed)
+    return Plan(task, whole.cases[:1], whole.expected[:1])
+
+
+def _expected(exercise: Exercise, cases: list[Case]) -> list[Expected]:
+    raises = exercise.rule(Raises)
+    return [Expected(exercise.oracle, case, raises.types if raises else ()) for case in cases]
+
+
+def _draw_cases(exercise: Exercise, seed: Seed, variants: Sequence[Variant]) -> list[Case]:
     cases: dict[tuple[str, ...], Case] = {}
     parameters = exercise.parameters
     pure, operations = bool(exercise.rule(Pure)), bool(exercise.rule(Only))
-    for number, variant in enumerate(VARIANTS):
+    for number, variant in enumerate(variants):
         draw = Draw(
             variant, number, f"{seed}/{exercise.id}/{number}", exact=bool(exercise.rule(Exact))
         )

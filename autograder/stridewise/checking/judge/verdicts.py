@@ -30,6 +30,14 @@ def judge(plan: Plan, observations: Sequence[Observation]) -> Verdict:
     return plan.retold(_judge(plan, lambda part: observations[part]))
 
 
+def passes(plan: Plan, seen: Observation) -> bool:
+    """Whether the plan's first case is passed. It spares the work of explaining a failure."""
+    if isinstance(plan.task, Prediction):
+        return judge(plan, [seen]).passed
+    trial = Trial(plan.task.parameters, plan.cases[0], plan.expected[0], seen)
+    return judge_trial(plan.task, trial) is None
+
+
 def _judge(plan: Plan, observed: Callable[[slice], Sequence[Observation]]) -> Verdict:
     task = plan.task
     if not plan.expected:

@@ -1,6 +1,8 @@
 """Decides where each student stands. `grade`, `feedback`, `report` and `export` all ask here."""
 
+import collections
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -8,6 +10,7 @@ from pathlib import Path
 
 from nbgrader import api
 
+from stridewise.course.exam import Exam
 from stridewise.digests import digest_files
 from stridewise.errors import StridewiseError
 from stridewise.files import Files
@@ -73,6 +76,23 @@ class Standings:
     @property
     def refused(self) -> list[str]:
         return sorted(student for student, receipt in self._receipts.items() if receipt.refused)
+
+    @property
+    def exam(self) -> Exam | None:
+        return self._assignment.exam if self._assignment else None
+
+    @functools.cached_property
+    def holders(self) -> dict[tuple[str, int], list[str]]:
+        """The students who have each variant of an exam's questions, graded or on the roster."""
+        exam, holders = self.exam, collections.defaultdict(list)
+        dealt = {name: exam.variants_of(name) for name in exam.roster or ()} if exam else {}
+        for student, stored in self._stored.items():
+            if stored.record and stored.record.sitting:
+                dealt[student] = stored.record.sitting.variants
+        for student, variants in sorted(dealt.items()):
+            for variant in variants.items():
+                holders[variant].append(student)
+        return dict(holders)
 
     def __iter__(self) -> Iterator[Standing]:
         """Everybody on the course, whether they submitted or not."""
@@ -206,6 +226,8 @@ class Standings:
 
     def _add_remarks(self, standing: Standing, folder: Path) -> None:
         warn, given_for = standing.warnings.append, standing.provenance
+        if standing.record and standing.record.sitting:
+            standing.warnings += standing.record.sitting.flags(self.holders)
         for key, mark in standing.marks.items():
             title, by_hand = self.cells[key].title, mark.manual_score
             if by_hand is None or mark.is_waived:

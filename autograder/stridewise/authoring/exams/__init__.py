@@ -1,0 +1,1 @@
+"""Making an exam: its questions, their pools of variants, and its notebook."""

@@ -1,0 +1,90 @@
+"""The `exam` commands."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from stridewise.cli.instructor import AssignmentArgument, open_course, say, shown
+from stridewise.errors import StridewiseError
+from stridewise.formatting import counted
+
+app = typer.Typer()
+exam_app = typer.Typer(help="Exams of generated problems.", no_args_is_help=True)
+app.add_typer(exam_app, name="exam")
+
+
+class QuestionType(StrEnum):
+    CODE = "code"
+    PREDICTION = "prediction"
+    ANY = "any"
+
+
+@exam_app.command()
+def new(
+    name: Annotated[str, typer.Argument(help="The new assignment's, such as midterm.")],
+    sources: Annotated[
+        str, typer.Option("--from", help="Chapters and families, such as 2,3,7. Default: all.")
+    ] = "",
+    questions: Annotated[int, typer.Option(min=1, help="Each is of another family.")] = 8,
+    kind: Annotated[
+        QuestionType, typer.Option("--type", help="Running torch answers a prediction.")
+    ] = QuestionType.CODE,
+    level: Annotated[int, typer.Option(min=1, max=3, help="How hard the questions are.")] = 2,
+    variants: Annotated[int, typer.Option(help="Of each question: 20 or more.")] = 40,
+    no_roster: Annotated[
+        bool, typer.Option("--no-roster", help="Accept any id, not only the gradebook's.")
+    ] = False,
+) -> None:
+    """Make an exam, in which each student gets other variants of the questions."""
+    course = open_course()
+    from stridewise.authoring.exams.making import ExamRequest, new_exam
+
+    words = sources.replace(",", " ").split()
+    request = ExamRequest(name, words, questions, kind.value, level, variants, not no_roster)
+    exam = new_exam(course, request, say)
+    notebook = course.folder("release", name) / f"{name}.ipynb"
+    fewest = min(len(question.seeds) for question in exam.questions)
+    say(
+        "",
+        *(f"  {each.id:4} {each.family}" for each in exam.questions),
+        "",
+        f"Two students share a question with a chance of at most 1 in {fewest}.",
+        f"It opens only for the {counted(len(exam.roster), 'student')} now in the gradebook. "
+        f"To admit more, add them there and run `stridewise exam roster {name}`."
+        if exam.roster
+        else "It has no roster, so it opens for any id, even a mistyped one.",
+        f"Hand out {shown(notebook)} ({notebook.stat().st_size / 1000:,.0f} kB), and nothing else.",
+    )
+
+
+@exam_app.command()
+def roster(assignment: AssignmentArgument) -> None:
+    """Admit the students who have joined the gradebook. Nobody's questions change."""
+    course = open_course()
+    from stridewise.authoring.exams.rosters import extend_roster
+
+    if added := extend_roster(course, assignment):
+        say(f"Admitted: {', '.join(added)}.", "Give them the notebook as it is now.")
+    else:
+        say("Everybody in the gradebook is on the roster already.")
+
+
+@exam_app.command("show")
+def show_exam(
+    assignment: AssignmentArgument,
+    student: Annotated[str, typer.Argument(help="An id, as the student would type it.")],
+) -> None:
+    """Print the questions that an id gets, each with a right answer."""
+    course = open_course()
+    from stridewise.authoring.exams.rosters import exam_named
+    from stridewise.grading.exams.problems import ExamProblems
+
+    exam = exam_named(course, assignment)
+    if (owner := exam.owner(student)) is None:
+        raise StridewiseError(f"{student!r} is not on the roster of {assignment}. Check the id.")
+    problems = ExamProblems(exam, course.folder("source", assignment))
+    for question, variant in exam.variants_of(owner).items():
+        problem = problems.of(question, variant)
+        say(f"{question}: variant {variant} of {problem.family}", style="bold")
+        say("", *f"{problem.text}\n\n{problem.reference}".splitlines(), "")
