@@ -1,5 +1,6 @@
 """Grades submissions to one assignment. It knows nothing of gradebooks."""
 
+import functools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -152,11 +153,15 @@ class Grader:
         return Graded(record, submission)
 
     def _advance(
-        self, student: str, grading: _Grading, replies: Replies | None, running: _Running
+        self, student: str, grading: _Grading, done: Future[Replies] | None, running: _Running
     ) -> list[Graded]:
         """Start the submission's next job, or return its result."""
         try:
-            job = next(grading) if replies is None else grading.send(replies)
+            resume = functools.partial(grading.send, done.result()) if done else grading.__next__
+        except Ungradable as error:
+            resume = functools.partial(grading.throw, error)
+        try:
+            job = resume()
         except StopIteration as finished:
             return [finished.value]
         except Exception as error:
@@ -167,13 +172,7 @@ class Grader:
     def _finish_some(self, running: _Running) -> Iterator[Graded]:
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             self._report_isolation()
-            student, grading = running.pop(future)
-            try:
-                replies = future.result()
-            except Ungradable as error:
-                yield failure(student, error)
-                continue
-            yield from self._advance(student, grading, replies, running)
+            yield from self._advance(*running.pop(future), future, running)
 
 
 def failure(student: str, error: Exception) -> Graded:

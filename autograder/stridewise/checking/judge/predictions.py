@@ -51,11 +51,12 @@ def _without_a_literal(task: Task, seen: Observation) -> Verdict | None:
         return Verdict.not_attempted(name, "It gives None: write `return` before your prediction.")
     if seen.impure:
         kind, what = "pure", "prediction as a literal," if is_prediction else "answer"
-        diagnosis = Diagnosis(f"write your {what} without running torch.")
+        cause = f"write your {what} without running torch."
+        diagnosis = Diagnosis(cause, line=seen.impure.number, line_text=seen.impure.text)
     elif error:
         kind, advice = "error", " Return a literal; words need quotes." * is_prediction
         cause = f"{error.types[0]}: {error.message}.{advice}"
-        diagnosis = Diagnosis(cause, missing_name=error.missing_name)
+        diagnosis = Diagnosis(cause, missing_name=error.missing_name, line=error.line.number, line_text=error.line.text)
     else:
         return None
     return Verdict(name, kind, diagnosis, None, task.section, (), seen.output)

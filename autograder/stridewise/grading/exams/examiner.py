@@ -4,6 +4,7 @@ import functools
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import replace
 
+from stridewise.checking.define.cases import Case
 from stridewise.checking.define.exercise import Task
 from stridewise.checking.judge.plan import Seed
 from stridewise.checking.observe.observation import decode
@@ -12,7 +13,7 @@ from stridewise.execution.judging import Judge
 from stridewise.execution.kernel.outputs import Output
 from stridewise.execution.kernel.protocol import Step
 from stridewise.execution.pool import Replies
-from stridewise.execution.supervision.supervisor import Job
+from stridewise.execution.supervision.supervisor import Job, Ungradable
 from stridewise.explain.picture.panel import Panel
 from stridewise.explain.picture.picture import Picture
 from stridewise.grading.assignment import Assignment
@@ -126,14 +127,17 @@ class Examiner:
 
 
 def _observed(
-    submission: Submission, cases: dict[str, object]
+    submission: Submission, cases: dict[str, list[Case]]
 ) -> Generator[Job, Replies, dict[str, bytes]]:
     """What the answers do on these cases, which are given by `variant_key`."""
     if not cases:
         return {}
     job = submission.job
     notebooks = [list(_checking(steps, cases)) for steps in job.notebooks]
-    replies = yield replace(job, notebooks=notebooks, cases=cases)
+    try:
+        replies = yield replace(job, notebooks=notebooks, cases=cases)
+    except Ungradable:
+        return dict.fromkeys(cases, b"")
     return {
         step.exercise: reply.checked
         for steps, answered in zip(notebooks, replies, strict=True)
