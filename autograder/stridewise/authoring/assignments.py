@@ -8,19 +8,31 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from stridewise import catalog
+from stridewise.authoring.sealed_cells import (
+    EXAM_RULES,
+    STUDENT_CODE,
+    examples_cell,
+    pool_cell,
+    question_cells,
+)
 from stridewise.authoring.sources import new_notebook, sealed, source_cells
 from stridewise.checking.define.exercise import Exercise, Task
+from stridewise.course.exam import QUESTION_SUFFIX, Exam
 from stridewise.course.outline import CHECK_SUFFIX
 from stridewise.errors import StridewiseError
 from stridewise.formatting import counted
-from stridewise.notebooks.cells import SUMMARY, is_test
+from stridewise.material import exam_file
+from stridewise.notebooks.cells import SUMMARY, grade_id, is_test
+from stridewise.notebooks.markers import hidden_in, split_hidden
 
-_GROUND_RULES = """\
+_HOW_TO_WORK = """\
 Replace each `raise NotImplementedError()` with your answer, and run the check under it. When you
 are stuck, `hint("the_id")` in a new cell gives one more step each time. Once you have passed,
 `solution("the_id")` shows ours. A prediction is a function too: `return` your answer as a literal,
-worked out without running the code.
-
+worked out without running the code."""
+_OWN = "Your instructor's own exercises come with no solution: {names}."
+_SEALED = "`check` has only examples for {names}, and cannot confirm a prediction among them."
+_GROUND_RULES = """\
 Unless an exercise says otherwise:
 
 - A tensor argument may come in any layout: offset, stepped, permuted, expanded, with size-1 axes.
@@ -43,42 +55,110 @@ stridewise.summary()"""
 def built_assignment(source: Path, text: str | None = None) -> str:
     """Adds the ground rules, each contract and check cell, the summary, and nbgrader's metadata."""
     cells: list[NotebookNode] = []
+    folder, tasks = source.with_suffix(""), list[Task]()
+    exam = Exam.of(folder)
     for cell in source_cells(source, text):
         marks, cell.metadata = cell.metadata, NotebookNode()
         if "exercise" not in marks and "written" not in marks:
-            cells.append(cell)
+            cells += _other_cells(cell, marks, cells[-1:], exam, source)
             continue
         name = str(marks.get("exercise") or marks["written"])
         if not cells or cells[-1].cell_type != "markdown" or cells[-1].metadata:
             raise StridewiseError(f"{source}: put a markdown statement just above `{name}`.")
         statement = _labelled(cells[-1], f"{name}-statement", locked=True)
         if "written" in marks:
-            points = marks.get("points", 1)
-            if type(points) not in (int, float):
-                raise StridewiseError(
-                    f"{source}: give `{name}` a number of points, as in points=2."
-                )
+            points = _points(marks, name, source)
             statement.source += f"\n\n*{counted(points, 'point')}, marked by your instructor*"
             cells.append(_labelled(cell, name, grade=True, solution=True, points=points))
             continue
-        task = catalog.find(name, source.with_suffix(""))
+        tasks.append(task := catalog.find(name, folder))
         statement.source = _completed(statement.source, task)
         check = new_code_cell(f'check("{name}", {name})')
+        if hidden_in(cell.source):
+            cell.source, hidden = split_hidden(cell.source)
+            check.source = "\n".join([check.source, *map(textwrap.dedent, hidden)])
         cells.append(_labelled(cell, name, solution=True))
         cells.append(
             _labelled(check, name + CHECK_SUFFIX, grade=True, locked=True, points=task.points)
         )
-    cells.insert(1, _labelled(new_markdown_cell(_GROUND_RULES), "ground-rules", locked=True))
+    sealed_tasks = [task for task in tasks if task in catalog.sealed(folder)]
+    rules = new_markdown_cell(_rules(tasks, sealed_tasks, is_exam=bool(exam)))
+    cells.insert(1, _labelled(rules, "ground-rules", locked=True))
+    if sealed_tasks:
+        first = list(map(grade_id, cells)).index(f"{tasks[0].id}-statement")
+        cells.insert(first, _labelled(examples_cell(sealed_tasks), "examples", locked=True))
+    if exam:
+        student = _labelled(new_code_cell(STUDENT_CODE), "student")
+        cells[2:2] = student, _labelled(pool_cell(exam), "exam-pool", locked=True)
     for number, cell in enumerate(cell for cell in cells if not cell.metadata):
         _labelled(cell, f"given-{number}", locked=True)
-    if any(map(is_test, cells)):
+    # An exam's checks do not know the score.
+    if any(map(is_test, cells)) and not exam:
         cells.append(_labelled(new_code_cell(_SUMMARY_CODE), SUMMARY, locked=True))
     return sealed(new_notebook(cells))
 
 
-def _labelled(cell: NotebookNode, grade_id: str, **flags: Any) -> NotebookNode:
+def _other_cells(
+    cell: NotebookNode,
+    marks: NotebookNode,
+    above: list[NotebookNode],
+    exam: Exam | None,
+    source: Path,
+) -> list[NotebookNode]:
+    """What comes of a cell that is neither an exercise nor a written question."""
+    if "exam_question" in marks:
+        name = str(marks["exam_question"])
+        if exam is None or name not in exam.by_id:
+            raise StridewiseError(
+                f"{source}: {exam_file(source.with_suffix('')).name} has no question `{name}`. "
+                "Restore that file, or remove the cell."
+            )
+        points = _points(marks, name, source)
+        cell.source += f"\n\n*{counted(points, 'point')}*"
+        shown, answer = question_cells(exam.by_id[name])
+        check = new_code_cell(f'check("{name}", {name})')
+        return [
+            _labelled(cell, f"{name}-statement", locked=True),
+            _labelled(shown, name + QUESTION_SUFFIX, locked=True),
+            _labelled(answer, name, solution=True),
+            _labelled(check, name + CHECK_SUFFIX, grade=True, locked=True, points=points),
+        ]
+    if "answer" in marks:
+        return [_labelled(cell, str(marks["answer"]), solution=True)]
+    if "test" in marks:
+        points = _points(marks, name := str(marks["test"]), source)
+        return [_labelled(cell, name, grade=True, locked=True, points=points)]
+    if cell.cell_type != "code" or not hidden_in(cell.source):
+        return [cell]
+    if not any(map(is_test, above)):
+        raise StridewiseError(
+            f"{source}: hidden tests need points. Put them just below an exercise, or begin their "
+            'cell with `# %% test="some_id" points=1`.'
+        )
+    above[0].source += f"\n{cell.source}"
+    return []
+
+
+def _points(marks: NotebookNode, name: str, source: Path) -> float:
+    points: float = marks.get("points", 1)
+    if type(points) not in (int, float):
+        raise StridewiseError(f"{source}: give `{name}` a number of points, as in points=2.")
+    return points
+
+
+def _rules(tasks: list[Task], sealed_tasks: list[Task], *, is_exam: bool) -> str:
+    own = [task for task in tasks if not catalog.assignment_of(task.id)]
+    notes = [
+        note.format(names=", ".join(f"`{task.id}`" for task in listed))
+        for note, listed in ((_OWN, own), (_SEALED, sealed_tasks))
+        if listed
+    ]
+    return "\n\n".join([EXAM_RULES if is_exam else _HOW_TO_WORK, *notes, _GROUND_RULES])
+
+
+def _labelled(cell: NotebookNode, name: str, **flags: Any) -> NotebookNode:
     plain = {"grade": False, "locked": False, "solution": False, "task": False}
-    cell.metadata["nbgrader"] = {"grade_id": grade_id, "schema_version": 3, **plain, **flags}
+    cell.metadata["nbgrader"] = {"grade_id": name, "schema_version": 3, **plain, **flags}
     return cell
 
 

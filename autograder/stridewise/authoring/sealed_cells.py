@@ -37,7 +37,8 @@ from stridewise.sealed import open_exam, show_question
 open_exam(lambda: STUDENT, "{pool}", "{roster}", edition="{edition}")"""
 _NO_SOLUTION = """\
 ### BEGIN SOLUTION
-raise NotImplementedError("`stridewise exam show` has the answers")
+# Each variant has its own, which `stridewise exam show` prints.
+...
 ### END SOLUTION"""
 
 

@@ -1,25 +1,27 @@
 """Proves an assignment sound: solutions pass, stubs and known mistakes fail, nothing leaks."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from nbformat import NotebookNode
 
 from stridewise import catalog
+from stridewise.authoring.exams.verifying import exam_problems
+from stridewise.authoring.leaks import leaks
 from stridewise.authoring.mistakes import SEEDS, mistake_problems
 from stridewise.authoring.project import Project
 from stridewise.checking.define.exercise import Task
 from stridewise.checking.judge.plan import plan_for
 from stridewise.course import sections
+from stridewise.course.exam import Exam
 from stridewise.course.outline import CHECK_SUFFIX, Outline
 from stridewise.errors import StridewiseError
 from stridewise.execution.kernel.protocol import Step
 from stridewise.execution.program import CodeBlock, program_of
 from stridewise.execution.trusted import TrustedRunner
-from stridewise.files import decode_text, files_under
+from stridewise.files import files_under
 from stridewise.notebooks import cells
-from stridewise.notebooks.markers import solutions_in
 from stridewise.notebooks.reading import read_notebook
 from stridewise.notebooks.rebuild import Recovered
 from stridewise.verdict import Verdict
@@ -28,8 +30,6 @@ from stridewise.verdict import Verdict
 _DOCTEST = """\
 import doctest
 doctest.run_docstring_examples({text!r}, globals(), optionflags=doctest.NORMALIZE_WHITESPACE)"""
-# Shorter texts, such as `return x`, turn up by chance.
-_SHORTEST_LEAK = 24
 
 
 def problems(project: Project, name: str, runner: TrustedRunner) -> Iterator[str]:
@@ -39,14 +39,17 @@ def problems(project: Project, name: str, runner: TrustedRunner) -> Iterator[str
     if not notebooks or not all((release / path.name).is_file() for path in notebooks):
         yield f"{name} is not built. Run `stridewise build {name}`."
         return
-    tasks = [*catalog.own(folder), *([] if project.course else catalog.bundled().get(name, ()))]
+    tasks = [*catalog.own(folder), *catalog.sealed(folder)]
+    tasks += [] if project.course else catalog.bundled().get(name, ())
     unused = {task.id for task in tasks}
-    for path in notebooks:
-        solved = read_notebook(path)
+    sources = list(map(read_notebook, notebooks))
+    for path, solved in zip(notebooks, sources, strict=True):
         unused -= Outline(solved.cells).exercises.keys()
         found = _notebook_problems(solved, release / path.name, project, name, runner)
         yield from (f"{name}: {problem}" for problem in found)
-        yield from _leaks(solved, release)
+    if exam := Exam.of(folder):
+        yield from (f"{name}: {problem}" for problem in exam_problems(exam, folder))
+    yield from leaks(sources, folder, release)
     for exercise_id in sorted(unused):
         yield (
             f"{name}: {exercise_id} is defined, but no cell checks it. "
@@ -68,10 +71,18 @@ def _notebook_problems(
         for cell in solved.cells
         if cell.cell_type == "markdown" and ">>>" in cell.source
     ]
-    running = [runner.submit(program + examples, files, seed) for seed in SEEDS]
+    running = [runner.submit(program + examples, files, seed, folder.absolute()) for seed in SEEDS]
     stubs = program_of(Recovered(blank, []), Outline(blank.cells).tests)
     *solutions, unsolved = [wait() for wait in (*running, runner.submit(stubs, files))]
+    sealed, exam = {task.id for task in catalog.sealed(folder)}, Exam.of(folder)
+    # As a student's `check` would judge the solutions.
+    on_examples = runner.submit(program, files)() if sealed else []
+    for result in solutions[0][: len(program)]:
+        if result.stop and result.verdict and not result.block.exercise:
+            yield f"the solution fails the test in {result.block.place}.\n{result.verdict.message}"
     for exercise, question in outline.exercises.items():
+        if exam and exercise in exam.by_id:
+            continue
         task = catalog.find(exercise, folder)
         verdicts = [
             next((each.verdict for each in results if each.block.exercise == exercise), None)
@@ -81,6 +92,11 @@ def _notebook_problems(
             *_answer_problems(task, verdicts),
             *_teaching_problems(task, project.chapters / f"{name}.ipynb"),
         ]
+        for result in on_examples if exercise in sealed and not found else ():
+            if result.block.exercise == exercise and not (
+                result.verdict and result.verdict.is_accepted
+            ):
+                found.append("the solution fails the examples in the notebook. Build it again.")
         if exercise + CHECK_SUFFIX not in question.graded:
             found.append(f"its test cell's id has to be `{exercise}{CHECK_SUFFIX}`.")
         yield from (f"{exercise}: {problem}" for problem in found)
@@ -125,30 +141,3 @@ def _teaching_problems(task: Task, chapter: Path) -> Iterator[str]:
         text = "\n".join(cell.source for cell in read_notebook(chapter).cells)
         if not re.search(rf"^#+ {re.escape(task.section)}$", text, re.MULTILINE):
             yield f'its section "{task.section}" is no heading of {chapter.name}.'
-
-
-def _leaks(solved: NotebookNode, release: Path) -> Iterator[str]:
-    published = {path: _words(_text_of(path)) for path in release.rglob("*") if path.is_file()}
-    for cell in filter(cells.is_answer, solved.cells):
-        for secret in _secrets(solutions_in(cell.source) or [cell.source]):
-            for path in (path for path, text in published.items() if secret in text):
-                yield f"{path} holds the solution of {cells.grade_id(cell)}: `{secret[:60]}`."
-
-
-def _secrets(regions: Sequence[str]) -> Iterator[str]:
-    """A solution's code as a whole, and each line of its explanation."""
-    for region in regions:
-        lines = [line.strip() for line in region.splitlines()]
-        code = " ".join(line for line in lines if not line.startswith("#"))
-        texts = map(_words, [code, *(line for line in lines if line.startswith("#"))])
-        yield from (text for text in texts if len(text) >= _SHORTEST_LEAK)
-
-
-def _text_of(path: Path) -> str:
-    if path.suffix == ".ipynb":
-        return "\n".join(cell.source for cell in read_notebook(path).cells)
-    return "" if path.suffix == ".pyc" else decode_text(path.read_bytes())
-
-
-def _words(text: str) -> str:
-    return " ".join(text.split())

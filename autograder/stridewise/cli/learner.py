@@ -144,9 +144,12 @@ def solution(
     reveal: Annotated[bool, typer.Option("--reveal", help="Even if you have not passed.")] = False,
 ) -> None:
     """Show the solution to an exercise that you have passed."""
-    from stridewise.learner.solutions import is_earned, solution_of, withheld
+    from stridewise.learner.solutions import is_earned, not_handed_out, solution_of, withheld
     from stridewise.learner.workspace.folder import Workspace
 
+    if reason := not_handed_out(exercise_id, Path.cwd()):
+        say(reason, wrap=True)
+        raise typer.Exit(EXIT_FAILED)
     found, workspace = solution_of(exercise_id), Workspace.near(Path.cwd())
     if not reveal and not is_earned(exercise_id, workspace):
         say(withheld(exercise_id, f"stridewise solution {exercise_id} --reveal"), wrap=True)

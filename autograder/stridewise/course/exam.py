@@ -13,8 +13,7 @@ from stridewise.material import exam_file
 from stridewise.notebooks.packed import unpack
 
 _FORMAT = 1
-# The grade ids of the cell that holds the pool, and of the cell that shows a question.
-POOL_CELL = "exam-pool"
+# The cell that shows a question has the question's id and this.
 QUESTION_SUFFIX = "-question"
 
 
@@ -74,7 +73,9 @@ class Exam:
     @functools.cached_property
     def _owners(self) -> dict[str, str]:
         listed = (self.roster or {}).items()
-        return {plain_id(name): student for student, others in listed for name in (student, *others)}
+        return {
+            plain_id(name): student for student, others in listed for name in (student, *others)
+        }
 
     def owner(self, typed: str) -> str | None:
         """Whose questions the notebook shows for this id. None if it refuses the id."""

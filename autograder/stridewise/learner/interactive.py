@@ -50,8 +50,11 @@ def _asker() -> Asker | None:
 
 def solution(exercise_id: str, *, reveal: bool = False) -> None:
     """Show the solution and why it works, once the exercise is passed or with `reveal=True`."""
-    from stridewise.learner.solutions import is_earned, solution_of, withheld
+    from stridewise.learner.solutions import is_earned, not_handed_out, solution_of, withheld
 
+    if reason := not_handed_out(exercise_id, Path.cwd()):
+        display(_Page(reason))
+        return
     found = solution_of(exercise_id)
     if reveal or is_earned(exercise_id, Workspace.around(Path.cwd())):
         code = f"```python\n{found.code}\n```\n\n" if found.code else ""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from stridewise.course import chapters
 from stridewise.course.outline import Outline, plain_cells
+from stridewise.errors import StridewiseError
 from stridewise.execution.trusted import TrustedRunner
 from stridewise.learner.progress.points import begin_chapter
 from stridewise.learner.workspace.folder import Workspace
@@ -31,6 +32,27 @@ def solution_of(exercise_id: str) -> Solution:
     comment = list(itertools.takewhile(lambda line: line.lstrip().startswith("#"), lines))
     code = with_solutions(text, ["\n".join(lines[len(comment) :]), *others])
     return Solution(code, " ".join(line.strip().removeprefix("#").strip() for line in comment))
+
+
+def not_handed_out(exercise_id: str, folder: Path) -> str:
+    """Why there is no solution to show, if the exercise is an instructor's. Otherwise empty."""
+    bundled = (name for each in chapters.bundled() for name in (*each.ids, *each.outline.written))
+    if not isinstance(exercise_id, str) or exercise_id in bundled:
+        return ""
+    from stridewise import catalog
+    from stridewise.sealed.opening import is_exam_question
+
+    if is_exam_question(exercise_id, folder):
+        return f"`{exercise_id}` is a question of an exam, and comes with no solution and no hints."
+    try:
+        task = catalog.find(exercise_id, folder)
+    except StridewiseError:
+        return ""
+    hints = " It has hints, though." if task.hints else ""
+    return (
+        f"`{exercise_id}` is your instructor's own exercise. Its solution is not handed out, even "
+        f"once you have passed.{hints}"
+    )
 
 
 def is_earned(exercise_id: str, workspace: Workspace | None) -> bool:

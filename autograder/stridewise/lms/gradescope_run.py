@@ -32,7 +32,9 @@ def results_of(record: SubmissionRecord) -> dict[str, object]:
         tests = [test | {"visibility": "after_published"} for test in tests]
         drawn = ", ".join(f"{question}: {n}" for question, n in sitting.variants.items())
         lines = [*sitting.flags({}), f"Variants: {drawn}."]
-        tests.append({"name": "For the instructor", "output": "\n".join(lines), "visibility": "hidden"})
+        tests.append(
+            {"name": "For the instructor", "output": "\n".join(lines), "visibility": "hidden"}
+        )
     return {
         "score": record.score or 0,
         "output": "\n".join(notes),

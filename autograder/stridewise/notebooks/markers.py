@@ -17,6 +17,7 @@ def _region(name: str) -> re.Pattern[str]:
 
 
 _SOLUTION = _region("SOLUTION")
+_HIDDEN = _region("HIDDEN TESTS")
 _WITHHELD = _region("(?:HIDDEN TESTS|MARK SCHEME)")
 
 
@@ -36,6 +37,16 @@ def released_text(cell: cells.Cell) -> str:
 def solutions_in(source: str) -> list[str]:
     """The lines between each pair of solution markers."""
     return [region[2] for region in _SOLUTION.finditer(source)]
+
+
+def hidden_in(source: str) -> list[str]:
+    """The lines between each pair of markers of hidden tests."""
+    return [region[2] for region in _HIDDEN.finditer(source)]
+
+
+def split_hidden(source: str) -> tuple[str, list[str]]:
+    """The cell without its hidden tests, and each of those with its markers."""
+    return _HIDDEN.sub("", source).rstrip(), [region[0] for region in _HIDDEN.finditer(source)]
 
 
 def with_solutions(source: str, solutions: list[str]) -> str:

@@ -218,5 +218,7 @@ def _retold(verdict: Verdict, *, in_exam: bool) -> Verdict:
     # The values that are due restate the question. Their strides and offset would answer it.
     if verdict.kind in _TELLING_KINDS and diagnosis.expected.startswith("a view"):
         diagnosis = replace(diagnosis, expected="a view")
-    panels = [panel.values_alone() if panel.name == "expected" else panel for panel in verdict.panels]
+    panels = [
+        panel.values_alone() if panel.name == "expected" else panel for panel in verdict.panels
+    ]
     return replace(verdict, diagnosis=diagnosis, panels=panels)

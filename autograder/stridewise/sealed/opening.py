@@ -71,6 +71,11 @@ def opened(exercise_id: str) -> Task | None:
     return _tasks[exercise_id]() if exercise_id in _tasks else None
 
 
+def is_exam_question(exercise_id: str, folder: Path) -> bool:
+    beside = (data.get("questions", ()) for data in packed_beside(folder))
+    return exercise_id in _variants or any(exercise_id in questions for questions in beside)
+
+
 def sealed_beside(folder: Path, exercise_id: str) -> Task | None:
     """From a notebook's file, for a process in which its cell of data has not run."""
     for data in packed_beside(folder):

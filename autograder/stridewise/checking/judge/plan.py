@@ -26,8 +26,8 @@ from stridewise.checking.define.rules import (
 )
 from stridewise.checking.judge.expected import Expected
 from stridewise.checking.observe.observation import Observation
-from stridewise.verdict import Verdict
 from stridewise.recording.tensors import sharing
+from stridewise.verdict import Verdict
 
 Seed = int | str
 # Gradients are found by nudging every element in turn, so only a few small cases have them.

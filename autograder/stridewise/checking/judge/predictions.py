@@ -56,7 +56,12 @@ def _without_a_literal(task: Task, seen: Observation) -> Verdict | None:
     elif error:
         kind, advice = "error", " Return a literal; words need quotes." * is_prediction
         cause = f"{error.types[0]}: {error.message}.{advice}"
-        diagnosis = Diagnosis(cause, missing_name=error.missing_name, line=error.line.number, line_text=error.line.text)
+        diagnosis = Diagnosis(
+            cause,
+            missing_name=error.missing_name,
+            line=error.line.number,
+            line_text=error.line.text,
+        )
     else:
         return None
     return Verdict(name, kind, diagnosis, None, task.section, (), seen.output)

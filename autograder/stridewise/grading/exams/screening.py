@@ -14,7 +14,9 @@ class Screen:
     def __init__(self, tasks: Mapping[int, Task], seed: Seed) -> None:
         self._plans = {number: first_case_plan(task, seed) for number, task in tasks.items()}
         # Variants often take the same input, on which an answer then runs once.
-        self.cases = list({plan.cases[0].key: plan.cases[0] for plan in self._plans.values()}.values())
+        self.cases = list(
+            {plan.cases[0].key: plan.cases[0] for plan in self._plans.values()}.values()
+        )
 
     def passed(self, seen: Sequence[Observation]) -> list[int]:
         """The variants whose case the answer passes, from what it did on `cases`."""

@@ -92,10 +92,9 @@ def _typed_id(sources: Collection[str]) -> str:
         for statement in (s for s in code.statements(source) if "STUDENT" in s.binds):
             for node in statement.nodes:
                 match node:
-                    case (
-                        ast.Assign([ast.Name("STUDENT")], ast.Constant(str() | int() as value))
-                        | ast.AnnAssign(ast.Name("STUDENT"), _, ast.Constant(str() | int() as value))
-                    ):
+                    case ast.Assign(
+                        [ast.Name("STUDENT")], ast.Constant(str() | int() as value)
+                    ) | ast.AnnAssign(ast.Name("STUDENT"), _, ast.Constant(str() | int() as value)):
                         typed = str(value).strip() or typed
     return typed.encode(errors="replace").decode()
 

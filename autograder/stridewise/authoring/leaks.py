@@ -1,0 +1,118 @@
+"""Finds what students must not get in what is handed out to them."""
+
+import ast
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from nbformat import NotebookNode
+
+from stridewise import catalog
+from stridewise.checking.define.exercise import Exercise, Task
+from stridewise.course.exam import Exam
+from stridewise.files import decode_text, read_text
+from stridewise.grading.exams.problems import own_families
+from stridewise.material import OWN_EXERCISES, families_file, sealed_file
+from stridewise.notebooks import cells
+from stridewise.notebooks.markers import hidden_in, released_text, solutions_in
+from stridewise.notebooks.packed import packed_in, unpack
+from stridewise.notebooks.reading import read_notebook
+
+# Shorter texts, such as `return x`, turn up by chance.
+_SHORTEST_LEAK = 24
+_MARKERS = {"BEGIN SOLUTION": "a solution block", "BEGIN HIDDEN TESTS": "hidden tests"}
+
+
+def leaks(solved: Sequence[NotebookNode], folder: Path, release: Path) -> Iterator[str]:
+    """`solved` are the notebooks in `folder`, the source of `release`."""
+    published = {path: _words(_text_of(path)) for path in release.rglob("*") if path.is_file()}
+    for path, text in published.items():
+        for marker in (marker for marker in _MARKERS if marker in text):
+            yield (
+                f"{path} goes to students with {_MARKERS[marker]} in it, since nbgrader clears "
+                f"only notebooks. Take it out, or seal the exercise in {sealed_file(folder).name}."
+            )
+    for what, secret in dict.fromkeys([*_in_notebooks(solved), *_in_definitions(folder)]):
+        for path in (path for path, text in published.items() if secret in text):
+            yield f"{path} holds {what}: `{secret[:60]}`."
+    sealed = {task.id for task in catalog.sealed(folder)}
+    for task in (task for task in catalog.own(folder) if task.id in sealed):
+        yield f"{task.id} is sealed, and is also in {OWN_EXERCISES}, which is handed out."
+
+
+def _in_notebooks(solved: Sequence[NotebookNode]) -> Iterator[tuple[str, str]]:
+    every = [cell for notebook in solved for cell in notebook.cells]
+    visible = _words("\n".join(released_text(cell) for cell in every if cells.is_test(cell)))
+    for cell in every:
+        name = cells.grade_id(cell)
+        if cells.is_answer(cell):
+            for secret in _secrets(solutions_in(cell.source) or [cell.source]):
+                yield f"the solution of {name}", secret
+        for secret in _secrets(hidden_in(cell.source)):
+            if secret not in visible:
+                yield f"the hidden tests of {name}", secret
+
+
+def _in_definitions(folder: Path) -> Iterator[tuple[str, str]]:
+    found = [
+        (f"the {part} of the sealed {task.id}", text)
+        for task in catalog.sealed(folder)
+        for part, text in _secret_parts(task, sealed_file(folder))
+    ]
+    if exam := Exam.of(folder):
+        found += [
+            (f"the seeds of {each.id}", json.dumps(each.seeds)[1:-1]) for each in exam.questions
+        ]
+        found += [
+            (f"the family {family.name}", _source_of(family.generate, families_file(folder)))
+            for family in own_families(folder)
+        ]
+    return ((what, _words(text)) for what, text in found if len(_words(text)) >= _SHORTEST_LEAK)
+
+
+def _secret_parts(task: Task, path: Path) -> Iterator[tuple[str, str]]:
+    if isinstance(task, Exercise):
+        yield "oracle", _source_of(task.oracle, path)
+    for mistake in task.mistakes:
+        yield f"known mistake `{mistake.name}`", mistake.explanation
+
+
+def _source_of(function: object, path: Path) -> str:
+    """Empty unless the function is written in this file."""
+    code, text = getattr(function, "__code__", None), read_text(path)
+    if code is None or code.co_filename != str(path):
+        return ""
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Lambda | ast.FunctionDef) and node.lineno == code.co_firstlineno:
+            names = tuple(argument.arg for argument in node.args.args)
+            if names == code.co_varnames[: code.co_argcount]:
+                return ast.get_source_segment(text, node) or ""
+    return ""
+
+
+def _secrets(regions: Sequence[str]) -> Iterator[str]:
+    """A region's code as a whole, and each line of its explanation."""
+    for region in regions:
+        lines = [line.strip() for line in region.splitlines()]
+        code = " ".join(line for line in lines if not line.startswith("#"))
+        texts = map(_words, [code, *(line for line in lines if line.startswith("#"))])
+        yield from (text for text in texts if len(text) >= _SHORTEST_LEAK)
+
+
+def _text_of(path: Path) -> str:
+    if path.suffix != ".ipynb":
+        return "" if path.suffix == ".pyc" else decode_text(path.read_bytes())
+    text = "\n".join(cell.source for cell in read_notebook(path).cells)
+    return "\n".join([text, *_strings_in(list(map(unpack, packed_in(text))))])
+
+
+def _strings_in(data: object) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _strings_in(item)
+
+
+def _words(text: str) -> str:
+    return " ".join(text.split())
