@@ -16,6 +16,7 @@ dependencies:
   - jupyter_client>=8.2
   - jupyterlab>=4.2,<5
   - jupytext>=1.16
+  - markdown-it-py>=2.2
   - matplotlib-base>=3.8
   - nbclient>=0.10
   - nbformat>=5.10

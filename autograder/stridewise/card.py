@@ -16,6 +16,7 @@ from stridewise.verdict import Diagnosis, Verdict
 MAX_SHOWN_CHARACTERS = 20_000
 # As red, green and blue. Each has a contrast of over 3 on white and on black.
 _TONES = {"✓": "38,150,84", "✗": "224,68,68", "○": "128,128,128", "•": "66,133,220"}
+FAILING_CALL = "The failing call, drawn in memory"
 _GREY = "rgba(128,128,128,0.13)"
 _MONOSPACE = "font-family:Menlo,Consolas,monospace;font-size:13px;color:inherit"
 _LINES_AROUND = 3
@@ -53,7 +54,7 @@ def diagnosis_html(
     if diagnosis.example:
         parts += [_label("Smallest failing input"), _block(text("\n".join(diagnosis.example)))]
     parts += [row(name, prose(fact)) for name, fact in diagnosis.facts.items()]
-    return "".join([*parts, figure(panels, cause)])
+    return "".join([*parts, figure(panels, f"{FAILING_CALL}: {cause}")])
 
 
 def framed(mark: str, inside: str, classes: str) -> str:
@@ -141,7 +142,7 @@ def _marked_among(source: Sequence[tuple[int, str]], number: int, line: str) -> 
     )
 
 
-def figure(panels: Sequence[Panel], cause: str) -> str:
+def figure(panels: Sequence[Panel], caption: str = FAILING_CALL) -> str:
     if not panels:
         return ""
     key = repr(panels)
@@ -156,6 +157,6 @@ def figure(panels: Sequence[Panel], cause: str) -> str:
         image = f'src="data:image/png;base64,{data}" width="{picture.size[0]}"'
         _pictures[key] = image, picture.text
     image, drawn = _pictures[key]
-    alt = text(f"The failing call, drawn in memory: {cause}\n{drawn}")
+    alt = text(f"{caption}\n{drawn}")
     style = "display:block;max-width:100%;border:0;border-radius:4px;margin:8px 0 0 0"
     return f'<img {image} alt="{alt}" style="{style}">'

@@ -139,8 +139,8 @@ def _other_cells(
     return []
 
 
-def _points(marks: NotebookNode, name: str, source: Path) -> float:
-    points: float = marks.get("points", 1)
+def _points(marks: NotebookNode, name: str, source: Path) -> Any:
+    points = marks.get("points", 1)
     if type(points) not in (int, float):
         raise StridewiseError(f"{source}: give `{name}` a number of points, as in points=2.")
     return points

@@ -17,9 +17,9 @@ EXAM_RULES = """\
 3. Replace each `raise NotImplementedError()` with your answer, and run the check under it.
 4. Save, and hand in this notebook with your id still in it.
 
-`check` tries a function on a few examples, and the grader tries it on other inputs too. A prediction
-is a function that returns a literal, and `check` only says how it reads yours. There are no hints.
-`torch`, `F` (`torch.nn.functional`) and `show` are imported for you."""
+`check` tries a function on a few examples, and the grader tries it on other inputs too. A
+prediction is a function that returns a literal, and `check` only says how it reads yours. There are
+no hints. `torch`, `F` (`torch.nn.functional`) and `show` are imported for you."""
 STUDENT_CODE = 'STUDENT = ""'
 _EXAMPLES = """\
 # Run this cell: it holds the examples that `check` tries your answers on.

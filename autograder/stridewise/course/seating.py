@@ -1,4 +1,4 @@
-"""Which variant of each question a student's id picks. The notebook and the grader both ask here."""
+"""Which variants a student's id picks. The notebook and the grader both ask here."""
 
 import hashlib
 import hmac

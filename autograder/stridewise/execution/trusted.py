@@ -55,7 +55,7 @@ class TrustedRunner:
     ) -> Callable[[], list[CellResult]]:
         """Start the program in a scratch folder that holds `files`. Call the result to wait.
 
-        `definitions` is an assignment's source folder, by which sealed exercises are judged in full.
+        With an assignment's source folder as `definitions`, sealed exercises are judged in full.
         """
         pool = self.start()
         if not self._is_prepared:

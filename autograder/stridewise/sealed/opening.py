@@ -1,4 +1,4 @@
-"""What a notebook's cell of data gives to `check`. A grader runs that cell with the data left out."""
+"""What a notebook's cell of data gives to `check`. A grader runs that cell without the data."""
 
 import functools
 from collections.abc import Callable

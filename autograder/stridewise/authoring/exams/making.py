@@ -137,9 +137,7 @@ def _pools(
         else:
             small.append(family.name)
     if len(found) < request.questions:
-        why = (
-            f" Left out, with fewer than {FEWEST_VARIANTS} different variants: {', '.join(small)}."
-        )
+        why = f" Left out, with under {FEWEST_VARIANTS} variants: {', '.join(small)}."
         raise _too_few(request, list(found), why)
     in_course_order = sorted(found, key=lambda family: (family.chapter, offered.index(family)))
     return [

@@ -14,9 +14,8 @@ from stridewise.execution.kernel.outputs import Output
 from stridewise.execution.kernel.protocol import Step
 from stridewise.execution.pool import Replies
 from stridewise.execution.supervision.supervisor import Job, Ungradable
-from stridewise.explain.picture.panel import Panel
-from stridewise.explain.picture.picture import Picture
 from stridewise.grading.assignment import Assignment
+from stridewise.grading.exams.asked import Asked
 from stridewise.grading.exams.problems import ExamProblems
 from stridewise.grading.exams.screening import Screen
 from stridewise.grading.exams.sitting import seat_student
@@ -117,11 +116,7 @@ class Examiner:
                     cell["outputs"] = [shown[cells.grade_id(cell)]]
 
     def _statement(self, question: str, variant: int) -> Output:
-        given = self._exam.handed_out(question, variant)
-        text = f"*Variant {variant}*\n\n{given['statement']}"
-        if panels := list(map(Panel.from_data, given["panels"])):
-            # As text, since drawing would take longer than grading.
-            text += f"\n\n```text\n{Picture(panels).text}\n```"
+        text = f"*Variant {variant}*\n\n{Asked.of(self._exam, question, variant).markdown}"
         data = {"text/markdown": text, "text/plain": text}
         return {"output_type": "display_data", "data": data, "metadata": {}}
 

@@ -26,7 +26,7 @@ class Sitting:
     variants: dict[str, int]
     # Why the id needs a look. Empty if it is the submitter's.
     doubt: str = ""
-    # Under another id, the questions whose answers turned out to be to the submitter's own variants.
+    # Under another id, the questions whose answers solve the submitter's own variants.
     own_answers: list[str] = field(default_factory=list)
     # For an answer that fails its variant: another that it solves.
     solves: dict[str, int] = field(default_factory=dict)

@@ -3,14 +3,16 @@
 import builtins
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from nbformat import NotebookNode
 
+from stridewise.course.exam import Exam
 from stridewise.course.outline import Outline, Question
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course
+from stridewise.grading.exams.asked import Asked
 from stridewise.grading.gradebook.standing import Mark, Standing
 from stridewise.grading.gradebook.standings import Standings
 from stridewise.grading.records import CellRecord
@@ -31,6 +33,7 @@ class Handout:
     # The text of each test as it was released, so without its hidden part.
     visible_tests: dict[str, str]
     points: float
+    exam: Exam | None = None
 
 
 def load_graded(course: Course, assignment: str) -> tuple[Standings, list[Standing]]:
@@ -56,7 +59,7 @@ def load_handouts(results: Standings) -> Iterator[Handout]:
         # The gradebook decides what counts, also where the notebook has changed since.
         unseen = [Question(graded=[cell]) for cell in sorted(scored.keys() - outline.texts.keys())]
         visible = outline.texts if path == release else {}
-        yield Handout(name, outline.questions + unseen, visible, sum(scored.values()))
+        yield Handout(name, outline.questions + unseen, visible, sum(scored.values()), results.exam)
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ class Outcome:
     comments: list[str]
     # The student's own cells. Their outputs are never shown.
     answers: list[NotebookNode]
+    # In an exam: this student's variant of the question.
+    asked: Asked | None = None
 
     @property
     def score(self) -> float:
@@ -127,7 +132,13 @@ def load_outcomes(
     visible = handout.visible_tests
     # An answer can put any test that has run into an error's text, not only its own.
     is_open = all(visible.get(n) == c["source"] for n, c in saved.items() if n and cells.is_test(c))
-    return [_outcome(handout.name, each, result, saved, is_open) for each in handout.questions]
+    outcomes = [_outcome(handout.name, each, result, saved, is_open) for each in handout.questions]
+    if handout.exam and result.record and (sitting := result.record.sitting):
+        for place, outcome in enumerate(outcomes):
+            for name in set(outcome.question.answers) & set(sitting.variants):
+                asked = Asked.of(handout.exam, name, sitting.variants[name])
+                outcomes[place] = replace(outcome, asked=asked)
+    return outcomes
 
 
 def _outcome(

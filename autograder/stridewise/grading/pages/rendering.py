@@ -4,15 +4,18 @@ import functools
 import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markdown_it import MarkdownIt
 from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from stridewise import card
+from stridewise.grading.exams.asked import Asked
 from stridewise.grading.records import CellRecord
 from stridewise.verdict import Diagnosis
 
+_MARKDOWN = MarkdownIt("js-default")
 _LEXER = PythonLexer()
 _FORMATTER = HtmlFormatter(nowrap=True)
 
@@ -30,7 +33,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (number, prose, python, lead, found, chapter_title)
+    filters = (number, prose, python, lead, found, chapter_title, statement, statement_with_text)
     environment.filters |= {each.__name__: each for each in filters}
     return environment
 
@@ -53,6 +56,15 @@ def python(source: str) -> Markup:
     return Markup(highlight(card.clipped(source), _LEXER, _FORMATTER))
 
 
+def statement(asked: Asked) -> Markup:
+    picture = card.figure(asked.panels, "The question's picture")
+    return Markup(_MARKDOWN.render(asked.statement) + picture)
+
+
+def statement_with_text(asked: Asked) -> Markup:
+    return Markup(_MARKDOWN.render(asked.markdown))
+
+
 def lead(finding: CellRecord) -> str:
     """The opening sentences, to flow with the page."""
     if finding.diagnosis is None:
@@ -65,4 +77,4 @@ def found(finding: CellRecord) -> Markup:
     if finding.diagnosis or lead(finding):
         diagnosis = finding.diagnosis or Diagnosis(finding.message)
         return Markup(card.diagnosis_html(diagnosis, finding.panels))
-    return Markup(f"<pre>{card.text(finding.message)}</pre>{card.figure(finding.panels, '')}")
+    return Markup(f"<pre>{card.text(finding.message)}</pre>{card.figure(finding.panels)}")

@@ -19,6 +19,7 @@ from stridewise.grading.pages.outcomes import (
     load_outcomes,
 )
 from stridewise.grading.pages.rendering import render
+from stridewise.grading.pages.variants import VariantComparison
 from stridewise.grading.records import CellRecord
 from stridewise.verdict import FAULTS, KINDS, NOT_ATTEMPTED
 
@@ -46,8 +47,12 @@ class Tally:
     scores: list[float] = field(default_factory=list)
     max_score: float = 0.0
     mistakes: dict[str, CommonMistake] = field(default_factory=dict)
+    # For a question of an exam.
+    variants: VariantComparison | None = None
 
     def add(self, student: str, outcome: Outcome) -> None:
+        if self.variants and outcome.asked:
+            self.variants.add(student, outcome.asked, outcome.state == "right")
         self.states[outcome.state] += 1
         self.max_score = outcome.max_score
         if outcome.state != "pending":
@@ -128,6 +133,9 @@ def make_report(course: Course, assignment: str) -> ClassReport:
     tallies = []
     for handout in load_handouts(results):
         counted = [Tally(handout.name, question) for question in handout.questions]
+        for tally in counted:
+            if handout.exam and (asked := handout.exam.by_id.get(tally.question.title)):
+                tally.variants = VariantComparison(asked.family)
         for result in graded:
             outcomes = load_outcomes(course, assignment, result, handout)
             for tally, outcome in zip(counted, outcomes, strict=True):
