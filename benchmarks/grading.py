@@ -21,6 +21,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,12 +81,19 @@ def write_class(course: Path, size: int) -> None:
         path.write_text(json.dumps(notebook, indent=1))
 
 
-def measure(command: list[str], blank: Path, size: int, cores: int) -> Cost:
+def measure(
+    command: list[str],
+    blank: Path,
+    size: int,
+    cores: int,
+    name: str = ASSIGNMENT,
+    write: Callable[[Path, int], None] = write_class,
+) -> Cost:
     """Run `command` on a new class in a copy of the blank course."""
     course = blank.with_name("course")
     shutil.rmtree(course, ignore_errors=True)
     shutil.copytree(blank, course)
-    write_class(course, size)
+    write(course, size)
     pinned = sorted(os.sched_getaffinity(0))[:cores]
     before, peak = resource.getrusage(resource.RUSAGE_CHILDREN), 0
     with tempfile.TemporaryFile("w+") as log:
@@ -102,7 +110,7 @@ def measure(command: list[str], blank: Path, size: int, cores: int) -> Cost:
                 peak = max(peak, process.memory_info().rss)
             time.sleep(0.05)
         wall = time.perf_counter() - start
-        graded = len(list(course.glob(f"autograded/*/{ASSIGNMENT}/*.ipynb")))
+        graded = len(list(course.glob(f"autograded/*/{name}/*.ipynb")))
         if process.returncode or graded != size:
             log.seek(0)
             sys.exit(f"{' '.join(command)} graded {graded} of {size}:\n{log.read()[-2000:]}")

@@ -1,4 +1,7 @@
-"""An instructor's week on a made-up class: `python -m examples.demo [FOLDER] [--students N]`."""
+"""An instructor's week and an exam, on a made-up class.
+
+Run it as `python -m examples.demo [FOLDER] [--students N]`.
+"""
 
 import argparse
 import shutil
@@ -12,6 +15,7 @@ from examples.sample_class import (
     write_canvas_download,
     write_canvas_gradebook,
 )
+from examples.sample_exam import EXAM, write_exam_download
 
 # Marks a folder as the demo's own, and so safe to replace.
 MARKER = ".stridewise-demo"
@@ -53,6 +57,18 @@ def run_week(folder: Path, size: int) -> None:
     print(f"To mark the written answers, run `jupyter lab` in {course} and open Formgrader.")
 
 
+def run_exam(folder: Path, size: int, *options: str) -> None:
+    """After `run_week`, whose class is the roster."""
+    course = folder / "course"
+    stridewise(course, "exam", "new", EXAM, *(options or ("--from", "2,3,7", "--questions", "8")))
+    write_exam_download(course, size, folder / "exams.zip")
+    stridewise(course, "collect", EXAM, "../exams.zip")
+    for command in ("grade", "feedback", "report", "export"):
+        stridewise(course, command, EXAM)
+    print(f"\nOpen {course / 'reports' / EXAM}.html for the flags and the variants.")
+    print(f"To sit the exam as sample01, open {course / 'exercises' / EXAM / EXAM}.ipynb.")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=Path("demo"))
@@ -61,3 +77,4 @@ if __name__ == "__main__":
     if options.students < 1:
         parser.error("--students must be at least 1")
     run_week(options.folder, options.students)
+    run_exam(options.folder, options.students)

@@ -106,6 +106,10 @@ def _offered(request: ExamRequest, own: Sequence[Family]) -> list[Family]:
     chosen = select(chapters, words) if words or not named else []
     fitting = [f for f in known.values() if f.chapter in chosen and request.type in (f.type, "any")]
     offered = list(dict.fromkeys(named + fitting))
+    if len(set(named)) > request.questions:
+        raise StridewiseError(
+            f"{len(set(named))} families are named, and each makes a question. Raise --questions."
+        )
     if len(offered) < request.questions:
         raise _too_few(request, offered)
     return offered
