@@ -184,7 +184,7 @@ def test_two_students_seldom_share_a_question(made):
         ("blank", 3, ["has no id"]),
         ("typo", 3, ["'tpyo', is not on the roster"]),
         ("borrower", 3, ["'lender', which is not the submitter's"]),
-        ("changed_id", 3, ["not the submitter's", "For q1, q2, the answer solves the submitter's"]),
+        ("changed_id", 3, ["not the submitter's", "solves the submitter's own"]),
         ("copier", 1, ["the variant of borrower, lender"]),
     ],
 )

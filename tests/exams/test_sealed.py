@@ -165,7 +165,7 @@ def test_hint_and_solution_tell_the_truth_about_an_own_exercise(root, tmp_path, 
 def test_the_examples_judge_as_the_definition_does():
     """One bundled exercise for each rule of a contract, with a known mistake of each kind."""
     tasks = [t for group in catalog.bundled().values() for t in group if isinstance(t, Exercise)]
-    for task in {type(rule): task for task in tasks[::-1] for rule in task.contract}.values():
+    for task in {type(rule): each for each in tasks[::-1] for rule in each.contract}.values():
         sealed = from_data(unpack(pack(to_data(task))))
         if len(plan_for(sealed).expected) < len(plan_for(task, EXAMPLE_SEED).expected):
             continue

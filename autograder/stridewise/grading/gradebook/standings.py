@@ -57,6 +57,7 @@ class Standings:
                 self._assignment = Assignment.load(source, course.config, stored_cells(found))
             except StridewiseError:
                 self._source_is_broken = True
+        self._is_sealed = bool(self._assignment and self._assignment.secrets)
         self._most_bytes = Settings.read(course.config).disk_bytes
         self._submitters = set(course.submitters(name))
         self._receipts = Receipts.open(course, name).students
@@ -135,6 +136,8 @@ class Standings:
         elif has_failed or is_refused:
             standing.status = "graded" if standing.is_overruled else "failed"
             return
+        elif standing.penalties and self._is_sealed and not (record or standing.provenance):
+            standing.stale = [Reason.SEALED]
         elif standing.penalties:
             standing.stale = self._what_changed(standing, files) or self._what_is_amiss(standing)
         elif student in self._submitters:
@@ -174,8 +177,6 @@ class Standings:
         given_for, record = standing.provenance, standing.record
         if standing.is_damaged or (given_for and not record):
             return [Reason.INCOMPLETE]
-        if not record and self._assignment and self._assignment.secrets:
-            return [Reason.SEALED]
         if given_for and record and record.status == "repaired":
             # nbgrader starts again from the file as it came, and may take an answer for a blank.
             folder = self.course.folder("autograded", self.name, standing.student)
