@@ -15,8 +15,7 @@ from stridewise.verdict import Diagnosis, Verdict
 
 MAX_SHOWN_CHARACTERS = 20_000
 # As red, green and blue. Each has a contrast of over 3 on white and on black.
-_TONES = {"✓": "38,150,84", "✗": "224,68,68", "○": "128,128,128", "•": "66,133,220"}
-FAILING_CALL = "The failing call, drawn in memory"
+_TONES = {"✓": "38,150,84", "✗": "224,68,68", "○": "128,128,128"}
 _GREY = "rgba(128,128,128,0.13)"
 _MONOSPACE = "font-family:Menlo,Consolas,monospace;font-size:13px;color:inherit"
 _LINES_AROUND = 3
@@ -28,20 +27,18 @@ _pictures: dict[str, tuple[str, str]] = {}
 def verdict_card(
     verdict: Verdict, *, source: Sequence[tuple[int, str]] = (), advice: str = "", classes: str = ""
 ) -> str:
-    """`source` is the answer's numbered lines. `advice` is HTML for the foot."""
+    """`source` is the answer's numbered lines. `advice` is HTML, on where to turn next."""
     opening = f"{sign(verdict.mark)} <b>{text(verdict.exercise)}:</b> "
-    parts = [diagnosis_html(verdict.diagnosis, verdict.panels, opening, source)]
+    parts = [diagnosis_html(verdict.diagnosis, opening, source)]
     if verdict.output:
         parts += [_label(verdict.output_caption), _block(text(verdict.output))]
     parts += [paragraph(advice)] if advice else []
+    parts.append(figure(verdict.panels, verdict.diagnosis.cause))
     return framed(verdict.mark, "".join(parts), f"sw-card {classes}".strip())
 
 
 def diagnosis_html(
-    diagnosis: Diagnosis,
-    panels: Sequence[Panel],
-    opening: str = "",
-    source: Sequence[tuple[int, str]] = (),
+    diagnosis: Diagnosis, opening: str = "", source: Sequence[tuple[int, str]] = ()
 ) -> str:
     """What a card says, without its frame. `opening` is HTML that the cause completes."""
     cause = diagnosis.cause if opening else capitalised(diagnosis.cause)
@@ -54,7 +51,7 @@ def diagnosis_html(
     if diagnosis.example:
         parts += [_label("Smallest failing input"), _block(text("\n".join(diagnosis.example)))]
     parts += [row(name, prose(fact)) for name, fact in diagnosis.facts.items()]
-    return "".join([*parts, figure(panels, f"{FAILING_CALL}: {cause}")])
+    return "".join(parts)
 
 
 def framed(mark: str, inside: str, classes: str) -> str:
@@ -78,7 +75,7 @@ def paragraph(inside: str) -> str:
 
 def row(name: str, inside: str) -> str:
     return (
-        f'<div style="display:flex;margin-top:3px"><b style="min-width:76px">{name}</b> '
+        f'<div style="display:flex;margin-top:3px"><b style="flex-shrink:0;width:6.2em">{name}</b> '
         f'<div style="min-width:0">{inside}</div></div>'
     )
 
@@ -142,7 +139,9 @@ def _marked_among(source: Sequence[tuple[int, str]], number: int, line: str) -> 
     )
 
 
-def figure(panels: Sequence[Panel], caption: str = FAILING_CALL) -> str:
+def figure(
+    panels: Sequence[Panel], cause: str, what: str = "The failing call, drawn in memory"
+) -> str:
     if not panels:
         return ""
     key = repr(panels)
@@ -157,6 +156,6 @@ def figure(panels: Sequence[Panel], caption: str = FAILING_CALL) -> str:
         image = f'src="data:image/png;base64,{data}" width="{picture.size[0]}"'
         _pictures[key] = image, picture.text
     image, drawn = _pictures[key]
-    alt = text(f"{caption}\n{drawn}")
+    alt = text(f"{what}: {cause}\n{drawn}")
     style = "display:block;max-width:100%;border:0;border-radius:4px;margin:8px 0 0 0"
     return f'<img {image} alt="{alt}" style="{style}">'

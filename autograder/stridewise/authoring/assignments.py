@@ -8,6 +8,7 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from stridewise import catalog
+from stridewise.authoring.imports import import_commands
 from stridewise.authoring.sealed_cells import (
     EXAM_RULES,
     STUDENT_CODE,
@@ -67,8 +68,8 @@ def built_assignment(source: Path, text: str | None = None) -> str:
             raise StridewiseError(f"{source}: put a markdown statement just above `{name}`.")
         statement = _labelled(cells[-1], f"{name}-statement", locked=True)
         if "written" in marks:
-            points = _points(marks, name, source)
-            statement.source += f"\n\n*{counted(points, 'point')}, marked by your instructor*"
+            worth = counted(points := _points(marks, name, source), "point")
+            statement.source += f"\n\n*`{name}` · in words, with no check · {worth} in a class*"
             cells.append(_labelled(cell, name, grade=True, solution=True, points=points))
             continue
         tasks.append(task := catalog.find(name, folder))
@@ -84,6 +85,8 @@ def built_assignment(source: Path, text: str | None = None) -> str:
     sealed_tasks = [task for task in tasks if task in catalog.sealed(folder)]
     rules = new_markdown_cell(_rules(tasks, sealed_tasks, is_exam=bool(exam)))
     cells.insert(1, _labelled(rules, "ground-rules", locked=True))
+    if not exam:
+        import_commands(cells)
     if sealed_tasks:
         first = list(map(grade_id, cells)).index(f"{tasks[0].id}-statement")
         cells.insert(first, _labelled(examples_cell(sealed_tasks), "examples", locked=True))
