@@ -1,12 +1,14 @@
 """What lies beside the notebook: modules, other notebooks, and a `check` that is not ours."""
 
 import shutil
+import sys
 
 import nbformat
 import pytest
 from traitlets.config import Config
 
 from stridewise.grading.assignment import Assignment
+from stridewise.grading.course import Course
 from stridewise.grading.single import grade_folder
 from stridewise.grading.submissions.workdir import as_seen_from, renamed_modules
 from tests.grading.classroom import RIGHT, Classroom, answer, code, given, graded, sums
@@ -103,3 +105,13 @@ def test_a_check_under_another_name_is_never_a_pass(tmp_path):
     record = grade_folder(tmp_path / "work", tmp_path / "source")
     assert (record.status, record.score) == ("failed", None)
     assert "Test cell a-test calls check" in record.notes[0]
+
+
+def test_importing_from_the_course_leaves_the_search_path_as_it_was(tmp_path, monkeypatch):
+    (tmp_path / "nbgrader_config.py").touch()
+    course = Course.open(tmp_path)
+    monkeypatch.syspath_prepend(course.root)
+    before = list(sys.path)
+    with course.importable():
+        assert sys.path[-1] == str(course.root)
+    assert sys.path == before

@@ -93,7 +93,8 @@ class Course:
         try:
             yield
         finally:
-            sys.path.remove(str(self.root))
+            # The last one: `python -m` puts the folder first too, and the sandbox skips that place.
+            del sys.path[-1 - sys.path[::-1].index(str(self.root))]
 
     @property
     def excluded(self) -> list[str]:
