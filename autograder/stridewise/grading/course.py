@@ -93,8 +93,8 @@ class Course:
         try:
             yield
         finally:
-            # The last one: `python -m` puts the folder first too, and the sandbox skips that place.
-            del sys.path[-1 - sys.path[::-1].index(str(self.root))]
+            # The last such entry. Under `python -m` the first is the same, and has to stay first.
+            del sys.path[max(n for n, entry in enumerate(sys.path) if entry == str(self.root))]
 
     @property
     def excluded(self) -> list[str]:
