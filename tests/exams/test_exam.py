@@ -245,6 +245,14 @@ def test_a_variant_is_called_harder_only_beyond_chance(right_on_seventh, harder)
         is_right = number < (right_on_seventh if variant == 7 else 8)
         comparison.add(f"{variant}/{number}", Asked(variant, "", []), is_right)
     assert (comparison.harder, comparison.weakest.asked.variant) == (harder, 7)
+    assert comparison.can_tell
+
+
+def test_one_student_on_each_variant_tells_nothing():
+    comparison = VariantComparison("family")
+    for variant in range(1, 21):
+        comparison.add(str(variant), Asked(variant, "", []), variant > 3)
+    assert (comparison.harder, comparison.can_tell) == ([], False)
 
 
 def test_gradescope_holds_the_id_to_its_user_and_keeps_the_results_back(root, tmp_path):

@@ -18,7 +18,7 @@ from stridewise.authoring.sealed_cells import (
 )
 from stridewise.authoring.sources import new_notebook, sealed, source_cells
 from stridewise.checking.define.exercise import Exercise, Task
-from stridewise.course.exam import QUESTION_SUFFIX, Exam
+from stridewise.course.exam import POOL_CELL, QUESTION_SUFFIX, Exam
 from stridewise.course.outline import CHECK_SUFFIX
 from stridewise.errors import StridewiseError
 from stridewise.formatting import counted
@@ -92,7 +92,7 @@ def built_assignment(source: Path, text: str | None = None) -> str:
         cells.insert(first, _labelled(examples_cell(sealed_tasks), "examples", locked=True))
     if exam:
         student = _labelled(new_code_cell(STUDENT_CODE), "student")
-        cells[2:2] = student, _labelled(pool_cell(exam), "exam-pool", locked=True)
+        cells[2:2] = student, _labelled(pool_cell(exam), POOL_CELL, locked=True)
     for number, cell in enumerate(cell for cell in cells if not cell.metadata):
         _labelled(cell, f"given-{number}", locked=True)
     # An exam's checks do not know the score.

@@ -13,7 +13,8 @@ from stridewise.material import exam_file
 from stridewise.notebooks.packed import unpack
 
 _FORMAT = 1
-# The cell that shows a question has the question's id and this.
+# The grade id of the cell that holds the pool, and what that of a question's statement ends in.
+POOL_CELL = "exam-pool"
 QUESTION_SUFFIX = "-question"
 
 

@@ -24,6 +24,7 @@ from stridewise.learner.workspace.journal import Journal
 from stridewise.notebooks import cells, code
 from stridewise.notebooks.markers import CODE_STUB
 from stridewise.notebooks.nodes import new_cell, new_notebook
+from stridewise.notebooks.packed import sealed_task_beside
 from stridewise.notebooks.reading import parse_saved, read_notebook
 from stridewise.notebooks.rebuild import answers_in, rebuild
 from stridewise.notebooks.scripts import plain_lines, script_statements
@@ -37,10 +38,12 @@ class ResetOffer(NamedTuple):
 
 
 def _stub_of(exercise_id: str, folder: Path) -> str:
-    for task in own_tasks(folder):
-        if task.id == exercise_id:
-            parameters = ", ".join(getattr(task, "parameters", ()))
-            return f"def {task.id}({parameters}):\n{textwrap.indent(CODE_STUB, '    ')}"
+    own = {task.id: getattr(task, "parameters", ()) for task in own_tasks(folder)}
+    if sealed := sealed_task_beside(folder, exercise_id):
+        own[exercise_id] = sealed["parameters"]
+    if isinstance(exercise_id, str) and exercise_id in own:
+        parameters = ", ".join(own[exercise_id])
+        return f"def {exercise_id}({parameters}):\n{textwrap.indent(CODE_STUB, '    ')}"
     return chapters.with_exercise(exercise_id).outline.texts[exercise_id]
 
 

@@ -4,7 +4,7 @@ import base64
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,13 +41,16 @@ def packed_in(text: str) -> list[str]:
     return _PACKED.findall(text)
 
 
-def packed_beside(folder: Path) -> Iterator[Any]:
-    """What the notebooks in a folder carry, as far as it can be read."""
+def sealed_task_beside(folder: Path, exercise_id: str) -> dict[str, Any] | None:
+    """From any notebook in the folder that can be read. For an exam, its first variant."""
     for path in sorted(folder.glob("*.ipynb")):
-        try:
-            yield from map(unpack, packed_in(path.read_bytes().decode("latin-1")))
-        except (OSError, StridewiseError):
-            continue
+        with suppress(OSError, StridewiseError):
+            for data in map(unpack, packed_in(path.read_bytes().decode("latin-1"))):
+                pools = data.get("questions", {}).values()
+                for task in (*data.get("tasks", ()), *(pool[0]["task"] for pool in pools)):
+                    if task["id"] == exercise_id:
+                        return dict(task)
+    return None
 
 
 def drop_packed(cells: list["NotebookNode"]) -> bool:

@@ -12,7 +12,7 @@ from stridewise.errors import StridewiseError
 from stridewise.explain.picture.panel import Panel
 from stridewise.explain.picture.picture import Picture
 from stridewise.explain.show import display
-from stridewise.notebooks.packed import packed_beside, unpack
+from stridewise.notebooks.packed import sealed_task_beside, unpack
 from stridewise.sealed.examples import Data, from_data
 
 _THEN = "between the quotes in the cell `STUDENT = ...`, run that cell, and then this one."
@@ -72,22 +72,19 @@ def opened(exercise_id: str) -> Task | None:
 
 
 def is_exam_question(exercise_id: str, folder: Path) -> bool:
-    beside = (data.get("questions", ()) for data in packed_beside(folder))
-    return exercise_id in _variants or any(exercise_id in questions for questions in beside)
+    data = sealed_task_beside(folder, exercise_id)
+    return exercise_id in _variants or bool(data and data["in_exam"])
 
 
 def sealed_beside(folder: Path, exercise_id: str) -> Task | None:
     """From a notebook's file, for a process in which its cell of data has not run."""
-    for data in packed_beside(folder):
-        if exercise_id in data.get("questions", ()):
-            raise _Refusal(
-                f"`{exercise_id}` is a question of an exam, so it has no hints. To check it, first "
-                "run the two code cells at the top of the notebook."
-            )
-        for task in data.get("tasks", ()):
-            if task["id"] == exercise_id:
-                return from_data(task)
-    return None
+    data = sealed_task_beside(folder, exercise_id)
+    if data and data["in_exam"]:
+        raise _Refusal(
+            f"`{exercise_id}` is a question of an exam, so it has no hints. To check it, first "
+            "run the two code cells at the top of the notebook."
+        )
+    return from_data(data) if data else None
 
 
 def _unpacked(packed: str) -> Any:

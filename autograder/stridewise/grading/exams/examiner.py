@@ -8,7 +8,7 @@ from stridewise.checking.define.cases import Case
 from stridewise.checking.define.exercise import Task
 from stridewise.checking.judge.plan import Seed
 from stridewise.checking.observe.observation import decode
-from stridewise.course.exam import QUESTION_SUFFIX, Exam
+from stridewise.course.exam import POOL_CELL, QUESTION_SUFFIX, Exam
 from stridewise.execution.judging import Judge
 from stridewise.execution.kernel.outputs import Output
 from stridewise.execution.kernel.protocol import Step
@@ -18,7 +18,7 @@ from stridewise.grading.assignment import Assignment
 from stridewise.grading.exams.asked import Asked
 from stridewise.grading.exams.problems import ExamProblems
 from stridewise.grading.exams.screening import Screen
-from stridewise.grading.exams.sitting import seat_student
+from stridewise.grading.exams.sitting import Sitting, seat_student
 from stridewise.grading.records import SubmissionRecord
 from stridewise.grading.scoring import Scorer
 from stridewise.grading.submissions.loading import Submission
@@ -74,8 +74,8 @@ class Examiner:
             for question, numbers in solved.items()
             if question not in theirs and 0 < len(numbers) <= _MOST_SOLVED
         }
-        self._show_questions(submission, variants)
         sitting = replace(sitting, variants=variants, own_answers=list(theirs), solves=solves)
+        self._show_questions(submission, sitting)
         return replace(record, sitting=sitting)
 
     def _scored(
@@ -107,9 +107,11 @@ class Examiner:
             for question, numbers in likely.items()
         }
 
-    def _show_questions(self, submission: Submission, variants: dict[str, int]) -> None:
+    def _show_questions(self, submission: Submission, sitting: Sitting) -> None:
         """For Formgrader. What the student's own process printed there is not to be believed."""
-        shown = {name + QUESTION_SUFFIX: self._shown(name, n) for name, n in variants.items()}
+        shown = {q + QUESTION_SUFFIX: self._shown(q, n) for q, n in sitting.variants.items()}
+        if sitting.doubt:
+            shown[POOL_CELL] = {"output_type": "stream", "name": "stdout", "text": sitting.doubt}
         for notebook in submission.notebooks.values():
             for cell in notebook.cells:
                 if cells.grade_id(cell) in shown and cell["cell_type"] == "code":

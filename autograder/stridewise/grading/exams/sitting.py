@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from nbformat import NotebookNode
 
 from stridewise.course.exam import Exam
-from stridewise.course.seating import plain_id
 from stridewise.errors import StridewiseError
 from stridewise.formatting import shortened
 from stridewise.notebooks import code
@@ -67,9 +66,8 @@ def seat_student(
     if not seen:
         doubt = f"{_no_id(typed)} It was graded on the questions of the submitter's own id."
         return Sitting(typed, own, doubt), own
-    whose = f", but that of {seen}" if exam.roster and plain_id(seen) != plain_id(typed) else ""
     doubt = (
-        f"The notebook's id is {_quoted(typed)}, which is not the submitter's{whose}. "
+        f"The notebook's id is {_quoted(typed)}, which is not the submitter's. "
         "It was graded on the questions that this id shows."
     )
     return Sitting(typed, exam.variants_of(seen), doubt), own

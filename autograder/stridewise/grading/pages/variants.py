@@ -48,13 +48,20 @@ class VariantComparison:
     def weakest(self) -> VariantTally:
         return min(self.tallies.values(), key=lambda t: self._at_most(t.right, len(t.results)))
 
-    def chance(self, tally: VariantTally) -> float:
-        """At most how often luck alone makes some variant look as hard as this one."""
-        seen = self._at_most(tally.right, len(tally.results)) * (1 + 1e-9)
+    def _chance(self, right: int, drawn: int) -> float:
+        """At most how often luck alone makes some variant look as hard as such a result does."""
+        seen = self._at_most(right, drawn) * (1 + 1e-9)
         sizes = (len(each.results) for each in self.tallies.values())
-        tails = ((self._at_most(right, size) for right in range(size + 1)) for size in sizes)
-        return min(1.0, sum(max((p for p in tail if p <= seen), default=0.0) for tail in tails))
+        tails = ((self._at_most(n, size) for n in range(size + 1)) for size in sizes)
+        return sum(max((p for p in tail if p <= seen), default=0.0) for tail in tails)
 
     @functools.cached_property
     def harder(self) -> list[int]:
-        return sorted(n for n, tally in self.tallies.items() if self.chance(tally) < _SIGNIFICANT)
+        chances = {n: self._chance(t.right, len(t.results)) for n, t in self.tallies.items()}
+        return sorted(n for n, chance in chances.items() if chance < _SIGNIFICANT)
+
+    @property
+    def can_tell(self) -> bool:
+        """Whether a variant would be called harder if it had the worst result that is possible."""
+        drawn = max(len(tally.results) for tally in self.tallies.values())
+        return self._chance(max(0, drawn - (self.size - self.right)), drawn) < _SIGNIFICANT
