@@ -140,7 +140,9 @@ def _marked_among(source: Sequence[tuple[int, str]], number: int, line: str) -> 
     )
 
 
-def figure(panels: Sequence[Panel], cause: str) -> str:
+def figure(
+    panels: Sequence[Panel], cause: str, what: str = "The failing call, drawn in memory"
+) -> str:
     if not panels:
         return ""
     key = repr(panels)
@@ -155,6 +157,6 @@ def figure(panels: Sequence[Panel], cause: str) -> str:
         image = f'src="data:image/png;base64,{data}" width="{picture.size[0]}"'
         _pictures[key] = image, picture.text
     image, drawn = _pictures[key]
-    alt = text(f"The failing call, drawn in memory: {cause}\n{drawn}")
+    alt = text(f"{what}: {cause}\n{drawn}")
     style = "display:block;max-width:100%;border:0;border-radius:4px;margin:8px 0 0 0"
     return f'<img {image} alt="{alt}" style="{style}">'

@@ -23,7 +23,7 @@ _STYLES = {
     r"(?m)^○.*": "dim",
     r"(?m)^(Next|Recurring|Hint \d+ of \d+):": "bold",
 }
-_PLAIN = str.maketrans("✓✗○█▒·", "+xo#~.")
+_PLAIN = str.maketrans("✓✗○•█▒·", "+xo*#~.")
 _NOTES_SHOWN = 5
 _POLL_SECONDS = 0.2
 
@@ -49,16 +49,17 @@ def row_of(verdict: "Verdict") -> dict[str, object]:
 
 
 def check_files(files: list[Path], runner: "TrustedRunner", *, as_json: bool) -> bool:
-    """Whether every exercise passed."""
-    rows = []
+    """Whether every exercise passed, or is left to the grader."""
+    rows, is_fine = [], True
     for path, wait in zip(files, _begin(files, runner, {}), strict=True):
         checked = _recorded(path, wait(), {})
         rows += [row_of(verdict) | {"file": str(path)} for verdict in checked.verdicts.values()]
+        is_fine &= all(verdict.is_accepted for verdict in checked.verdicts.values())
         if not as_json:
             _show(path, checked, every_failure=True)
     if as_json:
         print_json({"results": rows})
-    return all(row["passed"] for row in rows)
+    return is_fine
 
 
 def watch_files(files: list[Path], runner: "TrustedRunner") -> None:
@@ -120,7 +121,7 @@ def _show(path: Path, checked: "Checked", *, every_failure: bool) -> None:
     from stridewise.verdict import FAULTS, KINDS
 
     verdicts = list(checked.verdicts.values())
-    failures = [verdict for verdict in verdicts if verdict.attempted and not verdict.passed]
+    failures = [verdict for verdict in verdicts if verdict.attempted and not verdict.is_accepted]
     for verdict in verdicts:
         if every_failure and verdict.attempted:
             text = report(verdict, in_terminal=True)

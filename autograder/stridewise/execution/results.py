@@ -73,7 +73,7 @@ class Assessor:
             if step.exercise:
                 verdict = self.verdict_on(step.exercise, reply.checked)
                 outputs.append(self.show(verdict))
-                if not verdict.passed:
+                if not verdict.is_accepted:
                     outputs.append(error_output("CheckFailed", verdict.label))
                     break
         outputs = self.tidy(outputs)

@@ -72,7 +72,7 @@ class CellRuns:
     def is_current(self, run: CellRun) -> bool:
         """Whether the answer is still the one that was checked."""
         name = run.verdict.exercise
-        is_left_over = run.verdict.passed and self.refusal(name, run.answer)
+        is_left_over = run.verdict.is_accepted and self.refusal(name, run.answer)
         return value_of(name) is run.answer and not is_left_over
 
     def before_cell(self, info: object) -> None:
@@ -104,7 +104,7 @@ class CellRuns:
             self.tests.setdefault(name, passed)
         elif isinstance(error, NotImplementedError):
             self.tests[name] = CellRun(Verdict.not_attempted(exercise), value_of(exercise))
-        elif run is None or run.verdict.passed:
+        elif run is None or run.verdict.is_accepted:
             verdict = Verdict(exercise, "error", Diagnosis(type(error).__name__))
             self.tests[name] = CellRun(verdict, value_of(exercise))
 

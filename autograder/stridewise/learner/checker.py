@@ -56,7 +56,9 @@ def check(exercise_id: str, answer: object, *, device: str | None = None, seed: 
     else:
         _print(repr(shown))
     Journal.of(Workspace.around(Path.cwd())).record(verdict)
-    if not verdict.passed:
+    # Stock nbgrader would give the points for any answer that raises nothing.
+    is_scored = os.environ.get("NBGRADER_EXECUTION") == "autograde"
+    if not (verdict.passed if is_scored else verdict.is_accepted):
         raise CheckFailed(verdict)
 
 

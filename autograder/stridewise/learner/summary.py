@@ -25,7 +25,7 @@ from stridewise.learner.reporting import card_classes
 from stridewise.notebooks import cells
 from stridewise.verdict import FAULTS, KINDS
 
-_PASSED, _FAILED, _LEFT = "✓", "✗", "○"
+_PASSED, _FAILED, _LEFT, _WITHHELD = "✓", "✗", "○", "•"
 _NOT_RUN = "not checked since the kernel started"
 _CHANGED = "changed since its check"
 _OUT_OF_DATE = "Out of date: a check above has another result by now. Run all cells again."
@@ -56,11 +56,13 @@ class _Summary:
             sum(each.mark == mark for each in self.tests) for mark in (_PASSED, _FAILED, _LEFT)
         )
         score, most = sum(t.score for t in self.tests), sum(t.points for t in self.tests)
-        return f"{passed} passed, {failed} failed, {left} left: {score:g} of {most:g} points"
+        withheld = sum(each.points for each in self.tests if each.mark == _WITHHELD)
+        more = f", with {withheld:g} for the grader to judge" if withheld else ""
+        return f"{passed} passed, {failed} failed, {left} left: {score:g} of {most:g} points{more}"
 
     @property
     def todo(self) -> list[_Item]:
-        return [each for each in (*self.tests, *self.written) if each.mark != _PASSED]
+        return [each for each in (*self.tests, *self.written) if each.mark in (_FAILED, _LEFT)]
 
     @property
     def next(self) -> _Item | None:
@@ -84,7 +86,7 @@ class _Summary:
             return card.link(card.text(item.name), item.address)
 
         marks = {each.mark for each in self.tests}
-        worst = next(mark for mark in (_FAILED, _LEFT, _PASSED) if mark in marks)
+        worst = next(mark for mark in (_FAILED, _LEFT, _WITHHELD, _PASSED) if mark in marks)
         step = f"Next: {linked(self.next)}" if self.next else "Every check passes."
         parts = [
             f'<div style="font-size:17px"><b class="sw-counts">{self.counts}.</b> '

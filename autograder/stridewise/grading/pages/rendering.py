@@ -4,15 +4,18 @@ import functools
 import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markdown_it import MarkdownIt
 from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from stridewise import card
+from stridewise.grading.exams.asked import Asked
 from stridewise.grading.records import CellRecord
 from stridewise.verdict import Diagnosis
 
+_MARKDOWN = MarkdownIt("js-default")
 _LEXER = PythonLexer()
 _FORMATTER = HtmlFormatter(nowrap=True)
 
@@ -30,7 +33,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (number, prose, python, lead, found, chapter_title)
+    filters = (number, prose, python, lead, found, chapter_title, statement, statement_with_text)
     environment.filters |= {each.__name__: each for each in filters}
     return environment
 
@@ -51,6 +54,15 @@ def prose(text: str) -> Markup:
 
 def python(source: str) -> Markup:
     return Markup(highlight(card.clipped(source), _LEXER, _FORMATTER))
+
+
+def statement(asked: Asked) -> Markup:
+    picture = card.figure(asked.panels, f"variant {asked.variant}", "The question's picture")
+    return Markup(_MARKDOWN.render(asked.statement) + picture)
+
+
+def statement_with_text(asked: Asked) -> Markup:
+    return Markup(_MARKDOWN.render(asked.markdown))
 
 
 def lead(finding: CellRecord) -> str:
