@@ -10,12 +10,14 @@ dependencies:
   - anywidget>=0.9
   - chardet>=7.4,<8
   - dateparser>=1.4,<2
+  - einops>=0.8,<1
   - filelock>=3.13
   - ipykernel>=6.29
   - jinja2>=3.1
   - jupyter_client>=8.2
   - jupyterlab>=4.2,<5
   - jupytext>=1.16
+  - markdown-it-py>=3
   - matplotlib-base>=3.8
   - nbclient>=0.10
   - nbformat>=5.10
@@ -28,6 +30,7 @@ dependencies:
   - python-dateutil>=2.9
   - pyzmq>=25
   - rich>=13.7
+  - safetensors>=0.4.3
   - typer>=0.15
   - pip
   - pip:

@@ -24,6 +24,7 @@ _HOMES = {
     "hint": "learner.interactive",
     "solution": "learner.interactive",
     "reset": "learner.interactive",
+    "practice": "learner.interactive",
     "progress": "learner.interactive",
 }
 __all__ = list(_HOMES)

@@ -6,9 +6,11 @@ import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from stridewise.authoring.questions import fold_explanations
 from stridewise.authoring.sources import is_as_built, new_notebook, sealed, source_cells
+from stridewise.catalog import families
 from stridewise.errors import StridewiseError
 from stridewise.files import read_text
 from stridewise.learner.questions.page import without_script
@@ -17,6 +19,15 @@ from stridewise.learner.questions.page import without_script
 TIMING = "nbval-ignore-output"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _CELL_SECONDS = 300
+_PRACTICE = """\
+## Practice
+
+The cell below asks new problems for as long as you like, and harder ones as you get them right:
+
+{topics}
+
+`practice()` mixes all the chapters that you have begun. In a terminal, run
+`stridewise practice {number}`."""
 
 
 def _stored(source: Path) -> NotebookNode | None:
@@ -31,7 +42,17 @@ def _stored(source: Path) -> NotebookNode | None:
 def _unexecuted(source: Path) -> NotebookNode:
     cells = source_cells(source)
     fold_explanations(cells, source)
-    return new_notebook(cells)
+    return new_notebook([*cells, *_practice(source.stem)])
+
+
+def _practice(chapter: str) -> list[NotebookNode]:
+    titles = [family.title for family in families.bundled() if family.chapter == chapter]
+    if not titles:
+        return []
+    number = int(chapter.partition("_")[0])
+    topics = "\n".join(f"- {title}" for title in titles)
+    call = f"from stridewise import practice\n\npractice({number})"
+    return [new_markdown_cell(_PRACTICE.format(topics=topics, number=number)), new_code_cell(call)]
 
 
 def is_current(source: Path) -> bool:

@@ -113,7 +113,12 @@ def progress(
         next_id = found.next[1] if found.next else None
         reread = [{"chapter": each.name, "section": title} for each, title in found.misguessed]
         more = {"problems": found.problems, "questions": found.question_counts | {"reread": reread}}
-        print_json({"results": results, **totals, "next": next_id, **more})
+        shown = ("title", "chapter", "level", "firmness", "right", "wrong")
+        topics = [
+            {"family": name} | {key: getattr(topic, key) for key in shown}
+            for name, topic in found.topics.items()
+        ]
+        print_json({"results": results, **totals, "next": next_id, **more, "topics": topics})
     else:
         say(as_text(found, workspace, Path.cwd()))
     if found.problems:

@@ -1,8 +1,9 @@
-"""`hint`, `solution`, `reset` and `progress`, as a notebook calls them."""
+"""`hint`, `solution`, `reset`, `progress` and `practice`, as a notebook calls them."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
+from stridewise.errors import StridewiseError
 from stridewise.explain.show import display, notebook_shell
 from stridewise.learner.cell_runs import running_cell
 from stridewise.learner.hints import next_hints
@@ -88,3 +89,13 @@ def progress(folder: str | Path = ".") -> None:
     with TrustedRunner() as runner:
         found = progress_in(workspace, runner)
     display(_Page(as_markdown(found, workspace, here), as_text(found, workspace, here)))
+
+
+def practice(chapter: int | str | None = None) -> None:
+    """Ask generated problems, one after another: of this chapter, or of those you have begun."""
+    from stridewise.learner.practice.choosing import Chooser
+    from stridewise.learner.practice.widget import PracticePanel
+
+    if not notebook_shell():
+        raise StridewiseError("practice() needs a notebook. In a terminal: stridewise practice")
+    display(PracticePanel(Chooser(Workspace.around(Path.cwd()), chapter)))

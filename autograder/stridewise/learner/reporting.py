@@ -51,26 +51,31 @@ def _numbered_lines(answer: Any) -> list[tuple[int, str]]:
 
 
 def _advice(verdict: Verdict) -> str:
-    section, here = sections.find(verdict.section_id), notebook_folder()
+    hint = card.prose(f'`hint("{verdict.exercise}")`')
+    return f"Reread {section_link(verdict.section_id)}, or run {hint} in a new cell."
+
+
+def section_link(section_id: str) -> str:
+    """HTML that names a section, and leads there if its chapter is at hand."""
+    section, here = sections.find(section_id), notebook_folder()
+    heading = sections.heading(section_id)
     # An instructor's exercise may give only a heading, of the chapter with the assignment's name.
     path = chapter_file(section.chapter if section else here.name)
     # Formgrader and nbgrader's feedback show the card on a page that no relative link leads from.
     is_reachable = not os.environ.get("NBGRADER_EXECUTION")
-    address = sections.link(path, here, verdict.section) if path and is_reachable else ""
+    address = sections.link(path, here, heading) if path and is_reachable else ""
     where = f" in chapter {card.text(section.chapter)}" if section else ""
-    hint = card.prose(f'`hint("{verdict.exercise}")`')
-    heading = card.link(card.prose(f'"{verdict.section}"'), address)
-    return f"Reread {heading}{where}, or run {hint} in a new cell."
+    return card.link(card.prose(f'"{heading}"'), address) + where
 
 
-def report(verdict: Verdict, *, in_terminal: bool = False) -> str:
+def report(verdict: Verdict, *, in_terminal: bool = False, with_advice: bool = True) -> str:
     """The message, what the answer printed, and where to turn next."""
     parts = [verdict.text(_WIDTH)]
     if in_terminal and verdict.panels:
         parts.append(Picture(verdict.panels).text)
     if verdict.output:
         parts.append(f"{verdict.output_caption}:\n{verdict.output}")
-    if verdict.section_id:
+    if verdict.section_id and with_advice:
         name = verdict.exercise
         hint = f"run `stridewise hint {name}`" if in_terminal else f'take a hint("{name}")'
         parts.append(f"{reread(verdict.section_id)}, or {hint}.")

@@ -32,7 +32,7 @@ from stridewise.execution.kernel.shell import OUTPUTS, CellTimeoutError, Shell
 from stridewise.files import Files
 
 # Left in a cell, these would take hints, reset answers or check the notebook from inside itself.
-_LEARNER_COMMANDS = ("hint", "solution", "reset", "progress", "summary")
+_LEARNER_COMMANDS = ("hint", "solution", "reset", "practice", "progress", "summary")
 _skipped_checks: list[object] = []
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from stridewise.course import chapters, sections
 from stridewise.files import relative_path
+from stridewise.formatting import table
 from stridewise.learner.progress.points import ChapterProgress, Progress
 from stridewise.learner.workspace.folder import Workspace
 from stridewise.learner.workspace.journal import Slip
@@ -37,6 +38,8 @@ def as_text(progress: Progress, workspace: Workspace, here: Path) -> str:
         lines += ["", f"Questions: {_guessed(progress)}"]
         wrong = progress.misguessed[-_SECTIONS_SHOWN:]
         lines += [f'  You guessed wrong under "{title}" in {each.name}.' for each, title in wrong]
+    if progress.topics:
+        lines += ["", "Practice:", *(f"  {row}" for row in table(_topics(progress), "<"))]
     return "\n".join([*lines, *(f"\n! {problem}" for problem in progress.problems)])
 
 
@@ -76,6 +79,10 @@ def as_markdown(progress: Progress, workspace: Workspace, here: Path) -> str:
         ]
         lead = " You guessed wrong under:\n" if wrong else ""
         parts.append("\n".join([f"**Questions:** {_guessed(progress)}{lead}", *wrong]))
+    if progress.topics:
+        rows = ["| {} | `{}` | {} | {} | {} |".format(*row) for row in _topics(progress)]
+        head = ["| Practice | | It is | Next at | First tries |", "|:--|:--|:--|:--|--:|"]
+        parts.append("\n".join([*head, *rows]))
     return "\n\n".join([*parts, *(f"    ! {problem}" for problem in progress.problems)])
 
 
@@ -101,6 +108,19 @@ def _guessed(progress: Progress) -> str:
     more = f" The last {_SECTIONS_SHOWN} sections to reread are listed, and {earlier} are not."
     counts = "{answered} of {total} answered, {right} right.".format(**progress.question_counts)
     return counts + (more if earlier > 0 else "")
+
+
+def _topics(progress: Progress) -> list[tuple[str, ...]]:
+    return [
+        (
+            topic.title,
+            (PASSED * topic.rung).ljust(topic.top, UNTRIED),
+            topic.firmness,
+            f"level {topic.level}",
+            f"{topic.right} of {topic.right + topic.wrong} right",
+        )
+        for topic in progress.topics.values()
+    ]
 
 
 def _total(progress: Progress) -> str:

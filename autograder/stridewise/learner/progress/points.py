@@ -12,6 +12,7 @@ from stridewise.course import chapters
 from stridewise.course.chapters import Chapter
 from stridewise.errors import StridewiseError
 from stridewise.execution.trusted import TrustedRunner
+from stridewise.learner.practice.topics import Topic
 from stridewise.learner.progress.checks import begin_checking, context_of
 from stridewise.learner.workspace.folder import Workspace, read_record, write_record
 from stridewise.learner.workspace.journal import Journal, Slip
@@ -47,6 +48,8 @@ class Progress:
     past_slips: list[Slip] = field(default_factory=list)
     # By the id of a chapter's question: whether it was answered right.
     guesses: dict[str, bool] = field(default_factory=dict)
+    # By family, in the order of the chapters.
+    topics: dict[str, Topic] = field(default_factory=dict)
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -104,7 +107,8 @@ class Progress:
 def progress_in(workspace: Workspace, runner: TrustedRunner) -> Progress:
     running = [begin_chapter(workspace, chapter, runner) for chapter in chapters.bundled()]
     journal = Journal.of(workspace)
-    return Progress([wait() for wait in running], journal.slips(), journal.guesses())
+    topics = dict(sorted(journal.topics().items(), key=lambda item: item[1].chapter))
+    return Progress([wait() for wait in running], journal.slips(), journal.guesses(), topics)
 
 
 def begin_chapter(

@@ -1,11 +1,13 @@
 """What a learner has done that no notebook shows: hints taken, passes, guesses and mistakes."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from stridewise.errors import StridewiseError
+from stridewise.learner.practice.topics import Topic
 from stridewise.learner.workspace.folder import Workspace, locked, read_record, write_record
 from stridewise.verdict import KINDS, Verdict
 
@@ -17,6 +19,7 @@ _PARTS: dict[str, Callable[[Any], bool]] = {
     "hint_cells": lambda ids: isinstance(ids, list) and all(type(each) is str for each in ids),
     "passed": lambda passed: passed is True,
     "guesses": lambda right: isinstance(right, bool),
+    "topics": Topic.is_sound,
     "slips": lambda row: isinstance(row, list) and list(map(type, row)) == [str, str, str],
 }
 _REMEDY = "The next `hint` or `check` writes it again, without the damaged part."
@@ -92,6 +95,21 @@ class Journal:
     def guesses(self) -> dict[str, bool]:
         """For each of the chapters' questions that was answered, whether it last was right."""
         return dict(self._read().get("guesses", {}))
+
+    def record_practice(self, family: str, untried: Topic, is_right: bool | None) -> None:
+        with self._editing("topics") as topics:
+            topic = Topic(**topics[family]) if family in topics else untried
+            topics[family] = topic.after(is_right, time.time()).to_data()
+
+    def topics(self) -> dict[str, Topic]:
+        """By the name of each family that was practised."""
+        return {name: Topic(**data) for name, data in self._read().get("topics", {}).items()}
+
+    def exercises(self) -> set[str]:
+        """Those that were checked or given a hint."""
+        record = self._read()
+        slipped = (slip.exercise for slip in self.slips())
+        return {*record.get("hints", {}), *record.get("passed", {}), *slipped}
 
     def forget(self, exercise: str) -> None:
         for part in ("hints", "hint_cells", "passed"):

@@ -1,0 +1,1 @@
+"""Generated problems, one after another, chosen for this learner."""
