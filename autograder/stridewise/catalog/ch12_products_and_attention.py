@@ -439,8 +439,8 @@ def _pixel_attention_cases(draw: Draw) -> Arguments:
 
 
 def _pixels_as_a_view(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    tokens = (t.flatten(2).mT[:, None] for t in (q, k, v))
-    return F.scaled_dot_product_attention(*tokens).mT.reshape(q.shape)
+    queries, keys, values = (t.flatten(2).mT[:, None] for t in (q, k, v))
+    return F.scaled_dot_product_attention(queries, keys, values).mT.reshape(q.shape)
 
 
 def _pixels_by_hand(q: Tensor, k: Tensor, v: Tensor) -> Tensor:

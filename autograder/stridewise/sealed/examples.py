@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 
 from stridewise.checking.define import rules
-from stridewise.checking.define.cases import Buffer, Case, Input, Placeholder
+from stridewise.checking.define.cases import Buffer, Case, Input, Metering, Placeholder
 from stridewise.checking.define.exercise import Exercise, Prediction, Task
 from stridewise.checking.define.grid import ANY_INT, Grid
 from stridewise.checking.judge.expected import Expected
@@ -19,7 +19,7 @@ from stridewise.verdict import Verdict
 
 Data = dict[str, Any]
 EXAMPLE_SEED = "examples"
-_FLAGS = ("probe", "baseline", "pure", "gradients", "operations", "delicate", "peak")
+_FLAGS = ("probe", "baseline", "pure", "gradients", "operations", "delicate")
 _ONLY_EXAMPLES = "These are examples: it is graded on other inputs too."
 # The failures whose text gives the layout of the view that was due.
 _TELLING_KINDS = (rules.View.kind, rules.Lazy.kind)
@@ -119,6 +119,7 @@ def _case_data(case: Case) -> Data:
         "buffers": [(buffer.code, buffer.dtype) for buffer in case.buffers],
         "args": repr(case.arguments(written, _Written("device"))),
         "flags": [name for name in _FLAGS if getattr(case, name)],
+        "peak": case.peak and case.peak._asdict(),
     }
 
 
@@ -129,7 +130,8 @@ def _case_from(data: Data) -> Case:
         return Input.over(buffers[number], expression)
 
     args = _value(data["args"], over=over, device=Placeholder.DEVICE)
-    return Case(args, **dict.fromkeys(data["flags"], True))
+    peak = Metering(**data["peak"]) if data["peak"] else None
+    return Case(args, peak=peak, **dict.fromkeys(data["flags"], True))
 
 
 def _expected_data(task: Exercise, case: Case, expected: Expected) -> Data:
