@@ -416,8 +416,10 @@ for name, call in {
 
 # %% [markdown]
 # The list differs on a GPU, and from one version to the next: older ones also fall back for three axes,
-# with no axis of heads. Give every argument four axes. To be sure, allow only a fused kernel, and a
-# fallback becomes an error. It comes with warnings, hidden here, that say why.
+# with no axis of heads, and for a mask whose last stride is not 1. Give every argument four axes.
+#
+# To be sure, allow only a fused kernel, and a fallback becomes an error. It comes with warnings,
+# hidden here, that say why.
 
 # %%
 features_first = torch.ones(2, 4, 16, 512).mT

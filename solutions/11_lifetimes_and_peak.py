@@ -228,39 +228,37 @@ def predict_second_backward():
 # %% [markdown]
 # ## Repair: `validation_loss`
 #
-# This scores an autoencoder on a non-empty list of batches. Each has shape `(N, D)`, with an `N` of
-# its own, and `weight` has shape `(D, H)` and the same dtype. The model trains for a whole epoch, and
-# then runs out of memory here.
+# This scores a tiny language model, whose `table` of shape `(V, D)` has a row for each word. `texts` is a
+# non-empty list of 1-D tensors of word numbers, each with a length of its own, at least 2. The model
+# trains for a whole epoch, and then runs out of memory here.
 #
 # ```python
-# def validation_loss(batches, weight):
+# def validation_loss(texts, table):
 #     total = 0
-#     for x in batches:
-#         rebuilt = (x @ weight).relu() @ weight.t()
-#         total += (x - rebuilt).square().mean()
-#     return (total / len(batches)).item()
+#     for ids in texts:
+#         total += F.cross_entropy(table[ids[:-1]] @ table.t(), ids[1:])
+#     return (total / len(texts)).item()
 # ```
 #
-# Return the same number, with a peak that does not grow with the number of batches.
+# Return the same number, with a peak that does not grow with the number of texts.
 #
 # ```python
-# >>> weight = torch.ones(1, 1, requires_grad=True)
-# >>> validation_loss([torch.tensor([[3.0], [-2.0]]), torch.tensor([[-4.0]])], weight)
-# 9.0
+# >>> table = torch.zeros(2, 1, requires_grad=True)  # two words with equal scores
+# >>> round(float(validation_loss([torch.tensor([0, 1, 1]), torch.tensor([1, 0])], table)), 3)
+# 0.693
 # ```
 
 
 # %% exercise="validation_loss"
-def validation_loss(batches, weight):
+def validation_loss(texts, table):
     ### BEGIN SOLUTION
-    # The total led back to every batch's graph. Under no_grad none is recorded, so a batch's
-    # activations die with its round.
+    # The total led back to every text's graph. Under no_grad none is recorded, so a text's scores
+    # die with its round.
     total = 0
     with torch.no_grad():
-        for x in batches:
-            rebuilt = (x @ weight).relu() @ weight.t()
-            total += (x - rebuilt).square().mean()
-    return (total / len(batches)).item()
+        for ids in texts:
+            total += F.cross_entropy(table[ids[:-1]] @ table.t(), ids[1:])
+    return (total / len(texts)).item()
     ### END SOLUTION
 
 

@@ -59,8 +59,8 @@ def nearest_by_product(queries, points, k, chunk):
     return torch.vstack(pieces)
 
 
-def error(x, weight):
-    return F.mse_loss(F.relu(x @ weight) @ weight.T, x)
+def loss(ids, table):
+    return F.nll_loss(F.linear(F.embedding(ids[:-1], table), table).log_softmax(1), ids[1:])
 
 
 def totals_without_the_long_sum(x, gain, n):
@@ -157,8 +157,8 @@ RIGHT = {
     "plan_peak": [peak_by_counting_references, peak_backwards],
     "nearest_distances": [nearest_into_a_buffer, nearest_by_product],
     "validation_loss": [
-        lambda batches, weight: sum(error(x, weight).item() for x in batches) / len(batches),
-        lambda batches, weight: torch.stack([error(x, weight).detach() for x in batches]).mean(),
+        lambda texts, table: sum(loss(ids, table).item() for ids in texts) / len(texts),
+        lambda texts, table: torch.stack([loss(ids, table.detach()) for ids in texts]).mean(),
     ],
     "recent_totals": [totals_without_the_long_sum, totals_by_index],
     "pooled_relu": [pool_by_product, pool_by_assignment, pool_by_checkpoint],

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections.abc import Callable, Sequence
 
 import torch
@@ -263,27 +264,24 @@ nearest_distances = Exercise(
 )
 
 
-def _validation_loss(batches: Sequence[Grid], weight: Grid) -> float:
-    matrix, losses = rows_of(weight), []
-    for batch in map(rows_of, batches):
-        codes = [[max(0, value) for value in row] for row in product(batch, matrix)]
-        errors = [
-            (value - dot(code, feature)) ** 2
-            for row, code in zip(batch, codes, strict=True)
-            for value, feature in zip(row, matrix, strict=True)
-        ]
-        losses.append(sum(errors) / len(errors))
-    return float(sum(losses) / len(losses))
+def _validation_loss(texts: Sequence[Grid], table: Grid) -> float:
+    words = rows_of(table)
+    chances = [softmax([dot(word, other) for other in words]) for word in words]
+    return statistics.fmean(
+        statistics.fmean(-math.log(chances[a][b]) for a, b in itertools.pairwise(text.values))
+        for text in texts
+    )
 
 
 def _validation_loss_cases(draw: Draw) -> Arguments:
-    rows, features, hidden = draw.sizes(3)
-    batches = [draw.numbers(rows + extra, features) for extra in draw.turn((2, 0), (0,), (1, 1, 0))]
-    yield batches, draw.numbers(features, hidden, over=8)
+    length, words, features = draw.sizes(3)
+    extras = draw.turn((3, 1), (1,), (2, 2, 1))
+    texts = [random_ids(draw, length + extra, below=words) for extra in extras]
+    yield texts, draw.numbers(words, features, over=8)
 
 
-def _reconstruction_error(x: Tensor, weight: Tensor) -> Tensor:
-    return (x - (x @ weight).relu() @ weight.t()).square().mean()
+def _surprise(ids: Tensor, table: Tensor, reduction: str = "mean") -> Tensor:
+    return F.cross_entropy(table[ids[:-1]] @ table.t(), ids[1:], reduction=reduction)
 
 
 validation_loss = Exercise(
@@ -292,9 +290,9 @@ validation_loss = Exercise(
     cases=_validation_loss_cases,
     contract=[
         Peak(
-            200_000,
-            "12 float32 batches of `(64, 4)` and a `weight` of `(4, 128)`",
-            lambda draw: ([draw.numbers(64, 4)] * 12, draw.numbers(4, 128)),
+            220_000,
+            "12 texts of 65 words and a float32 `table` of `(128, 4)`",
+            lambda draw: ([many_ids(65, below=128)] * 12, draw.numbers(128, 4, over=8)),
             tracked=True,
         ),
         LoopsAllowed(),
@@ -303,24 +301,22 @@ validation_loss = Exercise(
     section=GRAPHS,
     hints=[
         "`total` is one number. What else can be reached from it?",
-        "Nobody calls `backward` here, so nothing ever frees what the batches' graphs have saved.",
-        "Put the loop under `torch.no_grad()`, or add `loss.item()` instead of `loss`.",
+        "Nobody calls `backward` here, so nothing ever frees what the texts' graphs have saved.",
+        "Put the loop under `torch.no_grad()`, or call `item()` on each loss before you add it.",
     ],
     mistakes=[
         Mistake(
             "graphs-kept",
             "peak",
-            lambda batches, weight: (
-                sum(_reconstruction_error(x, weight) for x in batches) / len(batches)
-            ),
+            lambda texts, table: sum(_surprise(ids, table) for ids in texts) / len(texts),
             "A loss keeps its graph, and so do a sum and a list of losses. Cut each one off as "
             "it is made, or record none.",
         ),
         Mistake(
-            "one-large-batch",
+            "mean-over-words",
             "values",
-            lambda batches, weight: _reconstruction_error(torch.cat(batches), weight),
-            "That is the mean over all rows. The batches differ in size, and each counts once.",
+            lambda texts, table: torch.cat([_surprise(ids, table, "none") for ids in texts]).mean(),
+            "That is the mean over all words. The texts differ in length, and each counts once.",
         ),
     ],
 )
@@ -364,8 +360,9 @@ recent_totals = Exercise(
             "saved-slice",
             "peak",
             lambda x, gain, n: x.cumsum(0)[-n:].contiguous() * gain,
-            "A slice of the running totals was saved, and keeps all of them alive. `contiguous()` "
-            "does not copy a run of whole rows, and a copy after the product comes too late.",
+            "All the running totals are still alive. A slice keeps them, whether it is saved or "
+            "returned. `contiguous()` does not copy a run of whole rows, and a copy comes too late "
+            "once a product has saved them.",
         ),
         Mistake(
             "detached",

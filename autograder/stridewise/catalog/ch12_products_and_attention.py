@@ -11,6 +11,7 @@ from torch import Tensor
 from stridewise.catalog.matrices import (
     Rows,
     dot,
+    large_mask,
     many_ids,
     matrices_of,
     product,
@@ -155,6 +156,12 @@ low_rank = Exercise(
             "`down @ up` is as large as `weight`. Let `x` meet `down` first.",
         ),
         Mistake(
+            "weights-merged",
+            "peak",
+            lambda x, weight, down, up: x @ (weight + down @ up),
+            "Both `down @ up` and the sum are as large as `weight`. Multiply out the bracket.",
+        ),
+        Mistake(
             "merged-in-place",
             "untouched",
             lambda x, weight, down, up: x @ weight.add_(down @ up),
@@ -293,7 +300,7 @@ def _next_token_loss_cases(draw: Draw) -> Arguments:
 
 
 def _entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    return F.cross_entropy(logits.flatten(0, 1), labels.flatten())
+    return F.cross_entropy(logits.reshape(-1, logits.shape[-1]), labels.reshape(-1))
 
 
 next_token_loss = Exercise(
@@ -382,7 +389,7 @@ padded_attention = Exercise(
             "contiguous float32 `q`, `k` and `v` of `(2, 2, 256, 4)`",
             lambda draw: (
                 *(draw.numbers(2, 2, 256, 4) for _ in range(3)),
-                draw.given([True], "bool").then(".expand(2, 256)"),
+                large_mask(2, 256),
             ),
             attention=True,
         )

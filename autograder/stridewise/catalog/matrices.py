@@ -43,3 +43,8 @@ def many_ids(*shape: int, below: int) -> Input:
     """For a large input, whose code has to stay short enough to show."""
     code = f"(torch.arange({math.prod(shape)}) ** 3 % 10007 % {below})"
     return Input.over(Buffer(code, "int64"), f".view{shape}" if shape[1:] else "")
+
+
+def large_mask(rows: int, columns: int) -> Input:
+    code = f"(torch.arange({rows * columns}) % 7 != 3)"
+    return Input.over(Buffer(code, "bool"), f".view({rows}, {columns})")
