@@ -27,7 +27,9 @@ _COPIED = (
     "A kernel may copy an input to other strides or another dtype. Run the lines below inside "
     "`measure()` to see what is alive at the peak."
 )
-_SAVED = "Autograd keeps the whole storage of each tensor that it saves, as long as the graph lives."
+_SAVED = (
+    "Autograd keeps the whole storage of each tensor that it saves, as long as the graph lives."
+)
 
 
 def passed(exercise: Exercise, trials: Sequence[Trial], peak: SeenPeak | None) -> Diagnosis:
