@@ -174,13 +174,15 @@ def _rule_data(rule: rules.Rule) -> Data:
     return {"class": kind.__name__} | {
         name: sorted(value) if isinstance(value, frozenset) else value
         for name, value in fields.items()
-        if isinstance(value, str | int | frozenset)
+        if isinstance(value, str | int | frozenset | Metering)
     }
 
 
 def _rule_from(data: Data) -> rules.Rule:
     rule: rules.Rule = object.__new__(getattr(rules, data["class"]))
     vars(rule).update(data)
+    if isinstance(rule, rules.Peak):
+        rule.metering = Metering(*data["metering"])
     return rule
 
 
