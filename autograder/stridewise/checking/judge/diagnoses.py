@@ -24,19 +24,12 @@ _STANDING_RULES = {
     "error": "the answer handles every input that the statement admits",
 }
 _COPIED = (
-<<<<<<< HEAD
-    "A kernel may copy an input to other strides or another dtype. `measure` shows all that is "
-    "alive at the peak."
-)
-_SAVED = "Autograd keeps the whole storage of each tensor that it saves, as long as the graph."
-=======
     "A kernel may copy an input to other strides or another dtype. Run the lines below inside "
     "`measure()` to see what is alive at the peak."
 )
 _SAVED = (
     "Autograd keeps the whole storage of each tensor that it saves, as long as the graph lives."
 )
->>>>>>> two-a
 
 
 def passed(exercise: Exercise, trials: Sequence[Trial], peak: SeenPeak | None) -> Diagnosis:
