@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 
+from stridewise import measure
 from tests.catalog.pages import CHAPTERS, code_spans, example_names
 
 PAGE = (CHAPTERS / "cheat-sheet.md").read_text("utf-8")
@@ -120,7 +121,31 @@ def false_cells(row):
     return false
 
 
-ROWS = list(table_rows(PAGE))
+def operations(page):
+    return [row for row in table_rows(page) if "I want to…" not in row]
+
+
+ROWS = operations(PAGE)
+WISHES = [row for row in table_rows(PAGE) if row not in ROWS]
+
+
+def test_the_page_opens_with_what_a_reader_wants():
+    assert next(table_rows(PAGE)) == WISHES[0]
+
+
+@pytest.mark.parametrize("row", WISHES, ids=lambda row: row["I want to…"])
+def test_a_recipe_allocates_what_it_says(row):
+    (code,), names = code_spans(row["Write"]), example_names(PAGE)
+    if row["Allocates"]:
+        with measure() as memory:
+            result = eval(code, names)
+        sizes = {"nothing": 0, "the result": result.nbytes, "as much as `t`": names["t"].nbytes}
+        assert memory.allocated == sizes[row["Allocates"]]
+    elif code.startswith("with"):
+        exec(code, names)
+        assert "96 B" in str((names["log"] if "log" in names else names["memory"]).summary())
+    else:
+        assert eval(code, names) is not None
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: examples(row)[0])
@@ -148,7 +173,7 @@ def test_torch_agrees_with_the_row(row):
     ],
 )
 def test_a_false_cell_is_noticed(true, false, columns):
-    (mutated,) = (row for row in table_rows(PAGE.replace(true, false)) if row not in ROWS)
+    (mutated,) = (row for row in operations(PAGE.replace(true, false)) if row not in ROWS)
     assert false_cells(mutated) == columns
 
 

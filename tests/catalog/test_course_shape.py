@@ -1,6 +1,7 @@
 """Holds the chapters and the assignments, taken together, to the curriculum."""
 
 import ast
+import itertools
 import re
 from collections import Counter
 
@@ -151,6 +152,18 @@ def test_only_timing_cells_are_exempt_from_nbval(name):
 def test_an_exemption_without_a_timing_is_noticed(source, tags, allowed):
     cell = {"cell_type": "code", "source": source, "metadata": {"tags": tags}}
     assert untimed_exemptions([cell]) == ([] if allowed else [source])
+
+
+@each_chapter
+def test_every_prompt_is_asked_before_it_is_answered(name):
+    pairs = itertools.pairwise(cells(CHAPTERS / f"{name}.ipynb"))
+    below = [
+        cell["source"]
+        for above, cell in pairs
+        if re.search(r"\*\*(Predict|True or false)", above["source"])
+    ]
+    assert below
+    assert [source for source in below if "with ask(" not in source] == []
 
 
 def test_the_course_has_80_coding_exercises_and_30_predictions():
