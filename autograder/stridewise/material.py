@@ -30,6 +30,11 @@ def material_root() -> Path:
     return BUNDLED if BUNDLED.is_dir() else PACKAGE.parent.parent
 
 
+def page_names() -> list[str]:
+    """The pages among the chapters, such as the cheat sheet."""
+    return sorted(page.name for page in material_root().glob("chapters/*.md"))
+
+
 def assignment_names() -> list[str]:
     """The bundled assignments in course order. Each has a chapter of the same name."""
     return sorted(source.stem for source in (material_root() / "solutions").glob("[0-9]*.py"))

@@ -8,6 +8,7 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from stridewise import catalog
+from stridewise.authoring.cell_marks import ASSIGNMENT_MARKS, DISPLAY_MARKS
 from stridewise.authoring.imports import import_commands
 from stridewise.authoring.sealed_cells import (
     EXAM_RULES,
@@ -58,8 +59,9 @@ def built_assignment(source: Path, text: str | None = None) -> str:
     cells: list[NotebookNode] = []
     folder, tasks = source.with_suffix(""), list[Task]()
     exam = Exam.of(folder)
-    for cell in source_cells(source, text):
-        marks, cell.metadata = cell.metadata, NotebookNode()
+    written = [(cell, cell.metadata) for cell in source_cells(source, text, ASSIGNMENT_MARKS)]
+    for cell, marks in written:
+        cell.metadata = NotebookNode()
         if "exercise" not in marks and "written" not in marks:
             cells += _other_cells(cell, marks, cells[-1:], exam, source)
             continue
@@ -68,20 +70,19 @@ def built_assignment(source: Path, text: str | None = None) -> str:
             raise StridewiseError(f"{source}: put a markdown statement just above `{name}`.")
         statement = _labelled(cells[-1], f"{name}-statement", locked=True)
         if "written" in marks:
-            worth = counted(points := _points(marks, name, source), "point")
+            worth = counted(points := marks.get("points", 1), "point")
             statement.source += f"\n\n*`{name}` · in words, with no check · {worth} in a class*"
             cells.append(_labelled(cell, name, grade=True, solution=True, points=points))
             continue
         tasks.append(task := catalog.find(name, folder))
-        statement.source = _completed(statement.source, task)
+        points = marks.get("points", task.points)
+        statement.source = _completed(statement.source, task, points)
         check = new_code_cell(f'check("{name}", {name})')
         if hidden_in(cell.source):
             cell.source, hidden = split_hidden(cell.source)
             check.source = "\n".join([check.source, *map(textwrap.dedent, hidden)])
         cells.append(_labelled(cell, name, solution=True))
-        cells.append(
-            _labelled(check, name + CHECK_SUFFIX, grade=True, locked=True, points=task.points)
-        )
+        cells.append(_labelled(check, name + CHECK_SUFFIX, grade=True, locked=True, points=points))
     sealed_tasks = [task for task in tasks if task in catalog.sealed(folder)]
     rules = new_markdown_cell(_rules(tasks, sealed_tasks, is_exam=bool(exam)))
     cells.insert(1, _labelled(rules, "ground-rules", locked=True))
@@ -95,6 +96,8 @@ def built_assignment(source: Path, text: str | None = None) -> str:
         cells[2:2] = student, _labelled(pool_cell(exam), POOL_CELL, locked=True)
     for number, cell in enumerate(cell for cell in cells if not cell.metadata):
         _labelled(cell, f"given-{number}", locked=True)
+    for cell, marks in written:
+        cell.metadata.update({key: marks[key] for key in DISPLAY_MARKS if marks.get(key)})
     # An exam's checks do not know the score.
     if any(map(is_test, cells)) and not exam:
         cells.append(_labelled(new_code_cell(_SUMMARY_CODE), SUMMARY, locked=True))
@@ -116,7 +119,7 @@ def _other_cells(
                 f"{source}: {exam_file(source.with_suffix('')).name} has no question `{name}`. "
                 "Restore that file, or remove the cell."
             )
-        points = _points(marks, name, source)
+        points = marks.get("points", 1)
         cell.source += f"\n\n*{counted(points, 'point')}*"
         shown, answer = question_cells(exam.by_id[name])
         check = new_code_cell(f'check("{name}", {name})')
@@ -129,7 +132,7 @@ def _other_cells(
     if "answer" in marks:
         return [_labelled(cell, str(marks["answer"]), solution=True)]
     if "test" in marks:
-        points = _points(marks, name := str(marks["test"]), source)
+        name, points = str(marks["test"]), marks.get("points", 1)
         return [_labelled(cell, name, grade=True, locked=True, points=points)]
     if cell.cell_type != "code" or not hidden_in(cell.source):
         return [cell]
@@ -140,13 +143,6 @@ def _other_cells(
         )
     above[0].source += f"\n{cell.source}"
     return []
-
-
-def _points(marks: NotebookNode, name: str, source: Path) -> Any:
-    points = marks.get("points", 1)
-    if type(points) not in (int, float):
-        raise StridewiseError(f"{source}: give `{name}` a number of points, as in points=2.")
-    return points
 
 
 def _rules(tasks: list[Task], sealed_tasks: list[Task], *, is_exam: bool) -> str:
@@ -165,7 +161,7 @@ def _labelled(cell: NotebookNode, name: str, **flags: Any) -> NotebookNode:
     return cell
 
 
-def _completed(statement: str, task: Task) -> str:
+def _completed(statement: str, task: Task, points: float) -> str:
     """What the checker enforces is written from its definition, so the two cannot drift apart."""
     parts = [statement]
     if isinstance(task, Exercise):
@@ -173,4 +169,4 @@ def _completed(statement: str, task: Task) -> str:
     else:
         heading, _, question = statement.partition("\n\n")
         parts = [heading, f"```python\n{textwrap.dedent(task.code).strip()}\n```", question]
-    return "\n\n".join([*parts, f"*{counted(task.points, 'point')} · {task.difficulty}*"])
+    return "\n\n".join([*parts, f"*{counted(points, 'point')} · {task.difficulty}*"])

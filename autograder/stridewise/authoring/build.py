@@ -5,11 +5,14 @@ from pathlib import Path
 
 from stridewise.authoring import chapters
 from stridewise.authoring.assignments import built_assignment
+from stridewise.authoring.linking import fit_links, misfits
 from stridewise.authoring.project import Project
+from stridewise.authoring.reading import FOLDER
 from stridewise.authoring.release import generate_in, released_files
 from stridewise.authoring.sources import is_as_built
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
+from stridewise.notebooks.links import switched_on
 from stridewise.notebooks.reading import read_notebook
 
 
@@ -21,6 +24,8 @@ def stale(project: Project, wanted: Sequence[str] = ()) -> Iterator[Path]:
             yield source.with_suffix(".ipynb")
         files = _assignment_files(project, name)
         yield from (path for path, content in files.items() if _differs(path, content))
+    if project.course and not wanted:
+        yield from misfits(project.course)
 
 
 def build(
@@ -31,7 +36,20 @@ def build(
     tell: Callable[[str], None] = print,
 ) -> Iterator[Path]:
     """Write the files that differ from what their sources give, and yield each."""
-    for name in project.names(wanted):
+    written = set()
+    try:
+        for path in _built(project, project.names(wanted), retime, tell):
+            written.add(path)
+            yield path
+    finally:
+        relinked = fit_links(project.course) if project.course else []
+    yield from (path for path in relinked if path not in written)
+
+
+def _built(
+    project: Project, names: list[str], retime: bool, tell: Callable[[str], None]
+) -> Iterator[Path]:
+    for name in names:
         source = project.chapters / f"{name}.py"
         if source.is_file():
             content = chapters.built_chapter(source, retime=retime).encode()
@@ -52,7 +70,9 @@ def _assignment_files(project: Project, name: str) -> dict[Path, bytes | None]:
         return {}
     release = project.exercises / name
     notebook = built_assignment(source) if source.is_file() else None
-    files: dict[Path, bytes | None] = dict.fromkeys(release.glob("*.ipynb"))
+    files: dict[Path, bytes | None] = dict.fromkeys(
+        [*release.glob("*.ipynb"), *release.glob(f"{FOLDER}/*.ipynb")]
+    )
     if notebook is not None:
         files[folder / f"{name}.ipynb"] = notebook.encode()
     released = released_files(folder, notebook, project.course)
@@ -84,9 +104,12 @@ def _regenerate(project: Project, name: str, files: dict[Path, bytes | None]) ->
 
 
 def _differs(path: Path, content: bytes | None) -> bool:
-    # Git and nbgrader both write CRLF on Windows.
-    found = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else None
-    return found != (content and content.replace(b"\r\n", b"\n"))
+    def plain(saved: bytes) -> str:
+        # Git and nbgrader both write CRLF on Windows. Links are fitted after the build.
+        return switched_on(saved.decode("latin-1").replace("\r\n", "\n"))
+
+    found = plain(path.read_bytes()) if path.is_file() else None
+    return found != (None if content is None else plain(content))
 
 
 def _write(files: dict[Path, bytes | None]) -> list[Path]:

@@ -15,6 +15,7 @@ from stridewise.catalog import families
 from stridewise.errors import StridewiseError
 from stridewise.files import read_text
 from stridewise.learner.questions.page import without_script
+from stridewise.notebooks.links import switched_on
 
 # The tag of a cell that measures time. nbval runs it without comparing its output.
 TIMING = "nbval-ignore-output"
@@ -65,7 +66,7 @@ def is_current(source: Path) -> bool:
     stored = _stored(source)
 
     def outline(notebook: NotebookNode) -> list[object]:
-        return [(cell.id, cell.cell_type, cell.source, cell.metadata) for cell in notebook.cells]
+        return [(c.id, c.cell_type, switched_on(c.source), c.metadata) for c in notebook.cells]
 
     fresh = _unexecuted(source)
     return stored is not None and is_as_built(stored) and outline(stored) == outline(fresh)

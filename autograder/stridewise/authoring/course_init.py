@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from stridewise.authoring.release import generate_in
+from stridewise.authoring.linking import fit_links
+from stridewise.authoring.release import READING_STEP, generate_in
 from stridewise.authoring.upgrade.manifest import Manifest, chapter_files, page_files, place_of
 from stridewise.course.chapters import select
 from stridewise.errors import StridewiseError
@@ -18,6 +19,8 @@ c = get_config()  # noqa: F821
 c.CourseDirectory.course_id = "{course_id}"
 c.CourseDirectory.source_directory = "solutions"
 c.CourseDirectory.release_directory = "exercises"
+# Puts the chapter into each released assignment, also when Formgrader generates it.
+c.GenerateAssignment.preprocessors.prepend(["{reading_step}"])
 
 # To hand out and collect through nbgrader's exchange, name a folder that everyone can write to.
 # c.Exchange.root = "/srv/nbgrader/exchange"
@@ -40,13 +43,15 @@ def init_course(folder: Path, chapters: Sequence[str] = ()) -> list[str]:
         if folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise StridewiseError(f"{folder} holds other files. Name a new or an empty folder.")
         course_id = re.sub(r"[^A-Za-z0-9]+", "-", folder.resolve().name).strip("-") or "stridewise"
-        write_atomically(folder / CONFIG_FILE, _CONFIG.format(course_id=course_id))
+        config = _CONFIG.format(course_id=course_id, reading_step=READING_STEP)
+        write_atomically(folder / CONFIG_FILE, config)
     course = Course.open(folder)
     manifest = Manifest(set(assignment_names())) if is_new else Manifest.read(course)
     added = [name for name in names if not course.folder("release", name).exists()]
     _copy_missing(course, manifest, page_files())
     for name in added:
         add_chapter(course, manifest, name)
+    fit_links(course)
     return added
 
 

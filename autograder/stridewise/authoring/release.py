@@ -10,11 +10,13 @@ from nbgrader.converters import GenerateAssignment, NbGraderException
 from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
+from stridewise.authoring.reading import FOLDER, AddReading
 from stridewise.errors import StridewiseError
 from stridewise.grading.assignment import load_templates
 from stridewise.grading.course import Course
 from stridewise.grading.gradebook.changing import cell_changes, follow_source
 
+READING_STEP = f"{AddReading.__module__}.{AddReading.__name__}"
 _MEND = "Mend its source and try again."
 
 
@@ -29,12 +31,15 @@ class _Errors(logging.Handler):
         self.causes += record.getMessage().strip().splitlines()[-1:]
 
 
-def _generate(config: Config, name: str) -> None:
+def _generate(config: Config, name: str, *, for_a_class: bool = True) -> None:
     log, errors = logging.Logger("nbgrader"), _Errors()
     log.addHandler(errors)
     directory = CourseDirectory(config=config, assignment_id=name, log=log)
+    converter = GenerateAssignment(coursedir=directory, config=config, force=True, log=log)
+    if for_a_class and READING_STEP not in converter.preprocessors:
+        converter.preprocessors = [READING_STEP, *converter.preprocessors]
     try:
-        GenerateAssignment(coursedir=directory, config=config, force=True, log=log).start()
+        converter.start()
     except NbGraderException as error:
         cause = " ".join(errors.causes[1:2] or errors.causes) or str(error)
         raise StridewiseError(f"nbgrader cannot generate {name}: {cause}\n{_MEND}") from None
@@ -64,7 +69,9 @@ def released_files(folder: Path, notebook: str | None, course: Course | None) ->
         )
         config.GenerateAssignment.no_database = True
         config.SaveCells.enabled = False
-        _generate(config, name)
+        if course:
+            config.AddReading.chapters = str(course.root / FOLDER)
+        _generate(config, name, for_a_class=bool(course))
         files = (path for path in sorted(release.rglob("*")) if path.is_file())
         return {path.relative_to(release): path.read_bytes() for path in files}
 

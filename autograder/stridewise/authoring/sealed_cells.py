@@ -43,11 +43,13 @@ _NO_SOLUTION = """\
 
 
 def examples_cell(tasks: Sequence[Task]) -> NotebookNode:
-    return _folded(_EXAMPLES.format(packed=pack({"tasks": list(map(to_data, tasks))})))
+    return folded_cell(_EXAMPLES.format(packed=pack({"tasks": list(map(to_data, tasks))})))
 
 
 def pool_cell(exam: Exam) -> NotebookNode:
-    return _folded(_POOL.format(pool=exam.pool, roster=exam.hidden_roster, edition=exam.edition))
+    return folded_cell(
+        _POOL.format(pool=exam.pool, roster=exam.hidden_roster, edition=exam.edition)
+    )
 
 
 def question_cells(question: ExamQuestion) -> tuple[NotebookNode, NotebookNode]:
@@ -58,7 +60,7 @@ def question_cells(question: ExamQuestion) -> tuple[NotebookNode, NotebookNode]:
     return shown, new_code_cell(answer)
 
 
-def _folded(source: str) -> NotebookNode:
+def folded_cell(source: str) -> NotebookNode:
     """JupyterLab and VS Code heed the first setting, and Colab the second."""
     metadata = {"jupyter": {"source_hidden": True}, "cellView": "form"}
     cell: NotebookNode = new_code_cell(source, metadata=metadata)

@@ -2,15 +2,18 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from pathlib import Path
 
 import jupytext
 import nbformat
 from nbformat import NotebookNode
 
+from stridewise.authoring.cell_marks import CHAPTER_MARKS, require_known_marks
 from stridewise.errors import StridewiseError
 from stridewise.files import read_text
 from stridewise.formatting import shortened
+from stridewise.notebooks.links import switched_on
 
 _METADATA = {
     "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
@@ -22,8 +25,10 @@ def source_text(path: Path) -> str:
     return read_text(path).replace("\r\n", "\n")
 
 
-def source_cells(path: Path, text: str | None = None) -> list[NotebookNode]:
-    """`text` stands in for the file's own."""
+def source_cells(
+    path: Path, text: str | None = None, marks: Collection[str] = CHAPTER_MARKS
+) -> list[NotebookNode]:
+    """`text` stands in for the file's own. `marks` are those that its cells may have."""
     text = source_text(path) if text is None else text
     try:
         cells: list[NotebookNode] = jupytext.reads(text, fmt="py:percent").cells
@@ -33,6 +38,7 @@ def source_cells(path: Path, text: str | None = None) -> list[NotebookNode]:
         raise StridewiseError(f"{path} cannot be read as cells: {cause}. Mend it.") from None
     for cell in cells:
         cell.metadata.pop("lines_to_next_cell", None)
+        require_known_marks(cell, marks, path)
     return cells
 
 
@@ -61,7 +67,7 @@ def is_as_built(notebook: NotebookNode) -> bool:
 
 
 def _content_digest(notebook: NotebookNode) -> str:
-    content = [[cell.source, cell.get("outputs")] for cell in notebook.cells]
+    content = [[switched_on(cell.source), cell.get("outputs")] for cell in notebook.cells]
     return _digest(json.dumps(content, sort_keys=True))[:16]
 
 

@@ -53,7 +53,7 @@ def problems(project: Project, name: str, runner: TrustedRunner) -> Iterator[str
     for exercise_id in sorted(unused):
         yield (
             f"{name}: {exercise_id} is defined, but no cell checks it. "
-            f"Add it to {name}.py, and import `check` there."
+            f"Add it to {name}.py, and import `check` there. To drop it, delete its definition too."
         )
 
 

@@ -29,7 +29,7 @@ def init(
 
     added = init_course(directory, chapter or ())
     print(f"Added to {directory}: {', '.join(added) or 'nothing, as it has them all'}.")
-    print("Hand out chapters/ and exercises/. Run the instructor's commands in that folder.")
+    print("In that folder, `stridewise handout ASSIGNMENT` writes the file for students.")
 
 
 @course_app.command("upgrade")

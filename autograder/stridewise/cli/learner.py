@@ -149,6 +149,7 @@ def solution(
     reveal: Annotated[bool, typer.Option("--reveal", help="Even if you have not passed.")] = False,
 ) -> None:
     """Show the solution to an exercise that you have passed."""
+    from stridewise.learner.handout import may_reveal
     from stridewise.learner.solutions import is_earned, not_handed_out, solution_of, withheld
     from stridewise.learner.workspace.folder import Workspace
 
@@ -156,8 +157,10 @@ def solution(
         say(reason, wrap=True)
         raise typer.Exit(EXIT_FAILED)
     found, workspace = solution_of(exercise_id), Workspace.near(Path.cwd())
+    reveal = reveal and may_reveal(exercise_id, Path.cwd())
     if not reveal and not is_earned(exercise_id, workspace):
-        say(withheld(exercise_id, f"stridewise solution {exercise_id} --reveal"), wrap=True)
+        outright = f"stridewise solution {exercise_id} --reveal"
+        say(withheld(exercise_id, outright, Path.cwd()), wrap=True)
         if workspace is None:
             say("This folder is not in a workspace, so there is no record of what you passed.")
         raise typer.Exit(EXIT_FAILED)

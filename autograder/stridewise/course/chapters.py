@@ -3,6 +3,7 @@
 import difflib
 import functools
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,22 @@ from stridewise.course.outline import Outline, heading_of, plain_cells
 from stridewise.course.questions import headings_of_questions
 from stridewise.errors import StridewiseError
 from stridewise.material import assignment_names, material_root
+from stridewise.notebooks.stamps import is_for_a_class
 
 
 @dataclass(frozen=True)
 class Chapter:
     name: str
+    # An instructor's version of the assignment, with its own exercises and points.
+    for_a_class: Path | None = None
+
+    def as_in(self, notebook: Path) -> "Chapter":
+        """With the exercises that `notebook` has, if an instructor handed it out."""
+        if is_for_a_class(notebook):
+            with suppress(StridewiseError, LookupError, TypeError, AttributeError):
+                if (shaped := Chapter(self.name, notebook)).ids:
+                    return shaped
+        return self
 
     @property
     def release(self) -> Path:
@@ -42,16 +54,22 @@ class Chapter:
 
     @functools.cached_property
     def outline(self) -> Outline:
-        return Outline(plain_cells(self.release))
+        return Outline(plain_cells(self.for_a_class or self.release))
 
     @property
     def ids(self) -> list[str]:
         return list(self.outline.exercises)
 
-    def points(self, exercises: Sequence[str] | None = None) -> int:
+    def points(self, exercises: Sequence[str] | None = None) -> float:
         """Of these exercises, or of all."""
         ids = self.ids if exercises is None else exercises
-        return round(sum(self.outline.exercises[name].points for name in ids))
+        return tidy_points(sum(self.outline.exercises[name].points for name in ids))
+
+
+def tidy_points(points: float) -> float:
+    """An int if it is whole, and without the noise of adding tenths."""
+    points = round(points, 6)
+    return int(points) if points == int(points) else points
 
 
 @functools.cache

@@ -36,9 +36,13 @@ def heading(name: str) -> str:
 
 def link(notebook: Path, here: Path, heading: str = "") -> str:
     """The address of a notebook, or of one of its headings, for a page in the folder `here`."""
+    place = f"#{anchor(heading)}" if heading else ""
+    return quote(relative_path(notebook, here).as_posix()) + place
+
+
+def anchor(heading: str) -> str:
     # JupyterLab names a heading by its text, with dashes for spaces, and decodes nothing.
-    anchor = quote(heading.replace("`", "").replace(" ", "-"), safe=",?':")
-    return quote(relative_path(notebook, here).as_posix()) + (f"#{anchor}" if anchor else "")
+    return quote(heading.replace("`", "").replace(" ", "-"), safe=",?':")
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from pathlib import Path
 from stridewise.errors import StridewiseError
 from stridewise.explain.show import display, notebook_shell
 from stridewise.learner.cell_runs import running_cell
+from stridewise.learner.handout import may_reveal
 from stridewise.learner.hints import next_hints
 from stridewise.learner.workspace.folder import Workspace
 from stridewise.learner.workspace.journal import Asker, Journal
@@ -59,11 +60,12 @@ def solution(exercise_id: str, *, reveal: bool = False) -> None:
         display(_Page(reason))
         return
     found = solution_of(exercise_id)
+    reveal = reveal and may_reveal(exercise_id, Path.cwd())
     if reveal or is_earned(exercise_id, Workspace.around(Path.cwd())):
         code = f"```python\n{found.code}\n```\n\n" if found.code else ""
         display(_Page(code + found.explanation, f"{found.code}\n\n{found.explanation}".strip()))
     else:
-        display(_Page(withheld(exercise_id, f'solution("{exercise_id}", reveal=True)')))
+        display(_Page(withheld(exercise_id, f'solution("{exercise_id}", reveal=True)', Path.cwd())))
 
 
 def reset(exercise_id: str) -> None:

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from stridewise.course import chapters
 from stridewise.course.outline import Outline, plain_cells
 from stridewise.errors import StridewiseError
+from stridewise.learner.handout import OPENED
 
 
 class OpenNotebook(NamedTuple):
     outline: Outline
-    # None if the outline is the bundled assignment's, as on Colab, where a notebook is no file.
+    # None on Colab, where a notebook is no file. The outline is a handout's, or a bundled one.
     path: Path | None
 
 
@@ -37,10 +38,12 @@ def find_open(tests: Collection[str]) -> OpenNotebook | None:
     # Of several copies, the one that is being worked in was saved last.
     paths = filter(Path.is_file, notebook_folder().glob("*.ipynb"))
     beside = list(_readable(sorted(paths, key=lambda path: -path.stat().st_mtime)))
+    handouts = [OpenNotebook(handout.outline, None) for handout in OPENED]
     if not tests:
-        return beside[0] if len(beside) == 1 else None
+        return beside[0] if len(beside) == 1 else next(iter(handouts), None)
     bundled = (OpenNotebook(chapter.outline, None) for chapter in chapters.bundled())
-    return next((each for each in (*beside, *bundled) if {*tests} <= {*each.outline.tests}), None)
+    known = (*beside, *handouts, *bundled)
+    return next((each for each in known if {*tests} <= {*each.outline.tests}), None)
 
 
 def _readable(paths: list[Path]) -> Iterator[OpenNotebook]:
@@ -51,8 +54,18 @@ def _readable(paths: list[Path]) -> Iterator[OpenNotebook]:
                 yield OpenNotebook(outline, path)
 
 
+def has_chapter(name: str) -> bool:
+    return _is_in_this_notebook(name) or chapter_file(name) is not None
+
+
+def _is_in_this_notebook(chapter: str) -> bool:
+    return any(chapter in handout.chapters for handout in OPENED)
+
+
 def chapter_file(name: str) -> Path | None:
-    """A workspace and a course have the chapters. A class's student may not."""
+    """A workspace and a course have the chapters. A class's student may have only this week's."""
+    if _is_in_this_notebook(name):
+        return path if (path := _started_for()) and path.is_file() else None
     here = notebook_folder()
     paths = (each / "chapters" / f"{name}.ipynb" for each in (here, *here.parents[:2]))
-    return next((path for path in paths if os.access(path, os.R_OK)), None)
+    return next((each for each in paths if os.access(each, os.R_OK)), None)

@@ -8,6 +8,7 @@ from stridewise.course import chapters
 from stridewise.course.outline import Outline, plain_cells
 from stridewise.errors import StridewiseError
 from stridewise.execution.trusted import TrustedRunner
+from stridewise.learner.handout import may_reveal
 from stridewise.learner.progress.points import begin_chapter
 from stridewise.learner.workspace.folder import Workspace
 from stridewise.learner.workspace.journal import Journal
@@ -68,8 +69,15 @@ def is_earned(exercise_id: str, workspace: Workspace | None) -> bool:
         return exercise_id not in begin_chapter(workspace, assignment, runner)().left
 
 
-def withheld(exercise_id: str, reveal: str) -> str:
+def withheld(exercise_id: str, reveal: str, folder: Path) -> str:
     is_prose = exercise_id in chapters.with_exercise(exercise_id).outline.written
+    if not may_reveal(exercise_id, folder):
+        if is_prose:
+            return f"Your instructor keeps the model answer to `{exercise_id}` back."
+        return (
+            f"Your instructor has turned revealing off. To see the solution to `{exercise_id}`, "
+            "first pass its check in the notebook."
+        )
     first = "write and save your own answer" if is_prose else "pass its check"
     return f"To see the solution to `{exercise_id}`, first {first}, or ask outright: `{reveal}`."
 

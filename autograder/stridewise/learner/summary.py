@@ -189,9 +189,8 @@ def _address(notebook: OpenNotebook, question: Question) -> str:
 def _chapter_after(exercises: Collection[str]) -> _Item | None:
     course = chapters.bundled()
     homes = [n for n, chapter in enumerate(course) if set(chapter.ids) & set(exercises)]
-    if len(homes) != 1 or homes[0] + 1 == len(course):
-        return None
-    chapter = course[homes[0] + 1]
-    path = chapter_file(chapter.name)
-    address = sections.link(path, notebook_folder()) if path else ""
-    return _Item(f"chapter {chapter.title}", address) if address else None
+    # A class's course may leave chapters out.
+    for chapter in course[homes[0] + 1 :] if len(homes) == 1 else ():
+        if path := chapter_file(chapter.name):
+            return _Item(f"chapter {chapter.title}", sections.link(path, notebook_folder()))
+    return None

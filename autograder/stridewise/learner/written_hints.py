@@ -25,7 +25,10 @@ class WrittenQuestion(NamedTuple):
 
 
 def written_question(name: str, folder: Path, reveal: str) -> WrittenQuestion | None:
-    """Of the bundled course, or of an instructor's notebook in `folder`."""
+    """Of the bundled course, or of an instructor's notebook in `folder`.
+
+    With no way to `reveal` the model answer, no hint quotes it.
+    """
     for chapter in chapters.bundled():
         if name in chapter.outline.written:
             return WrittenQuestion(name, _hints(name, chapter, reveal))
@@ -45,6 +48,8 @@ def _hints(name: str, chapter: Chapter, reveal: str) -> list[str]:
     if nearest := _nearest_sections(chapter, f"{texts.get(f'{name}-statement', '')} {answer}"):
         headings = " and ".join(f'"{each}"' for each in nearest)
         hints.append(f"In chapter {chapter.name}, the closest reading is {headings}.")
+    if not reveal:
+        return hints
     ending = f"Write and save yours, then compare it with `{reveal}`."
     return [*hints, f'A model answer begins: "{_opening(answer)} …" {ending}']
 

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,15 +42,24 @@ def packed_in(text: str) -> list[str]:
     return _PACKED.findall(text)
 
 
-def sealed_task_beside(folder: Path, exercise_id: str) -> dict[str, Any] | None:
-    """From any notebook in the folder that can be read. For an exam, its first variant."""
+def without_packed(text: str) -> str:
+    return _PACKED.sub("", text)
+
+
+def packed_beside(folder: Path) -> Iterator[Any]:
+    """The data of each notebook in the folder that can be read."""
     for path in sorted(folder.glob("*.ipynb")):
         with suppress(OSError, StridewiseError):
-            for data in map(unpack, packed_in(path.read_bytes().decode("latin-1"))):
-                pools = data.get("questions", {}).values()
-                for task in (*data.get("tasks", ()), *(pool[0]["task"] for pool in pools)):
-                    if task["id"] == exercise_id:
-                        return dict(task)
+            yield from map(unpack, packed_in(path.read_bytes().decode("latin-1")))
+
+
+def sealed_task_beside(folder: Path, exercise_id: str) -> dict[str, Any] | None:
+    """From any notebook in the folder that can be read. For an exam, its first variant."""
+    for data in packed_beside(folder):
+        pools = data.get("questions", {}).values()
+        for task in (*data.get("tasks", ()), *(pool[0]["task"] for pool in pools)):
+            if task["id"] == exercise_id:
+                return dict(task)
     return None
 
 
@@ -57,5 +67,5 @@ def drop_packed(cells: list["NotebookNode"]) -> bool:
     """In place, and says if there was any. A grader has the definitions, and no use for it."""
     holding = [cell for cell in cells if _MARK in cell["source"]]
     for cell in holding:
-        cell["source"] = _PACKED.sub("", cell["source"])
+        cell["source"] = without_packed(cell["source"])
     return bool(holding)

@@ -11,6 +11,7 @@ from stridewise.notebooks.code import squeezed
 from stridewise.notebooks.nodes import new_cell, new_notebook, to_node
 from stridewise.notebooks.repair.additions import lift_additions
 from stridewise.notebooks.repair.answers import choose_answers, is_attempt, text_for
+from stridewise.notebooks.repair.handed_out import students_cells
 from stridewise.notebooks.repair.late_definitions import bring_helpers_forward
 from stridewise.notebooks.repair.matching import Piece, Slot, match
 from stridewise.notebooks.repair.notes import describe_repairs
@@ -71,7 +72,7 @@ def answers_in(template: NotebookNode, work: NotebookNode) -> dict[str, str]:
 
 
 def _place(template: NotebookNode, work: NotebookNode) -> tuple[list[Slot], list[Piece]]:
-    slots, pieces = match(template, work)
+    slots, pieces = match(template, NotebookNode(cells=students_cells(work)))
     pieces = [piece for piece in pieces if not _is_retired(piece, slots)]
     for slot in slots:
         if slot.copies and not cells.is_answer(slot.cell):

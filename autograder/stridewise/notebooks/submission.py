@@ -15,6 +15,7 @@ from stridewise.notebooks.packed import drop_packed, packed_in
 from stridewise.notebooks.reading import MAX_BYTES, parse_saved
 from stridewise.notebooks.rebuild import Recovered, rebuild
 from stridewise.notebooks.repair.portable import skip_local_statements
+from stridewise.notebooks.stamps import IS_READING, has_stamp
 
 MAX_NOTEBOOKS = 50
 # nbgrader's own records of a submission.
@@ -131,6 +132,8 @@ def _read_all(
         name = str(path).encode(errors="replace").decode()
         try:
             saved = parse_saved(files[str(path)], name.rpartition("/")[2], is_script=are_scripts)
+            if has_stamp(saved.notebook, IS_READING):
+                continue
             if not any(packed_in(cell["source"]) for cell in template.cells):
                 drop_packed(saved.notebook.cells)
             readable.append(

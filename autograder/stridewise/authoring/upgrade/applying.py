@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from stridewise.authoring.course_init import add_chapter
+from stridewise.authoring.linking import fit_links
+from stridewise.authoring.reading import FOLDER, Reading
 from stridewise.authoring.release import generate_in
 from stridewise.authoring.upgrade.manifest import Manifest, chapter_files, page_files, place_of
 from stridewise.authoring.upgrade.planning import UpgradePlan, plan_assignment, plan_reading
@@ -52,6 +54,8 @@ class _Upgrade:
                     self._apply(plan_assignment(course, manifest, name, frozen=frozen), name)
                 else:
                     self._add(name)
+        if not self.dry_run:
+            self._follow_chapters()
         if self.backups.exists():
             self.report.backups.append(
                 f"The files as they were are in {self._shown(self.backups)}/."
@@ -67,6 +71,20 @@ class _Upgrade:
         except OSError as error:
             cause = f"{error.filename or subject}: {error.strerror or error}."
             self.report.errors[subject] = [f"{cause} Check its permissions and the disk space."]
+
+    def _follow_chapters(self) -> None:
+        """Brings the links, and the copies of the reading in the releases, into line."""
+        with self._attempt(FOLDER):
+            fit_links(self.course)
+        for folder in sorted(self.course.folder("release", "_").parent.glob(f"*/{FOLDER}")):
+            name = folder.parent.name
+            reading = Reading(self.course.root / FOLDER, self.course.folder("source", name))
+            # A file that cannot be read has been named already, or is none of ours.
+            with self._attempt(self._shown(folder)), contextlib.suppress(StridewiseError):
+                for file, content in reading.files().items():
+                    if (path := folder.parent / file).is_file() and path.read_bytes() != content:
+                        self._back_up(path)
+                        write_atomically(path, content)
 
     def _add(self, name: str) -> None:
         places = {file: place_of(self.course, file) for file in chapter_files(name)}

@@ -20,7 +20,8 @@ from stridewise.authoring.upgrade.parts import (
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.grading.course import Course, require_known_format
-from stridewise.material import material_root
+from stridewise.material import material_root, page_names
+from stridewise.notebooks.links import switched_on
 from stridewise.notebooks.reading import read_notebook
 
 FORMAT = 1
@@ -37,10 +38,10 @@ class Edition(NamedTuple):
 
     @classmethod
     def of(cls, path: Path) -> Self:
-        whole = text = digest(source_text(path).strip())
+        whole = text = digest(switched_on(source_text(path)).strip())
         if path.suffix == ".ipynb":
             written = (cell for cell in read_notebook(path).cells if cell.source.strip())
-            text = digest([(cell.cell_type, cell.source, marks_of(cell)) for cell in written])
+            text = digest([(c.cell_type, switched_on(c.source), marks_of(c)) for c in written])
         return cls(whole, text)
 
 
@@ -106,7 +107,7 @@ def parts_of(path: Path) -> list[CellPart]:
 
 
 def page_files() -> list[str]:
-    return sorted(f"chapters/{page.name}" for page in material_root().glob("chapters/*.md"))
+    return [f"chapters/{name}" for name in page_names()]
 
 
 def chapter_files(name: str) -> list[str]:

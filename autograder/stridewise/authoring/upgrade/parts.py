@@ -15,11 +15,13 @@ from stridewise.course.commands import as_scored
 from stridewise.course.outline import CHECK_SUFFIX
 from stridewise.formatting import shortened
 from stridewise.notebooks import cells
+from stridewise.notebooks.links import switched_on
 from stridewise.notebooks.markers import released_text
 
 _STATEMENT = "-statement"
 _MARKER = re.compile(r"^(?=# ?%%(?:\s|$))", re.MULTILINE)
 _NAME = re.compile(r"""\b(?:exercise|written)=["']([^"']+)""")
+_POINTS = re.compile(r" +points *= *\S+")
 # Such an id only counts cells, so it names another one after an insertion.
 _NUMBERED = re.compile(r"given-\d+")
 
@@ -87,6 +89,43 @@ def source_parts(text: str) -> list[CellPart]:
     return parts
 
 
+def without_own_points(
+    base: Sequence[Fingerprint], course: Sequence[CellPart], package: Sequence[CellPart]
+) -> list[CellPart]:
+    """A source's cell that was only reweighted counts as unedited, so that corrections reach it."""
+    headers = {part.fingerprint.name: _header(part) for part in package if part.fingerprint.name}
+
+    def unweighted(part: CellPart) -> CellPart:
+        header, given = _header(part), headers.get(part.fingerprint.name, "")
+        if header == given or _POINTS.sub("", header).split() != _POINTS.sub("", given).split():
+            return part
+        plain = source_parts(part.text.replace(header, given, 1))[0]
+        return replace(plain, text=part.text) if plain.fingerprint in base else part
+
+    return [unweighted(part) if part.fingerprint.name else part for part in course]
+
+
+def with_own_points(
+    base: Sequence[Fingerprint], pairs: Sequence[tuple[CellPart | None, CellPart]]
+) -> list[CellPart]:
+    """Each pair is the course's cell, if it had one, and what is to stand there."""
+
+    def is_reweighted(part: CellPart) -> bool:
+        as_saved = source_parts(part.text)[0].fingerprint
+        return bool(as_saved.name) and as_saved not in base
+
+    return [
+        replace(new, text=new.text.replace(_header(new), _header(old), 1))
+        if old and is_reweighted(old)
+        else new
+        for old, new in pairs
+    ]
+
+
+def _header(part: CellPart) -> str:
+    return part.text.partition("\n")[0]
+
+
 def joined_source(parts: Sequence[CellPart]) -> str:
     texts = [part.text for part in parts]
     spaced = [text if text.endswith("\n\n") else f"{text.rstrip()}\n\n" for text in texts[:-1]]
@@ -100,8 +139,9 @@ def notebook_parts(notebook: NotebookNode) -> list[CellPart]:
         role = [cells.is_answer(cell), cells.is_graded(cell), cells.points(cell)]
         is_prose = cell.cell_type != "code" and not cells.is_answer(cell)
         stake = digest(role, "" if is_prose else as_scored(released_text(cell)))
-        fingerprint = Fingerprint(name, cell.cell_type, digest(role, cell.source.strip()))
-        parts.append(CellPart(fingerprint, cell.source, stake, cell))
+        text = switched_on(cell.source)
+        fingerprint = Fingerprint(name, cell.cell_type, digest(role, text.strip()))
+        parts.append(CellPart(fingerprint, text, stake, cell))
     return parts
 
 

@@ -23,6 +23,8 @@ from stridewise.authoring.upgrade.parts import (
     joined_source,
     marks_of,
     notebook_parts,
+    with_own_points,
+    without_own_points,
 )
 from stridewise.errors import StridewiseError
 from stridewise.files import source_encoding
@@ -83,6 +85,8 @@ def plan_assignment(course: Course, manifest: Manifest, name: str, *, frozen: bo
         found = parts_of(place_of(course, file))
         if not found:
             raise StridewiseError(f"{place_of(course, file)} is empty. Restore it, or delete it.")
+        if file == source:
+            found = without_own_points(manifest.cells[file], found, given[file])
         merges[file] = merge(manifest.cells[file], found, given[file], frozen=frozen)
         plan.cells[file] = merges[file].base
 
@@ -90,7 +94,7 @@ def plan_assignment(course: Course, manifest: Manifest, name: str, *, frozen: bo
     if source in merges:
         plan.tell(source, merges[source])
         if merges[source].taken:
-            text = joined_source([part for _, part in merges[source].pairs])
+            text = joined_source(with_own_points(manifest.cells[source], merges[source].pairs))
             plan.writes[source] = _saved_like(path, text)
     if notebook not in merges:
         return plan

@@ -9,6 +9,7 @@ from stridewise.checking import Dice, Family, Problem
 from stridewise.course import chapters, sections
 from stridewise.course.chapters import Chapter
 from stridewise.errors import StridewiseError
+from stridewise.learner.open_notebook import has_chapter
 from stridewise.learner.practice.topics import Topic
 from stridewise.learner.workspace.folder import Workspace
 from stridewise.learner.workspace.journal import Journal
@@ -38,6 +39,8 @@ class Chooser:
             names = _begun(workspace, self._journal)
         else:
             names = [each.name for each in chapters.bundled()]
+            # A class's student practises the chapters that were handed out.
+            names = [name for name in names if is_personal and has_chapter(name)] or names
         self.families = [each for each in families.bundled() if each.chapter in names]
         if not self.families:
             having = ", ".join(dict.fromkeys(each.chapter for each in families.bundled()))

@@ -16,6 +16,7 @@ from stridewise.notebooks import cells, code
 from stridewise.notebooks.markers import released_text
 from stridewise.notebooks.nodes import new_cell, new_notebook
 from stridewise.notebooks.reading import read_notebook, read_saved
+from stridewise.notebooks.repair.handed_out import students_cells
 from stridewise.notebooks.submission import ready_to_run
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ def load(path: Path, chapter: Chapter | None = None) -> Program:
     is_script = path.suffix.lower() == ".py"
     saved = read_saved(path, is_script=is_script).notebook
     wanted = chapter.ids if chapter else _exercises_in(saved, path)
-    chapter = chapter or _chapter_of(saved, wanted)
+    if chapter is None or chapter.for_a_class == path:
+        chapter = _chapter_of(saved, wanted)
     template = read_notebook(chapter.release) if chapter else _own_template(saved, wanted)
     work = ready_to_run(template, saved, is_script=is_script)
     program = program_of(work, Outline(template.cells, shares_check=True).tests)
@@ -50,7 +52,7 @@ def own_tasks(folder: Path) -> Sequence["Task"]:
 
 
 def _exercises_in(saved: NotebookNode, path: Path) -> list[str]:
-    outline = Outline(saved.cells, shares_check=True)
+    outline = Outline(students_cells(saved), shares_check=True)
     names = set(outline.texts).union(*map(code.bound_names, outline.code))
     found = [name for chapter in chapters.bundled() for name in chapter.ids if name in names]
     try:
@@ -74,7 +76,8 @@ def _chapter_of(saved: NotebookNode, exercises: list[str]) -> Chapter | None:
     if len(homes) != 1:
         return None
     released = homes[0].outline.texts
-    for cell in saved.cells:
+    # Prose has no part in a check, and a class's has other links and points.
+    for cell in (cell for cell in saved.cells if cell["cell_type"] == "code"):
         is_new_test = cells.is_test(cell) and cells.grade_id(cell) not in released
         if is_new_test or (cells.is_as_released(cell) and cell["source"] not in released.values()):
             return None

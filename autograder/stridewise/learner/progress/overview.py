@@ -69,9 +69,8 @@ def as_markdown(progress: Progress, workspace: Workspace, here: Path) -> str:
         parts.append(_FINISHED)
     for mistake, slips in progress.recurring.items():
         places = (link(title, workspace.chapter(name), title) for name, title in _sections(slips))
-        parts.append(
-            f"**Recurring:** {mistake}, in {_names(slips)}. Reread {' and '.join(places)}."
-        )
+        reread = f" Reread {listed}." if (listed := " and ".join(places)) else ""
+        parts.append(f"**Recurring:** {mistake}, in {_names(slips)}.{reread}")
     if progress.guesses:
         wrong = [
             f"- {link(title, workspace.chapter(each.name), title)}, in chapter {each.title}"
@@ -134,7 +133,11 @@ def _names(slips: list[Slip]) -> str:
 
 def _sections(slips: list[Slip]) -> Iterator[tuple[str, str]]:
     """The chapter and section behind the latest two slips."""
-    yield from dict.fromkeys(
-        (chapters.with_exercise(slip.exercise).name, sections.heading(slip.section_id))
-        for slip in slips[-2:]
-    )
+    found = (sections.find(slip.section_id) or _by_heading(slip) for slip in slips[-2:])
+    yield from dict.fromkeys(filter(None, found))
+
+
+def _by_heading(slip: Slip) -> tuple[str, str] | None:
+    """As version 1 stored it. An instructor's own exercise has no chapter here."""
+    homes = (each.name for each in chapters.bundled() if slip.exercise in each.ids)
+    return next(((name, slip.section_id) for name in homes), None)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stridewise.course import chapters
-from stridewise.course.chapters import Chapter
+from stridewise.course.chapters import Chapter, tidy_points
 from stridewise.errors import StridewiseError
 from stridewise.execution.trusted import TrustedRunner
 from stridewise.learner.practice.topics import Topic
@@ -38,8 +38,8 @@ class ChapterProgress:
         return [verdict.exercise for verdict in self.verdicts if not verdict.passed]
 
     @property
-    def points(self) -> int:
-        return self.chapter.points() - self.chapter.points(self.left)
+    def points(self) -> float:
+        return tidy_points(self.chapter.points() - self.chapter.points(self.left))
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,12 @@ class Progress:
         return [problem for each in self.chapters for problem in each.problems]
 
     @property
-    def points(self) -> int:
-        return sum(each.points for each in self.chapters)
+    def points(self) -> float:
+        return tidy_points(sum(each.points for each in self.chapters))
 
     @property
-    def max_points(self) -> int:
-        return sum(each.chapter.points() for each in self.chapters)
+    def max_points(self) -> float:
+        return tidy_points(sum(each.chapter.points() for each in self.chapters))
 
     @property
     def next(self) -> tuple[Chapter, str] | None:
@@ -116,6 +116,7 @@ def begin_chapter(
 ) -> Callable[[], ChapterProgress]:
     """An answer counts whether it is in the notebook or in its Python file. Call this to wait."""
     notebook, script = workspace.notebook(chapter.name), workspace.script(chapter.name)
+    chapter = chapter.as_in(notebook)
     running: dict[Path, Callable[[], list[Verdict]]] = {}
     errors: dict[Path, str] = {}
     for path in filter(Path.exists, (notebook, script)):

@@ -20,6 +20,7 @@ from stridewise.learner.workspace.folder import (
 )
 from stridewise.learner.workspace.welcome import welcome_notebook
 from stridewise.material import material_root
+from stridewise.notebooks.stamps import is_for_a_class
 
 
 class _File(NamedTuple):
@@ -99,6 +100,8 @@ def _update(workspace: Workspace, file: _File, installed: dict[str, Any]) -> str
         return None
     if not _is_outdated(file, installed):
         return None
+    if is_for_a_class(file.path):
+        return "kept, since it is your instructor's version."
     saved = file.path.read_bytes()
     # A notebook that was only run and saved holds no work.
     if _text_digest(saved) in (installed.get("text"), _text_digest(file.content)):

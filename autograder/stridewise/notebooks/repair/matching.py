@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from nbformat import NotebookNode
 
 from stridewise.notebooks import cells
-from stridewise.notebooks.code import squeezed
+from stridewise.notebooks.code import MAX_PARSED_CHARACTERS, squeezed
+from stridewise.notebooks.links import without_links
 from stridewise.notebooks.markers import released_text
 
 # The share of their words that two cells must have in common to be one cell, edited.
@@ -35,7 +36,7 @@ class Slot:
     def is_unchanged_in(self, cell: NotebookNode) -> bool:
         """Whether the cell holds nothing of the student's: it is this release's, or another's."""
         text = cell["source"]
-        is_same = text == self.released or squeezed(text) == squeezed(self.released)
+        is_same = text == self.released or _wording(cell, text) == _wording(cell, self.released)
         return is_same or cells.is_as_released(cell)
 
 
@@ -50,6 +51,12 @@ class Piece:
     @property
     def source(self) -> str:
         return str(self.cell["source"])
+
+
+def _wording(cell: NotebookNode, text: str) -> str:
+    """A release and a handout each have their own links."""
+    has_links = cell["cell_type"] == "markdown" and len(text) <= MAX_PARSED_CHARACTERS
+    return squeezed(without_links(text) if has_links else text)
 
 
 def has_own_id(cell: NotebookNode) -> bool:
@@ -96,11 +103,11 @@ def _by_cell_id(slots: list[Slot], pieces: list[Piece]) -> _Pairs:
 def _by_text(slots: list[Slot], pieces: list[Piece]) -> _Pairs:
     alike: dict[str, list[Slot]] = {}
     for slot in slots:
-        alike.setdefault(squeezed(slot.released), []).append(slot)
+        alike.setdefault(_wording(slot.cell, slot.released), []).append(slot)
     # Texts that the template has once come first: they tell its identical stubs apart.
     for unique in (True, False):
         for piece, after in _loose(pieces):
-            text = squeezed(piece.source)
+            text = _wording(piece.cell, piece.source)
             options = alike.get(text, [])
             if not options or (len(options) == 1 and text != "") != unique:
                 continue

@@ -1,0 +1,1 @@
+"""The one file that a student gets: a notebook, or a zip."""

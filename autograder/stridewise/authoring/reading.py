@@ -1,0 +1,117 @@
+"""The reading that goes inside an assignment's folder, since an exchange hands out nothing else."""
+
+import functools
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nbconvert.preprocessors import Preprocessor
+from nbformat import NotebookNode
+from traitlets import Unicode
+
+from stridewise.authoring.linking import file_of, notebook_text, relink_cells, relinked_file
+from stridewise.files import read_text
+from stridewise.material import page_names
+from stridewise.notebooks.cells import is_answer
+from stridewise.notebooks.links import Link, targets_in
+from stridewise.notebooks.reading import read_notebook
+from stridewise.notebooks.stamps import FOR_A_CLASS, IS_READING, stamp
+
+# In a course, and in a released assignment.
+FOLDER = "chapters"
+
+
+@dataclass(frozen=True)
+class Reading:
+    chapters: Path
+    # The assignment's source folder.
+    source: Path
+
+    @functools.cached_property
+    def linked(self) -> list[str]:
+        """Its own chapter, and the files that it links to, but for the chapters after its own."""
+        own = f"{self.source.name}.ipynb"
+        notebooks = sorted(self.source.glob("[!.]*.ipynb"))
+        wanted = (self.named_by(each) for path in notebooks for each in _targets(path))
+        names = [name for name in dict.fromkeys([own, *wanted]) if self._has(name)]
+        return [name for name in names if not (own in names and _is_chapter(name) and name > own)]
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """With what those link to, other than chapters, and with the pages for looking up."""
+        names = [*self.linked, *filter(self._has, page_names())] if self.linked else []
+        for name in names:
+            files = (_beside(name, target) for target in _targets(self.chapters / name))
+            names += sorted({f for f in files if self._has(f) and not _is_chapter(f)} - {*names})
+        return list(dict.fromkeys(names))
+
+    def named_by(self, target: str) -> str:
+        """The file of the reading that a link in the assignment, or in its release, leads to."""
+        file = file_of(target)
+        folder, _, name = file.removeprefix("../../").partition("/")
+        is_own_file = file.startswith(FOLDER) and (self.source / file).exists()
+        return name if folder == FOLDER and not is_own_file else ""
+
+    def files(self) -> dict[str, bytes]:
+        """By their path in the release."""
+        return {f"{FOLDER}/{name}": self._copy_of(name) for name in self.names}
+
+    def from_assignment(self, link: Link) -> str:
+        if name := self.named_by(link.target):
+            return link.to(link.target.removeprefix("../../") if name in self.names else None)
+        return link.to(link.target)
+
+    def _from_reading(self, name: str, link: Link) -> str:
+        if not file_of(link.target) or _beside(name, link.target) in self.names:
+            return link.to(link.target)
+        inside = link.target.partition(f"../exercises/{self.source.name}/")[2]
+        is_there = inside and (self.source / file_of(inside)).is_file()
+        return link.to("../" * (name.count("/") + 1) + inside if is_there else None)
+
+    def _has(self, name: str) -> bool:
+        return not name.startswith("..") and (self.chapters / name).is_file()
+
+    def _copy_of(self, name: str) -> bytes:
+        path, rewrite = self.chapters / name, functools.partial(self._from_reading, name)
+        if path.suffix == ".md":
+            return (relinked_file(path, rewrite) or read_text(path)).encode()
+        if not _is_chapter(name):
+            return path.read_bytes()
+        notebook = read_notebook(path)
+        relink_cells(notebook, rewrite)
+        stamp(notebook, IS_READING)
+        return notebook_text(notebook).encode()
+
+
+def _is_chapter(name: str) -> bool:
+    return name.endswith(".ipynb")
+
+
+def _beside(name: str, target: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(name), file_of(target)))
+
+
+def _targets(path: Path) -> list[str]:
+    if not _is_chapter(path.name):
+        return targets_in(read_text(path)) if path.suffix == ".md" else []
+    # A model answer's links are not handed out.
+    prose = (c for c in read_notebook(path).cells if c.cell_type == "markdown" and not is_answer(c))
+    return [target for cell in prose for target in targets_in(cell.source)]
+
+
+class AddReading(Preprocessor):
+    """A step of `generate_assignment`. Configurations name it, so it has to stay in this module."""
+
+    # nbgrader works in the course's folder.
+    chapters = Unicode(FOLDER).tag(config=True)
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options | {"enabled": True})  # type: ignore[no-untyped-call]
+
+    def preprocess(self, nb: NotebookNode, resources: Any) -> tuple[NotebookNode, Any]:
+        reading = Reading(Path(self.chapters), Path(resources["metadata"]["path"]))
+        relink_cells(nb, reading.from_assignment)
+        stamp(nb, FOR_A_CLASS)
+        resources["outputs"] = reading.files()
+        return nb, resources
