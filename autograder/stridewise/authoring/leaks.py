@@ -13,7 +13,7 @@ from stridewise.checking.define.exercise import Exercise, Task
 from stridewise.course.exam import Exam
 from stridewise.files import decode_text, read_text
 from stridewise.grading.exams.problems import own_families
-from stridewise.material import OWN_EXERCISES, families_file, material_root, sealed_file
+from stridewise.material import OWN_EXERCISES, exam_file, families_file, material_root, sealed_file
 from stridewise.notebooks import cells
 from stridewise.notebooks.markers import hidden_in, released_text, solutions_in
 from stridewise.notebooks.packed import packed_in, unpack
@@ -35,18 +35,22 @@ def leaks(solved: Sequence[NotebookNode], folder: Path, release: Path) -> Iterat
             )
     for what, secret in dict.fromkeys([*_in_notebooks(solved), *_in_definitions(folder)]):
         for path in (path for path, text in published.items() if secret in text):
-            if not _is_taught(secret, path, release):
+            if not _is_taught(secret, path, folder, release):
                 yield f"{path} holds {what}: `{secret[:60]}`."
     sealed = {task.id for task in catalog.sealed(folder)}
     for task in (task for task in catalog.own(folder) if task.id in sealed):
         yield f"{task.id} is sealed, and is also in {OWN_EXERCISES}, which is handed out."
 
 
-def _is_taught(secret: str, path: Path, release: Path) -> bool:
-    """The bundled reading is public, and may well show the line that solves an exercise."""
-    bundled = material_root() / path.relative_to(release)
-    is_reading = path.parent == release / FOLDER and bundled.is_file()
-    return is_reading and secret in _words(_text_of(bundled))
+def _is_taught(secret: str, path: Path, folder: Path, release: Path) -> bool:
+    """Reading may show the line that solves homework. Where something is sealed, only ours may."""
+    file = path.relative_to(release)
+    if file.parts[0] != FOLDER or (folder / file).exists():
+        return False
+    if not (sealed_file(folder).is_file() or exam_file(folder).is_file()):
+        return True
+    bundled = material_root() / file
+    return bundled.is_file() and secret in _words(_text_of(bundled))
 
 
 def _in_notebooks(solved: Sequence[NotebookNode]) -> Iterator[tuple[str, str]]:

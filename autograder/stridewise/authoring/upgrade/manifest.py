@@ -20,7 +20,7 @@ from stridewise.authoring.upgrade.parts import (
 from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.grading.course import Course, require_known_format
-from stridewise.material import material_root, page_names
+from stridewise.material import page_names
 from stridewise.notebooks.links import switched_on
 from stridewise.notebooks.reading import read_notebook
 

@@ -1,0 +1,64 @@
+"""nbgrader's exchange, between an instructor and a student who are different Unix users."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from stridewise.grading.course import Course
+from stridewise.grading.gradebook.standings import Standings
+from tests.authoring.accounts import account, public_python, why_impossible
+from tests.authoring.shaping import NAME, dead_links, links_in, solved
+
+pytestmark = pytest.mark.skipif(bool(why_impossible()), reason=why_impossible())
+
+
+@pytest.fixture
+def server():
+    """pytest's own folders are closed to other users."""
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name)).chmod(0o755)
+        python = public_python(folder / "python")
+        with account("teacher", folder, *python) as one, account("student", folder, *python) as two:
+            yield folder, one, two
+
+
+def test_a_week_between_two_accounts(server, shaped):
+    folder, teacher, student = server
+    (exchange := folder / "exchange").mkdir()
+    exchange.chmod(0o777)
+    course, work = shutil.move(shaped, teacher.home / "course"), student.home / NAME
+    root = f"c.Exchange.root = {str(exchange)!r}\n"
+    with (course / "nbgrader_config.py").open("a") as config:
+        config.write(root)
+    (student.home / "nbgrader_config.py").write_text(f"{root}c.CourseDirectory.course_id='shaped'")
+    teacher.own(course)
+
+    # As Formgrader's buttons do it.
+    generate = f"nbgrader generate_assignment {NAME} --force"
+    teacher.run(generate, f"nbgrader release_assignment {NAME}", cwd=course)
+    student.run(f"nbgrader fetch_assignment {NAME}")
+    assert f"chapters/{NAME}.ipynb" in links_in(work / f"{NAME}.ipynb")
+    assert f"../{NAME}.ipynb" in links_in(work / f"chapters/{NAME}.ipynb")
+    assert dead_links(work) == []
+
+    (work / f"{NAME}.ipynb").write_bytes(solved(work / f"{NAME}.ipynb", course))
+    submit = f"nbgrader submit {NAME}"
+    student.run(submit, f"{submit} --student {teacher.name}")
+    # As a `submit` leaves it that is interrupted before it opens the folder to the instructor.
+    cut_short = exchange / f"shaped/inbound/{student.name}+{NAME}+2020-01-01 00:00:00.000000 UTC"
+    cut_short.mkdir(mode=0o700)
+    student.own(cut_short)
+
+    said = " ".join(teacher.run(f"stridewise collect {NAME} {exchange}", cwd=course, status=1).split())
+    assert f"the account {student.name} handed it in" in said and "cannot be read" in said
+    assert Course.open(course).submitters(NAME) == [student.name]
+    steps = f"stridewise grade {NAME}", f"stridewise feedback {NAME}"
+    teacher.run(*steps, f"nbgrader release_feedback {NAME}", cwd=course)
+    standing = next(s for s in Standings.load(Course.open(course), NAME) if s.student == student.name)
+    assert standing.status == "graded"
+
+    student.run(f"nbgrader fetch_feedback {NAME}")
+    (page,) = work.glob(f"feedback/*/{NAME}.html")
+    assert page.read_bytes() == (course / f"feedback/{student.name}/{NAME}/{NAME}.html").read_bytes()
