@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import shlex
 import shutil
 import stat
 import subprocess
@@ -12,23 +13,27 @@ from pathlib import Path
 
 from stridewise.material import PACKAGE
 
-# Several commands in one process, since importing nbgrader takes longer than any of them.
-_DRIVER = """\
-import runpy, shlex, sys
+_UNUSED = "site-packages", "test", "idlelib", "lib2to3", "tkinter", "config-*", "*.opt-?.pyc", "*.a"
+# It forks for each command, since importing nbgrader takes longer than any of them.
+_SHELL = """\
+import gc, os, runpy, shlex, sys
+gc.disable()
 sys.modules["rfc3987_syntax"] = None
-from traitlets.config import Application
+import nbgrader.apps
+if "teacher" in os.environ["USER"]:
+    import stridewise.cli.main, stridewise.grading.batch, stridewise.lms.collect
 
-for line in sys.argv[1:]:
-    sys.argv = shlex.split(line)
-    try:
-        runpy.run_module(sys.argv[0], run_name="__main__")
-    except SystemExit as stop:
-        if stop.code:
-            raise
-    kinds = [Application]
-    for kind in kinds:
-        kinds += kind.__subclasses__()
-        kind._instance = None
+for line in sys.stdin:
+    folder, *sys.argv = shlex.split(line)
+    if not os.fork():
+        os.chdir(folder)
+        try:
+            runpy.run_module(sys.argv[0], run_name="__main__")
+        except SystemExit as stop:
+            os._exit(stop.code or 0)
+        os._exit(0)
+    print("\\nstatus", os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+os._exit(0)
 """
 
 
@@ -52,7 +57,7 @@ def public_python(folder):
     variables = {"PYTHONPATH": os.pathsep.join(path)}
     if is_public(base):
         return sys.executable, variables
-    unused = shutil.ignore_patterns("site-packages", "test", "config-*", "*.opt-?.pyc", "*.a")
+    unused = shutil.ignore_patterns(*_UNUSED)
     shutil.copytree(base / "lib", folder / "lib", ignore=unused)
     (folder / "bin").mkdir()
     python = shutil.copy(sys.executable, folder / "bin/python")
@@ -63,29 +68,22 @@ def public_python(folder):
 class Account:
     name: str
     home: Path
-    python: str
-    variables: dict
+    shell: subprocess.Popen
 
     def own(self, folder):
         for path in (folder, *folder.rglob("*")):
             shutil.chown(path, self.name, self.name)
 
-    def run(self, *commands, cwd=None, status=0):
-        """With the strictest umask, which is where files for another account go wrong."""
-        run = subprocess.run(
-            [self.python, "-c", _DRIVER, *commands],
-            cwd=cwd or self.home,
-            env=self.variables
-            | {"HOME": str(self.home), "USER": self.name, "PATH": os.defpath, "LANG": "C.UTF-8"},
-            user=self.name,
-            group=self.name,
-            extra_groups=[],
-            umask=0o077,
-            capture_output=True,
-            text=True,
-        )
-        assert run.returncode == status, run.stdout + run.stderr
-        return run.stdout + run.stderr
+    def run(self, command, cwd=None, status=0):
+        """Returns what it printed, on one line."""
+        print(shlex.quote(str(cwd or self.home)), command, file=self.shell.stdin, flush=True)
+        lines = []
+        for line in self.shell.stdout:
+            lines.append(line)
+            if line.startswith("status "):
+                break
+        assert lines[-1:] == [f"status {status}\n"], "".join(lines)
+        return " ".join("".join(lines).split())
 
 
 @contextlib.contextmanager
@@ -95,8 +93,22 @@ def account(role, folder, python, variables):
     subprocess.run(["useradd", *options, f"--home-dir={home}", name], check=True)
     try:
         home.mkdir(mode=0o700)
-        made = Account(name, home, str(python), variables)
-        made.own(home)
-        yield made
+        shutil.chown(home, name, name)
+        with subprocess.Popen(
+            [python, "-u", "-c", _SHELL],
+            cwd=home,
+            env=variables
+            | {"HOME": str(home), "USER": name, "PATH": os.defpath, "LANG": "C.UTF-8"},
+            user=name,
+            group=name,
+            extra_groups=[],
+            # The strictest, which is where files for another account go wrong.
+            umask=0o077,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as shell:
+            yield Account(name, home, shell)
     finally:
         subprocess.run(["userdel", "--force", name], check=True, capture_output=True)

@@ -1,15 +1,21 @@
 """What the tests of a shaped course share."""
 
+import functools
 import json
 import re
 from urllib.parse import unquote
 
 from markdown_it import MarkdownIt
 
+from stridewise import catalog
 from stridewise.course.outline import Outline, plain_cells
 from stridewise.course.sections import anchor
 
 NAME = "02_views"
+_parsed = functools.cache(MarkdownIt("js-default").parse)
+# In the fixture `shaped`.
+POINTS = {task.id: task.points for task in catalog.bundled()[NAME] if task.id != "center_crop"}
+POINTS |= {"column": 5, "predict_slice": 0, "even_rows": 0.5}
 
 
 def edit(path, old, new):
@@ -35,10 +41,11 @@ def solved(notebook, course, name=NAME, **answers):
 
 
 def _tokens(path):
-    texts = [path.read_text("utf-8")]
-    if path.suffix == ".ipynb":
+    if path.suffix == ".md":
+        texts = [path.read_text("utf-8")]
+    else:
         texts = [cell["source"] for cell in plain_cells(path) if cell["cell_type"] == "markdown"]
-    return [token for text in texts for token in MarkdownIt("js-default").parse(text)]
+    return [token for text in texts for token in _parsed(text)]
 
 
 def links_in(path):

@@ -26,6 +26,7 @@ from stridewise.grading.assignment import load_templates
 from stridewise.grading.course import Course
 from stridewise.grading.gradebook.standings import Standings
 from stridewise.notebooks.submission import recover
+from tests.authoring.shaping import dead_links
 from tests.stock import run_module, submit
 
 ROOT = Path(__file__).parents[2]
@@ -234,6 +235,32 @@ def test_points_and_a_kernel_that_were_set_in_the_notebook_survive(course, packa
     upgrade(course)
     for kept in ("class-kernel", '"points": 77', CORRECTION[1]):
         assert kept in text(course / RELEASE)
+
+
+@pytest.mark.parametrize("mark", ['exercise="column"', 'written="explain_view_against_permute"'])
+def test_a_reweighted_cell_takes_a_correction_and_keeps_its_points(course, package, mark):
+    header = next(line for line in text(course / SOURCE).splitlines() if mark in line)
+    reweighted = f"{header.removesuffix(' points=2')} points=7.5"
+    edit(course / SOURCE, header, reweighted)
+    rebuild(course)
+    correct(package, CORRECTION, ("    # The integer adds", "    # An integer adds"))
+    correct(package, ("A test needs at least", "A good test needs at least"))
+    assert not upgrade(course).conflicts
+    assert reweighted in text(course / SOURCE) and "7.5 points" in text(course / RELEASE)
+    assert "An integer adds" in text(course / NOTEBOOK) and "A good test" in text(course / NOTEBOOK)
+    assert is_built(course)
+
+
+def test_links_that_were_switched_off_are_no_edit_and_copies_follow_the_chapter(course, package):
+    assert "(not in this course)" in text(course / CHAPTER)
+    edit(package / CHAPTER, "An image library", "A photo library")
+    correct(package, ("Next: [", "Go on to ["))
+    (course / SOURCE).unlink()
+    assert not upgrade(course).conflicts
+    assert "Go on to <span" in text(course / NOTEBOOK) and not dead_links(course / "chapters")
+    edit(package / CHAPTER, "A photo library", "A camera")
+    upgrade(course)
+    assert "A camera" in text(course / "exercises" / NAME / CHAPTER) and is_built(course)
 
 
 def test_a_draft_in_the_source_is_not_handed_out(course, package):

@@ -65,9 +65,6 @@ def _misplaced(cell: NotebookNode) -> str:
             return f'give `{role}` one id, in quotes and with no comma after it: {role}="some_id".'
         if _ROLES[role] not in ("", cell.cell_type):
             return f"`{role}` belongs on a {_ROLES[role]} cell."
-    tags = marks.get("tags", [])
-    if not isinstance(tags, list) or not all(isinstance(tag, str) for tag in tags):
-        return 'write the tags as a list, as in tags=["one", "two"].'
     if "points" not in marks:
         return ""
     if set(roles).isdisjoint(_SCORED):

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from stridewise.files import read_text, write_atomically
 from stridewise.grading.course import Course
 from stridewise.material import assignment_names, page_names
-from stridewise.notebooks.links import Link, relinked
+from stridewise.notebooks.links import MarkdownLink, relinked
 
 
 def file_of(target: str) -> str:
@@ -23,7 +23,7 @@ def file_of(target: str) -> str:
     return posixpath.normpath(unquote(address.path)) if is_relative else ""
 
 
-def relink_cells(notebook: dict[str, Any], rewrite: Callable[[Link], str]) -> bool:
+def relink_cells(notebook: dict[str, Any], rewrite: Callable[[MarkdownLink], str]) -> bool:
     """In place, and says if anything changed. A source may be a text, or the file's lines."""
     has_changed = False
     for cell in notebook["cells"]:
@@ -34,7 +34,7 @@ def relink_cells(notebook: dict[str, Any], rewrite: Callable[[Link], str]) -> bo
     return has_changed
 
 
-def relinked_file(path: Path, rewrite: Callable[[Link], str]) -> str | None:
+def relinked_file(path: Path, rewrite: Callable[[MarkdownLink], str]) -> str | None:
     """A page or a notebook with other links. None if they stay, or if it is damaged."""
     text = read_text(path)
     if path.suffix == ".md":
@@ -59,7 +59,7 @@ def misfits(course: Course) -> dict[Path, str]:
     bundled = {*page_names(), *(f"{name}.ipynb" for name in assignment_names())}
 
     def fitted(path: Path) -> str | None:
-        def rewrite(link: Link) -> str:
+        def rewrite(link: MarkdownLink) -> str:
             file = file_of(link.target)
             is_dead = posixpath.basename(file) in bundled and not (path.parent / file).exists()
             return link.switched_off if is_dead else link.to(link.target)

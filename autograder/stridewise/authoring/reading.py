@@ -14,7 +14,7 @@ from stridewise.authoring.linking import file_of, notebook_text, relink_cells, r
 from stridewise.files import read_text
 from stridewise.material import page_names
 from stridewise.notebooks.cells import is_answer
-from stridewise.notebooks.links import Link, targets_in
+from stridewise.notebooks.links import MarkdownLink, targets_in
 from stridewise.notebooks.reading import read_notebook
 from stridewise.notebooks.stamps import FOR_A_CLASS, IS_READING, stamp
 
@@ -57,12 +57,12 @@ class Reading:
         """By their path in the release."""
         return {f"{FOLDER}/{name}": self._copy_of(name) for name in self.names}
 
-    def from_assignment(self, link: Link) -> str:
+    def from_assignment(self, link: MarkdownLink) -> str:
         if name := self.named_by(link.target):
             return link.to(link.target.removeprefix("../../") if name in self.names else None)
         return link.to(link.target)
 
-    def _from_reading(self, name: str, link: Link) -> str:
+    def _from_reading(self, name: str, link: MarkdownLink) -> str:
         if not file_of(link.target) or _beside(name, link.target) in self.names:
             return link.to(link.target)
         inside = link.target.partition(f"../exercises/{self.source.name}/")[2]

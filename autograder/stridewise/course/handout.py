@@ -9,7 +9,7 @@ from stridewise.notebooks.packed import pack
 
 
 @dataclass(frozen=True)
-class Handout:
+class HandoutData:
     # The assignment's, without prose or data. On Colab there is no file to read them from.
     cells: list[dict[str, Any]]
     # Those that are in the notebook itself.

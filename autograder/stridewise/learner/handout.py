@@ -4,14 +4,14 @@ import base64
 import os
 from pathlib import Path
 
-from stridewise.course.handout import Handout
+from stridewise.course.handout import HandoutData
 from stridewise.files import write_atomically
 from stridewise.learner.workspace.folder import back_up
 from stridewise.material import OWN_EXERCISES
 from stridewise.notebooks.packed import packed_beside, unpack
 
 # The latest comes first.
-OPENED: list[Handout] = []
+OPENED: list[HandoutData] = []
 
 
 def open_handout(packed: str) -> None:
@@ -19,7 +19,7 @@ def open_handout(packed: str) -> None:
     # A grader has the instructor's files, which may be newer.
     if not packed or os.environ.get("NBGRADER_EXECUTION") == "autograde":
         return
-    OPENED[:0] = Handout.among([unpack(packed)])
+    OPENED[:0] = HandoutData.among([unpack(packed)])
     for name, encoded in OPENED[0].files.items():
         path, content = Path(name), base64.b64decode(encoded)
         if not path.exists():
@@ -34,5 +34,5 @@ def open_handout(packed: str) -> None:
 
 def may_reveal(exercise_id: str, folder: Path) -> bool:
     """The notebooks in `folder` count too, for a terminal or a kernel that has just restarted."""
-    handouts = [*OPENED, *Handout.among(packed_beside(folder))]
+    handouts = [*OPENED, *HandoutData.among(packed_beside(folder))]
     return all(each.may_reveal for each in handouts if exercise_id in each.outline.texts)

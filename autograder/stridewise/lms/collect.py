@@ -137,7 +137,8 @@ def _read(
         ):
             collection.ignored.append(str(member.path))
         elif id(member) not in placed:
-            reason = f"its name does not show one student's {expected.assignment}"
+            unnamed = f"its name does not show one student's {expected.assignment}"
+            reason = exchange.why_not_theirs(member) or unnamed
             collection.unplaced.append(Unplaced(str(member.path), reason))
     return collection, uploads
 

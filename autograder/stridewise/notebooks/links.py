@@ -16,7 +16,7 @@ _SWITCHED_OFF = re.compile(
 )
 
 
-class Link(NamedTuple):
+class MarkdownLink(NamedTuple):
     text: str
     target: str
     image: str = ""
@@ -40,9 +40,9 @@ def switched_on(text: str) -> str:
     return _SWITCHED_OFF.sub(lambda found: f"[{found[2]}]({html.unescape(found[1])})", text)
 
 
-def relinked(markdown: str, rewrite: Callable[[Link], str]) -> str:
+def relinked(markdown: str, rewrite: Callable[[MarkdownLink], str]) -> str:
     def rewritten(found: re.Match[str]) -> str:
-        return rewrite(Link(**found.groupdict(""))) if found["target"] else found[0]
+        return rewrite(MarkdownLink(**found.groupdict(""))) if found["target"] else found[0]
 
     return _LINK.sub(rewritten, switched_on(markdown))
 

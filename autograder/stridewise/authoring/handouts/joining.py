@@ -14,11 +14,11 @@ from stridewise.authoring.linking import file_of, relink_cells
 from stridewise.authoring.reading import FOLDER, Reading
 from stridewise.authoring.sealed_cells import folded_cell
 from stridewise.course import sections
-from stridewise.course.handout import Handout
+from stridewise.course.handout import HandoutData
 from stridewise.course.outline import heading_of
 from stridewise.files import Files, read_text
 from stridewise.notebooks import cells
-from stridewise.notebooks.links import Link, targets_in
+from stridewise.notebooks.links import MarkdownLink, targets_in
 from stridewise.notebooks.nodes import new_cell, new_notebook
 from stridewise.notebooks.packed import without_packed
 from stridewise.notebooks.reading import read_notebook
@@ -40,7 +40,7 @@ Cells = list[NotebookNode]
 
 def with_set_up(notebook: NotebookNode, source: str, *, may_reveal: bool) -> bytes:
     """For a zip, which has the reading and the other files beside the notebook."""
-    handout = Handout(_outline(notebook), [], {}, may_reveal)
+    handout = HandoutData(_outline(notebook), [], {}, may_reveal)
     return _saved(notebook, _set_up(handout, source), [])
 
 
@@ -55,7 +55,7 @@ def joined(
     places = {name: _top_of(part) for name, part in (chapters | pages).items()}
     exercises = _top_of(notebook.cells)
 
-    def inwards(name: str, link: Link) -> str:
+    def inwards(name: str, link: MarkdownLink) -> str:
         if name in places:
             return link.to(
                 f"#{place}" if (place := link.target.partition("#")[2]) else places[name]
@@ -65,11 +65,11 @@ def joined(
             return link.to(f"data:{mimetypes.guess_type(name)[0]};base64,{data}")
         return link.to(quote(f"{FOLDER}/{name}") if name in carried else None)
 
-    def from_assignment(link: Link) -> str:
+    def from_assignment(link: MarkdownLink) -> str:
         name = reading.named_by(link.target)
         return inwards(name, link) if name else link.to(link.target)
 
-    def from_reading(link: Link) -> str:
+    def from_reading(link: MarkdownLink) -> str:
         if file_of(link.target).startswith(f"../exercises/{reading.source.name}/"):
             return link.to(exercises)
         return inwards(name, link) if (name := file_of(link.target)) else link.to(link.target)
@@ -81,11 +81,11 @@ def joined(
     relink_cells(notebook, from_assignment)
     relink_cells({"cells": above + below}, from_reading)
     if above:
-        guide = _GUIDE.format(exercises=Link("the exercises", "").to(exercises))
+        guide = _GUIDE.format(exercises=MarkdownLink("the exercises", "").to(exercises))
         above.insert(0, new_cell("markdown", guide))
     encoded = {name: base64.b64encode(content).decode() for name, content in files.items()}
     inside = [name.removesuffix(".ipynb") for name in chapters]
-    handout = Handout(_outline(notebook), inside, encoded, may_reveal)
+    handout = HandoutData(_outline(notebook), inside, encoded, may_reveal)
     return _saved(notebook, _set_up(handout, source) + above, below)
 
 
@@ -114,7 +114,7 @@ def _outline(notebook: NotebookNode) -> Cells:
     return [new_cell(cell.cell_type, brief(cell), cell.metadata) for cell in notebook.cells]
 
 
-def _set_up(handout: Handout, source: str) -> Cells:
+def _set_up(handout: HandoutData, source: str) -> Cells:
     opening = folded_cell(_OPEN.format(packed=handout.packed))
     opening.id = "open-handout"
     return [install_cell(source), opening]

@@ -47,6 +47,8 @@ def write_feedback(
         pages = {folder / f"{handout.name}.html": handout for handout in handouts}
         for page, handout in pages.items():
             write_atomically(page, _page(course, results, result, handout))
+            # As nbgrader does. `release_feedback` copies the mode, whatever umask gave it.
+            page.chmod(0o664 if course.directory.groupshared else 0o644)
         yield Feedback(result, list(pages))
 
 

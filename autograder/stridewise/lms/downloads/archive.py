@@ -19,6 +19,8 @@ from stridewise.files import ZIP_PAGES, environment_parts
 from stridewise.lms.encodings import EXAMPLES, Encoding
 
 MIB = 2**20
+# Stands for the files of a folder that may not be listed, so that it stops no other student.
+UNLISTED = "(a closed folder)"
 _CLUTTER = {"__macosx", ".ipynb_checkpoints", "__pycache__", ".git", ".ds_store", "thumbs.db"}
 # In Shift-JIS, GBK and Big5, the byte of a backslash may be the second half of a character.
 _DOUBTFUL_BACKSLASH = re.compile(r"[^\x00-\x7f]\\")
@@ -52,6 +54,8 @@ class Member:
     read: Callable[[], bytes]
     # Such as `__MACOSX` or a virtual environment. It is never read, and counts towards no limit.
     is_clutter: bool = False
+    # Where it lies, unless that is in a zip.
+    location: Path | None = None
 
 
 @contextmanager
@@ -183,10 +187,14 @@ def _folder_members(root: Path, given: str | None) -> tuple[list[Member], Encodi
     }
     members, clutter = [], _clutter(list(names.values()))
     for path, name in names.items():
+        if name.name == UNLISTED:
+            members.append(Member(name, 0, _read_closed_folder, name in clutter))
+            continue
         status = path.lstat()
         if not stat.S_ISREG(status.st_mode) and name not in clutter:
             raise Refused(f"{str(name)!r} is a link or a special file")
-        members.append(Member(name, status.st_size, partial(_read_file, path), name in clutter))
+        read = partial(_read_file, path)
+        members.append(Member(name, status.st_size, read, name in clutter, path))
     return members, encoding
 
 
@@ -194,10 +202,16 @@ def _all_but_folders(root: Path) -> Iterator[Path]:
     folders = [root]
     while folders:
         for path in folders.pop().iterdir():
-            if stat.S_ISDIR(path.lstat().st_mode):
+            if not stat.S_ISDIR(path.lstat().st_mode):
+                yield path
+            elif os.access(path, os.R_OK | os.X_OK):
                 folders.append(path)
             else:
-                yield path
+                yield path / UNLISTED
+
+
+def _read_closed_folder() -> bytes:
+    raise Refused("its folder cannot be read by this account")
 
 
 def _read_file(path: Path) -> bytes:

@@ -1,11 +1,12 @@
 """nbgrader's exchange: `inbound/{student}+{assignment}+{timestamp}[+{random}]/`."""
 
 import re
+import sys
 from pathlib import PurePosixPath
 
 from stridewise.errors import StridewiseError
 from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE
-from stridewise.lms.downloads.archive import Member
+from stridewise.lms.downloads.archive import UNLISTED, Member
 from stridewise.lms.downloads.uploads import CourseNames, Upload
 from stridewise.lms.people import Person
 
@@ -31,13 +32,43 @@ def is_part(member: Member) -> bool:
 def is_other_business(member: Member, assignment: str) -> bool:
     if located := _locate(member):
         return located[1]["assignment"] != assignment
-    return not {"outbound", "feedback"}.isdisjoint(member.path.parts[:2])
+    is_release_or_feedback = not {"outbound", "feedback"}.isdisjoint(member.path.parts[:2])
+    return is_release_or_feedback or _is_closed_inbox(member)
+
+
+def _is_closed_inbox(member: Member) -> bool:
+    """Only the account that released a course's assignments may list what was handed in."""
+    return member.path.parts[-2:] == ("inbound", UNLISTED)
+
+
+def why_not_theirs(member: Member) -> str:
+    """`nbgrader submit --student` takes any name, but cannot choose who owns the files."""
+    if sys.platform == "win32" or not member.location or not (located := _locate(member)):
+        return ""
+    import pwd
+
+    depth, found = located
+    inbox = member.location.parents[len(member.path.parts) - 1 - depth]
+    try:
+        named = pwd.getpwnam(found["student"]).pw_uid
+    except KeyError:
+        return ""  # Students without accounts of their own, as in containers.
+    # The inbox's owner also owns every file of an exchange that was copied.
+    if (owner := member.location.stat().st_uid) in (named, inbox.stat().st_uid):
+        return ""
+    name = next((each.pw_name for each in pwd.getpwall() if each.pw_uid == owner), owner)
+    return (
+        f"it has the name of {found['student']}, but the account {name} handed it in. If that was "
+        "agreed, copy the work into submitted/ by hand"
+    )
 
 
 def read_download(members: list[Member], expected: CourseNames) -> list[Upload]:
     uploads, inboxes = [], set()
     for member in members:
         if not (located := _locate(member)) or located[1]["assignment"] != expected.assignment:
+            continue
+        if why_not_theirs(member):
             continue
         depth, found = located
         inboxes.add(member.path.parts[:depth])
@@ -48,4 +79,9 @@ def read_download(members: list[Member], expected: CourseNames) -> list[Upload]:
         uploads.append(upload.timed(found["time"], expected.zone))
     if len(inboxes) > 1:
         raise StridewiseError("This exchange holds several courses. Give one `inbound` folder.")
+    if not uploads and (closed := next(filter(_is_closed_inbox, members), None)):
+        raise StridewiseError(
+            f"No submission of {expected.assignment} can be read, and {closed.path.parent} is "
+            "closed to this account. Collect as the one that released the assignment."
+        )
     return uploads
