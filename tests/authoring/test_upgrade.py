@@ -13,6 +13,7 @@ from stridewise import material
 from stridewise.authoring.assignments import built_assignment
 from stridewise.authoring.build import build, stale
 from stridewise.authoring.course_init import init_course
+from stridewise.authoring.linking import fit_links
 from stridewise.authoring.project import Project
 from stridewise.authoring.sources import sealed
 from stridewise.authoring.upgrade import applying
@@ -25,8 +26,8 @@ from stridewise.errors import StridewiseError
 from stridewise.grading.assignment import load_templates
 from stridewise.grading.course import Course
 from stridewise.grading.gradebook.standings import Standings
+from stridewise.notebooks.links import switched_on
 from stridewise.notebooks.submission import recover
-from tests.authoring.shaping import dead_links
 from tests.stock import run_module, submit
 
 ROOT = Path(__file__).parents[2]
@@ -142,7 +143,7 @@ def test_the_first_releases_course_gets_todays_material_and_keeps_its_grades(gra
     before = standings(graded)
     report = upgrade(graded)
     assert (report.conflicts, report.errors) == ({}, {})
-    assert (graded / CHAPTER).read_bytes() == (ROOT / CHAPTER).read_bytes()
+    assert switched_on(text(graded / CHAPTER)) == text(ROOT / CHAPTER)
     assert not (graded / "solutions" / NEXT).exists()
     assert standings(graded) == before
     assert "stridewise.summary()" in text(graded / RELEASE) and is_built(graded)
@@ -252,12 +253,17 @@ def test_a_reweighted_cell_takes_a_correction_and_keeps_its_points(course, packa
 
 
 def test_links_that_were_switched_off_are_no_edit_and_copies_follow_the_chapter(course, package):
+    ship(package, NEXT)
+    manifest = Manifest.read(Course.open(course))
+    manifest.offered.add(NEXT)
+    manifest.write(Course.open(course))
+    fit_links(Course.open(course))
     assert "(not in this course)" in text(course / CHAPTER)
     edit(package / CHAPTER, "An image library", "A photo library")
     correct(package, ("Next: [", "Go on to ["))
     (course / SOURCE).unlink()
     assert not upgrade(course).conflicts
-    assert "Go on to <span" in text(course / NOTEBOOK) and not dead_links(course / "chapters")
+    assert "Go on to <span" in text(course / NOTEBOOK) and "(not in" in text(course / CHAPTER)
     edit(package / CHAPTER, "A photo library", "A camera")
     upgrade(course)
     assert "A camera" in text(course / "exercises" / NAME / CHAPTER) and is_built(course)
