@@ -8,6 +8,7 @@ from typing import Self
 
 from nbformat import NotebookNode
 
+from stridewise.course.commands import as_scored
 from stridewise.digests import digest_files
 from stridewise.errors import StridewiseError
 from stridewise.files import Files
@@ -99,7 +100,8 @@ def shows_assignment(
             if (then := ran.get(cells.grade_id(cell) or "/")) is None:
                 continue
             is_run = cell.cell_type == "code" and cells.is_locked(cell)
-            if cells.points(then) != cells.points(cell) or (is_run and then.source != cell.source):
+            runs_otherwise = is_run and as_scored(then.source) != as_scored(cell.source)
+            if cells.points(then) != cells.points(cell) or runs_otherwise:
                 return False
     return _holds(folder, assignment.files)
 
