@@ -46,6 +46,11 @@ class Reading:
             names += sorted({f for f in files if self._has(f) and not _is_chapter(f)} - {*names})
         return list(dict.fromkeys(names))
 
+    def attachments(self) -> dict[str, bytes]:
+        """Pictures and data: the `files` that cannot become cells."""
+        names = (name for name in self.names if not name.endswith((".ipynb", ".md")))
+        return {f"{FOLDER}/{name}": self._copy_of(name) for name in names}
+
     def named_by(self, target: str) -> str:
         """The file of the reading that a link in the assignment, or in its release, leads to."""
         file = file_of(target)

@@ -1,17 +1,18 @@
 """What a handout's set-up cell carries, so that the notebook needs no other file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from stridewise.course.outline import Outline
+from stridewise.notebooks.cells import Cell
 from stridewise.notebooks.packed import pack
 
 
 @dataclass(frozen=True)
 class HandoutData:
     # The assignment's, without prose or data. On Colab there is no file to read them from.
-    cells: list[dict[str, Any]]
+    cells: Sequence[Cell]
     # Those that are in the notebook itself.
     chapters: list[str]
     # The supporting files in Base64, by relative path.

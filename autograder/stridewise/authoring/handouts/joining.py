@@ -53,7 +53,7 @@ def joined(
     names = (n for n in reading.names if n.endswith(".md") and n in (*reading.linked, *cited))
     pages = {name: _cells_of(reading, name) for name in names}
     places = {name: _top_of(part) for name, part in (chapters | pages).items()}
-    exercises = _top_of(notebook.cells)
+    exercises, files = _top_of(notebook.cells), files | reading.attachments()
 
     def inwards(name: str, link: MarkdownLink) -> str:
         if name in places:
@@ -63,7 +63,7 @@ def joined(
         if link.image and name in reading.names:
             data = base64.b64encode((reading.chapters / name).read_bytes()).decode()
             return link.to(f"data:{mimetypes.guess_type(name)[0]};base64,{data}")
-        return link.to(quote(f"{FOLDER}/{name}") if name in carried else None)
+        return link.to(quote(file) if (file := f"{FOLDER}/{name}") in files else None)
 
     def from_assignment(link: MarkdownLink) -> str:
         name = reading.named_by(link.target)
@@ -74,8 +74,6 @@ def joined(
             return link.to(exercises)
         return inwards(name, link) if (name := file_of(link.target)) else link.to(link.target)
 
-    carried = {name for name in reading.names if not name.endswith((".ipynb", ".md"))}
-    files = files | {f"{FOLDER}/{name}": (reading.chapters / name).read_bytes() for name in carried}
     above = [cell for part in chapters.values() for cell in part]
     below = [cell for part in pages.values() for cell in part]
     relink_cells(notebook, from_assignment)

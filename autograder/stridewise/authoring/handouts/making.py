@@ -44,7 +44,7 @@ def write_handout(
     (name,) = project.names([assignment])
     reading = Reading(project.chapters, project.solutions / name)
     notebooks, files = _released(course, name, reading)
-    obstacle = _why_not_one_notebook(notebooks, files)
+    obstacle = _why_not_one_notebook(notebooks, files | reading.attachments())
     default = f"{name}.zip" if obstacle else next(iter(notebooks))
     path = output or course.root / "handouts" / default
     _refuse_unfit(path, course, name, obstacle)
