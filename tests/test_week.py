@@ -183,9 +183,10 @@ def test_grade_gives_full_marks_however_the_notebook_was_saved(week, tmp_path):
         path.write_bytes(content)
     graded = json.loads(stridewise(course, "grade", ASSIGNMENT, "--json").stdout)["submissions"]
     found = {row["student"]: (row["status"], row["score"]) for row in graded}
-    assert {student: found[student] for student in saved} == dict.fromkeys(
-        saved, ("repaired", perfect.deserved)
-    )
+    assert {student: found[student] for student in saved} == {
+        student: ("graded" if student in ("renamed", "extension") else "repaired", perfect.deserved)
+        for student in saved
+    }
     assert {path: path.read_bytes() for path in files} == files
     for student in saved:
         rebuilt = nbformat.read(course / "autograded" / student / ASSIGNMENT / NOTEBOOK, 4)

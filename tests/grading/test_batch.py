@@ -140,7 +140,7 @@ def test_what_cannot_be_graded_is_failed_with_its_cause_and_never_0(classroom):
     for student, cause in {**causes, "linked": "main.ipynb"}.items():
         assert (rows[student]["status"], rows[student]["score"]) == ("failed", None)
         assert cause in rows[student]["notes"][0]
-    assert (rows["renamed"]["status"], rows["renamed"]["score"]) == ("repaired", 7)
+    assert (rows["renamed"]["status"], rows["renamed"]["score"]) == ("graded", 7)
     assert {row[0] for row in classroom.gradebook_rows()["grades"]} == {"ada", "renamed"}
 
 

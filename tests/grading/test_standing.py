@@ -206,6 +206,14 @@ def test_grade_mends_what_formgraders_autograde_button_leaves(room):
     assert '"grade_id": "why"' in (room.folder("bob", "autograded") / "main.ipynb").read_text()
 
 
+def test_a_renamed_file_is_no_repair_and_is_still_guarded_against_nbgraders_autograde(room):
+    folder = room.submit("bob", SECOND)
+    (folder / "main.ipynb").rename(folder / "main-1.ipynb")
+    assert room.grade()["bob"].status == "graded"
+    (room.folder("bob", "autograded") / "main.ipynb").unlink()
+    assert standing(room, "bob") == ("ungraded", "")
+
+
 def test_a_dry_run_shows_what_would_move_and_writes_nothing(room):
     room.submit("ada", SECOND)
     room.rewrite([*sums(), graded("c-more", "assert c() > 0", 3), essay("why")])

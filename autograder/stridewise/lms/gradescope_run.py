@@ -10,10 +10,11 @@ from stridewise.files import read_text, write_atomically
 from stridewise.grading.records import SubmissionRecord
 from stridewise.grading.single import grade_folder
 from stridewise.lms.gradescope import SETTINGS_FILE
+from stridewise.notebooks.notes import for_student
 
 
 def results_of(record: SubmissionRecord) -> dict[str, object]:
-    notes = list(record.notes)
+    notes = for_student(record.notes)
     if record.status == "failed":
         # Gradescope insists on a score, and the student sees this at once.
         notes.insert(0, "NOT GRADED: the 0 stands for no score. Mend this and submit again.")

@@ -58,6 +58,17 @@ def _parse(source: str) -> ast.Module | None:
     return None
 
 
+def without_words(source: str) -> str:
+    """Equal for two cells that differ only in their comments, docstrings and layout."""
+    tree = _parse(source)
+    if tree is None:
+        return source
+    for node in ast.walk(tree):
+        if isinstance(node, DEFINITIONS) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return "\n".join([ast.dump(tree), *(magic[0] for magic in _MAGIC.finditer(source))])
+
+
 @lru_cache(maxsize=128)
 def statements(source: str) -> tuple[Statement, ...]:
     """The cell in pieces, which give it back when joined with line breaks."""

@@ -11,6 +11,7 @@ from stridewise.files import Files, decode_text, read_submitted
 from stridewise.notebooks import cells, code
 from stridewise.notebooks.choosing import Candidate, Naming, choose
 from stridewise.notebooks.markers import released_text
+from stridewise.notebooks.notes import Note
 from stridewise.notebooks.packed import drop_packed, packed_in
 from stridewise.notebooks.reading import MAX_BYTES, parse_saved
 from stridewise.notebooks.rebuild import Recovered, rebuild
@@ -19,9 +20,6 @@ from stridewise.notebooks.repair.portable import skip_local_statements
 MAX_NOTEBOOKS = 50
 # nbgrader's own records of a submission.
 _RECORDS = ("timestamp.txt", "submission_secret.txt")
-_SCRIPT_NOTE = (
-    "It is a Python file: any written answer is among its comments, to be marked by hand."
-)
 
 
 class NotThere(StridewiseError):
@@ -44,7 +42,7 @@ def ready_to_run(template: NotebookNode, work: NotebookNode, *, is_script: bool)
     """Rebuilt, and without the statements that work only where the student ran them."""
     rebuilt = rebuild(template, work)
     # A script has no cells to repair.
-    notes = [_SCRIPT_NOTE] if is_script else rebuilt.notes
+    notes = [Note.SCRIPT()] if is_script else rebuilt.notes
     return replace(rebuilt, notes=notes + skip_local_statements(rebuilt.notebook, template))
 
 
@@ -82,11 +80,11 @@ def recover_from(
     rebuilt = ready_to_run(template, chosen.notebook, is_script=chosen.is_script)
     notes = [problems[expected]] if expected in problems else []
     if passed_over := [file.name for file in fitting if file is not chosen]:
-        notes.append(f"Graded {chosen.name}, and not {', '.join(passed_over)}.")
+        notes.append(Note.CHOSEN(chosen.name, ", ".join(passed_over)))
         if fuller := [f.name for f in fitting if f.answers.keys() - chosen.answers.keys()]:
-            notes.append(f"Some exercises are attempted only in {', '.join(fuller)}.")
+            notes.append(Note.FULLER(", ".join(fuller)))
     elif chosen.name != expected:
-        notes.append(f"Graded {chosen.name} as {expected}.")
+        notes.append(Note.RENAMED(chosen.name, expected))
     notes += chosen.notes + rebuilt.notes
     return replace(rebuilt, notes=notes, folder=chosen.name.rpartition("/")[0])
 

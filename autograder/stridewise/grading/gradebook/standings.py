@@ -177,7 +177,7 @@ class Standings:
         given_for, record = standing.provenance, standing.record
         if standing.is_damaged or (given_for and not record):
             return [Reason.INCOMPLETE]
-        if given_for and record and record.status == "repaired":
+        if given_for and record and record.notes:
             # nbgrader starts again from the file as it came, and may take an answer for a blank.
             folder = self.course.folder("autograded", self.name, standing.student)
             if (

@@ -18,6 +18,7 @@ from stridewise.grading.submissions.timestamps import (
     parse_timestamp,
 )
 from stridewise.grading.submissions.workdir import as_seen_from, renamed_modules, without_clashes
+from stridewise.notebooks.notes import Note
 from stridewise.notebooks.rebuild import rebuild
 from stridewise.notebooks.submission import NotThere, recover_from
 
@@ -64,7 +65,7 @@ def _has_file_called(notebook: str, files: Files) -> bool:
 def _with_modules_renamed(files: Files, notebooks: list[NotebookNode], notes: list[str]) -> Files:
     code = [cell["source"] for notebook in notebooks for cell in notebook.cells]
     renamed = renamed_modules(files, code)
-    notes += [f"Used {name} as {proper}." for name, proper in renamed.items()]
+    notes += [Note.MODULE_RENAMED(name, proper) for name, proper in renamed.items()]
     return {**files, **{proper: files[name] for name, proper in renamed.items()}}
 
 
@@ -80,9 +81,9 @@ def load_submission(student: str, files: Files, assignment: Assignment) -> Submi
                 raise
             absent[name] = error
             recovered = rebuild(template, NotebookNode(cells=[], metadata={}))
-            notes.append(f"{name}.ipynb was not submitted, and scores 0.")
+            notes.append(Note.ABSENT(name))
             if error.others:
-                notes.append(f"Its exercises are not in {error.others}.")
+                notes.append(Note.NOT_AMONG(error.others))
         else:
             notes += [f"{name}: {note}" if several else note for note in recovered.notes]
             working = as_seen_from(recovered.folder, working)

@@ -10,6 +10,7 @@ from nbformat import NotebookNode
 
 from stridewise.notebooks import cells, code
 from stridewise.notebooks.nodes import new_cell
+from stridewise.notebooks.notes import Note
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _DEFINITION = re.compile(r"^(?:def|class) +(\w+).*(?:\n(?:[ \t#].*)?$)*", re.MULTILINE)
@@ -41,10 +42,7 @@ def bring_helpers_forward(notebook: list[NotebookNode]) -> list[str]:
             place = next(number for number, each in enumerate(notebook) if each is cell)
             notebook.insert(place, new_cell("code", "\n".join(each.text for each in needed)))
             known.update(names)
-            notes.append(
-                f"Copied {', '.join(names)} from further down to above '{cells.grade_id(cell)}', "
-                "which needs it."
-            )
+            notes.append(Note.COPIED_UP(", ".join(names), f"'{cells.grade_id(cell)}'"))
     return notes
 
 

@@ -76,11 +76,31 @@ _Pairs = Iterator[tuple[Piece, Slot]]
 
 
 def _by_label(slots: list[Slot], pieces: list[Piece]) -> _Pairs:
-    labelled = {cells.grade_id(slot.cell): slot for slot in slots}
+    labelled = {name: slot for slot in slots if (name := cells.grade_id(slot.cell))}
+    doubtful = []
     for piece in pieces:
-        name = cells.grade_id(piece.cell)
-        if name and name in labelled:
-            yield piece, labelled[name]
+        slot = labelled.get(cells.grade_id(piece.cell))
+        if (not slot or piece.source != slot.released) and _is_untouched_given(piece.cell):
+            doubtful.append((piece, slot))
+        elif slot:
+            yield piece, slot
+    # A build numbers the given cells, so a paragraph that is added or removed shifts their labels.
+    for piece, _ in doubtful:
+        same = (s for s in slots if s.released == piece.source and _could_be(piece, s))
+        if slot := next(same, None):
+            yield piece, slot
+    for piece, slot in doubtful:
+        if piece.slot is None and slot and _could_be(piece, slot):
+            yield piece, slot
+
+
+def _is_untouched_given(cell: NotebookNode) -> bool:
+    return cells.is_locked(cell) and not cells.is_test(cell) and cells.is_as_released(cell)
+
+
+def _could_be(piece: Piece, slot: Slot) -> bool:
+    is_free = not slot.copies and not cells.is_answer(slot.cell)
+    return is_free and slot.cell["cell_type"] == piece.cell["cell_type"]
 
 
 def _by_cell_id(slots: list[Slot], pieces: list[Piece]) -> _Pairs:

@@ -3,9 +3,16 @@
 from collections.abc import Callable
 
 from stridewise.notebooks import cells, code
+from stridewise.notebooks.notes import Note
+from stridewise.notebooks.repair.answers import is_attempt, wanted_functions
 from stridewise.notebooks.repair.matching import Piece, Slot, has_own_id
 
 _NAMED = 4
+
+
+def _is_prose(slot: Slot) -> bool:
+    """No score depends on it, and the instructor may have added or moved it since."""
+    return slot.cell["cell_type"] != "code" and not cells.is_answer(slot.cell)
 
 
 def _is_elsewhere(slot: Slot) -> bool:
@@ -18,13 +25,23 @@ def _is_elsewhere(slot: Slot) -> bool:
 def _is_missing(slot: Slot) -> bool:
     if cells.grade_id(slot.cell) == cells.SUMMARY:
         return False  # Older releases have none, and grading skips it.
-    return slot.chosen is None and bool(cells.grade_id(slot.cell) or slot.released.strip())
+    is_needed = not _is_prose(slot) and bool(cells.grade_id(slot.cell) or slot.released.strip())
+    return slot.chosen is None and is_needed
+
+
+def _has_rival_attempts(slot: Slot) -> bool:
+    """The parts of a written answer are joined, and so are no rivals."""
+    if len(slot.copies) < 2 or slot.cell["cell_type"] != "code" or not cells.is_answer(slot.cell):
+        return False
+    names = wanted_functions(slot)
+    return len({code.squeezed(c.source) for c in slot.copies if is_attempt(slot, c, names)}) > 1
 
 
 def _is_unlabelled(slot: Slot) -> bool:
     if not slot.copies:
         return slot.chosen is not None and not _is_elsewhere(slot)
-    return any(cells.grade_id(copy.cell) != cells.grade_id(slot.cell) for copy in slot.copies)
+    others = (c.cell for c in slot.copies if cells.grade_id(c.cell) != cells.grade_id(slot.cell))
+    return not all(map(cells.is_as_released, others))
 
 
 def _retyped(slot: Slot) -> bool:
@@ -39,10 +56,12 @@ def _is_edited(slot: Slot) -> bool:
 
 
 def _runs_alike(slot: Slot, copy: Piece) -> bool:
-    """Whether today's cell only has other prose, or more imports. No score depends on either."""
+    """Whether today's cell only has other words, or more imports. No score depends on either."""
     if slot.cell["cell_type"] != "code":
         return True
     old, new = copy.source, slot.released
+    if code.without_words(old) == code.without_words(new):
+        return True
     nodes = (node for text in (old, new) for each in code.statements(text) for node in each.nodes)
     only_imports = all(isinstance(node, code.IMPORTS) for node in nodes)
     return only_imports and code.bound_names(old) < code.bound_names(new)
@@ -62,32 +81,34 @@ def _is_from_another_release(slot: Slot) -> bool:
     return False
 
 
-_REPAIRS: dict[str, Callable[[Slot], bool]] = {
-    "Took the answer from another cell for {}.": _is_elsewhere,
-    "Restored missing cells: {}.": _is_missing,
-    "Found more than one copy of {}.": lambda slot: len(slot.copies) > 1,
-    "Restored the grading metadata of {}.": _is_unlabelled,
-    "Restored the cell type of {}.": _retyped,
-    "Restored locked cells that were edited, keeping what was added: {}.": _is_edited,
-    "Updated cells from another release: {}.": _is_from_another_release,
+_REPAIRS: dict[Note, Callable[[Slot], bool]] = {
+    Note.ELSEWHERE: _is_elsewhere,
+    Note.MISSING: _is_missing,
+    Note.COPIES: lambda slot: len(slot.copies) > 1,
+    Note.ATTEMPTS: _has_rival_attempts,
+    Note.LABELS: _is_unlabelled,
+    Note.TYPES: _retyped,
+    Note.EDITED: _is_edited,
+    Note.OTHER_RELEASE: _is_from_another_release,
 }
 
 
 def describe_repairs(slots: list[Slot], pieces: list[Piece]) -> list[str]:
     notes = [
-        sentence.format(_listed(names))
-        for sentence, applies in _REPAIRS.items()
+        note(_listed(names))
+        for note, applies in _REPAIRS.items()
         if (names := [slot.name for slot in slots if applies(slot)])
     ]
-    positions = [s.chosen.position for s in slots if s.chosen and s.chosen in s.copies]
+    ordered = (slot for slot in slots if not _is_prose(slot))
+    positions = [s.chosen.position for s in ordered if s.chosen and s.chosen in s.copies]
     if positions != sorted(positions):
-        notes.append("Put the cells back in the assignment's order.")
+        notes.append(Note.ORDER())
     copies = [copy.cell for slot in slots for copy in slot.copies]
     if copies and all(has_own_id(s.cell) for s in slots) and not any(map(has_own_id, copies)):
-        notes.append("Restored the cell ids.")
+        notes.append(Note.IDS())
     strays = [piece.cell for piece in pieces if piece.slot is None]
     if names := [f"'{cells.grade_id(cell)}'" for cell in strays if cells.is_answer(cell)]:
-        notes.append(f"Kept answers that this release does not ask for: {_listed(names)}.")
+        notes.append(Note.UNASKED(_listed(names)))
     return notes
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from nbformat import NotebookNode
 
 from stridewise.notebooks import code
+from stridewise.notebooks.notes import Note
 
 _HINT = re.compile(r"input|colab|install|chdir|/content|[Dd]rive")
 _INSTALL = re.compile(r"\s*[%!].*\b(pip3?|conda|mamba|apt|apt-get)\b.*\binstall\b")
@@ -59,7 +60,7 @@ def skip_local_statements(notebook: NotebookNode, template: NotebookNode) -> lis
         return []
     first = skipped[0].split("\n")[0][:60]
     more = f" and {len(skipped) - 1} more" if len(skipped) > 1 else ""
-    return [f"Skipped what cannot run in a grader: `{first}`{more}."]
+    return [Note.SKIPPED(f"`{first}`{more}")]
 
 
 def _without_local(source: str, elsewhere: _Elsewhere) -> tuple[str, list[str]]:
