@@ -47,10 +47,24 @@ MISTAKES = {
         "return torch.stack([x[i : i + k, i : i + k] for i in starts])"
     ],
 }
+# A written answer is one of each: an opening, a right or a wrong claim, and a test.
+OPENINGS = ["I drew it.", "I ran it.", "From the strides:", "Having reread the chapter:"]
 PROSE = [
-    "`view` only regroups, so a head gets whole tokens. One head hides that: test two, by value.",
+    "`view` only regroups, so a head gets whole tokens, and one head hides that.",
     "The shape is right, so I think that the heads are right too.",
 ]
+TESTS = [
+    "two heads",
+    "three heads",
+    "`arange`",
+    "distinct values",
+    "unequal sizes",
+    "a loop",
+    "T=2",
+]
+TESTS += ["`einops.rearrange`"]
+# One student hands in the words of another, and one keeps the comments of a solution.
+COPIER, LENDER, PASTER = 10, 8, 12
 # What happened to the file of the student with this number.
 MISHAPS = {
     2: "duplicated cell",
@@ -101,10 +115,15 @@ def _student(number: int, release: NotebookNode, solutions: dict[str, str]) -> S
         # The exercises get harder.
         slips = chance.random() < shakiness * (0.4 + place / len(answers))
         if cell.cell_type != "code":
-            cell.source = PROSE[slips]
+            opening, test = OPENINGS[number % len(OPENINGS)], TESTS[number // 4 % len(TESTS)]
+            cell.source = f"{opening} {PROSE[slips]} I would test with {test}."
+            if number == COPIER:
+                lent = _student(LENDER, release, solutions).notebook.cells
+                cell.source = next(each.source for each in lent if each.id == cell.id)
         elif not slips:
             lines = solutions[name].split("\n")
-            cell.source = "\n".join(line for line in lines if not line.strip().startswith("#"))
+            dropped = "###" if number == PASTER and place < 4 else "#"
+            cell.source = "\n".join(line for line in lines if not line.strip().startswith(dropped))
             deserved += worth[f"{name}-check"]
         elif name in MISTAKES and chance.random() < 0.85:
             body = chance.choice([MISTAKES[name][0], *MISTAKES[name]])

@@ -21,6 +21,7 @@ from examples.sample_class import ASSIGNMENT, MISTAKES, make_class
 from stridewise.grading.course import Course
 from stridewise.grading.pages.report import make_report
 from stridewise.grading.seed import course_seed
+from stridewise.notebooks import cells
 from tests.grading.pages.pages import words
 from tests.jupyterlab import jupyterlab
 from tests.notebooks.homework import (
@@ -42,6 +43,20 @@ WRITTEN = "explain_view_against_permute"
 STUB = "def column(x, j):\n    # YOUR CODE HERE\n    raise NotImplementedError()"
 COLUMN = "def column(x, j):\n    return x[:, j]"
 NEEDS_HELPER = "def column(x, j):\n    return operator.getitem(x.t(), j)"
+
+# Pictures are drawn at twice their size.
+ON_A_PHONE = """() => {
+    const all = selector => [...document.querySelectorAll(selector)];
+    const colour = name => getComputedStyle(document.body)[name].match(/\\d+/g).map(Number);
+    const isTall = box => box.offsetHeight > 1.9 * parseFloat(getComputedStyle(box).fontSize);
+    return {
+        width: document.documentElement.scrollWidth,
+        broken: all('.name, h1').filter(isTall).map(name => name.textContent),
+        scales: all('.figure img').map(image => 2 * image.width / image.naturalWidth),
+        paper: colour('backgroundColor'),
+        ink: colour('color'),
+    };
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +129,35 @@ def test_the_report_counts_mistakes_by_name(week):
     assert re.search(r"bare-squeeze in token_scores .*? (\d+) student", page)[1] == str(made[True])
     counts = [len(m.students) for m in make_report(Course.open(course), ASSIGNMENT).mistakes]
     assert counts == sorted(counts, reverse=True)
+
+
+def test_teaching_again_counts_the_blank_answers_under_their_section(week):
+    course, students = week
+    graded = [each for each in students if each.mishap not in ("cut short", "never submitted")]
+    topics = make_report(Course.open(course), ASSIGNMENT).topics
+    assert any(topic.blank for topic in topics)
+    for topic in topics:
+        answers = ([cell_of(s.notebook, name) for name in topic.questions] for s in graded)
+        assert len(topic.blank) == sum(any(map(cells.is_as_released, own)) for own in answers)
+
+
+@pytest.mark.browser
+def test_the_pages_on_a_phone_and_in_the_dark(week, browser):
+    course, students = week
+    tab = browser.new_page(viewport={"width": 360, "height": 740}, color_scheme="dark")
+    for page in (course / f"reports/{ASSIGNMENT}.html", page_of(course, students[6])):
+        tab.goto(page.as_uri())
+        tab.evaluate("document.querySelectorAll('details').forEach(card => card.open = true)")
+        seen = tab.evaluate(ON_A_PHONE)
+        assert (seen["width"], seen["broken"]) == (360, [])
+        assert min(seen["scales"]) >= 0.89
+        assert max(seen["paper"]) < 40 < 200 < min(seen["ink"])
+    tab.reload()
+    card = tab.locator("details.card:not([open])").last
+    target = card.locator(".inside").get_attribute("id")
+    tab.click(f".overview a[href='#{target}']")
+    heading = tab.locator(f"details[open]:has(#{target}) > summary")
+    assert 0 <= heading.bounding_box()["y"] < 740
 
 
 def test_the_demo_leaves_a_folder_that_is_not_its_own(tmp_path):

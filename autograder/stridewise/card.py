@@ -8,6 +8,7 @@ import base64
 import html
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from stridewise.explain.picture.panel import Panel
 from stridewise.explain.picture.picture import Picture
@@ -15,13 +16,21 @@ from stridewise.verdict import Diagnosis, Verdict
 
 MAX_SHOWN_CHARACTERS = 20_000
 # As red, green and blue. Each has a contrast of over 3 on white and on black.
-_TONES = {"✓": "38,150,84", "✗": "224,68,68", "○": "128,128,128"}
+_TONES = {"✓": "38,150,84", "✗": "224,68,68", "○": "128,128,128", "•": "66,133,220"}
 _GREY = "rgba(128,128,128,0.13)"
 _MONOSPACE = "font-family:Menlo,Consolas,monospace;font-size:13px;color:inherit"
 _LINES_AROUND = 3
-_KEPT_PICTURES = 512
+_KEPT_PICTURES = 1024
+
+
+class Drawing(NamedTuple):
+    address: str
+    width: int
+    text: str
+
+
 # A class repeats its mistakes on the same inputs, and drawing is most of a card's cost.
-_pictures: dict[str, tuple[str, str]] = {}
+_pictures: dict[tuple[str, int | None], Drawing] = {}
 
 
 def verdict_card(
@@ -74,10 +83,10 @@ def paragraph(inside: str) -> str:
 
 
 def row(name: str, inside: str) -> str:
-    return (
-        f'<div style="display:flex;margin-top:3px"><b style="flex-shrink:0;width:6.2em">{name}</b> '
-        f'<div style="min-width:0">{inside}</div></div>'
-    )
+    """Where there is no room beside the name, the value goes under it."""
+    label = f'<b style="min-width:6em;margin-right:12px">{name}</b>'
+    value = f'<div style="flex-grow:1;flex-basis:240px;min-width:0">{inside}</div>'
+    return f'<div style="display:flex;flex-wrap:wrap;margin-top:3px">{label} {value}</div>'
 
 
 def link(inside: str, address: str) -> str:
@@ -145,18 +154,23 @@ def figure(
 ) -> str:
     if not panels:
         return ""
-    key = repr(panels)
+    if not (image := drawn(panels)):
+        return _block(text(Picture(panels).text))
+    alt = text(f"{what}: {cause}\n{image.text}")
+    style = "display:block;max-width:100%;border:0;border-radius:4px;margin:8px 0 0 0"
+    return f'<img src="{image.address}" width="{image.width}" alt="{alt}" style="{style}">'
+
+
+def drawn(panels: Sequence[Panel], wrap_at: int | None = None) -> Drawing | None:
+    """None where Pillow or the fonts are missing."""
+    key = repr(panels), wrap_at
     if key not in _pictures:
-        picture = Picture(panels)
+        picture = Picture(panels, wrap_at=wrap_at)
         try:
             data = base64.b64encode(picture.png).decode()
         except ImportError:
-            return _block(text(picture.text))
+            return None
         if len(_pictures) >= _KEPT_PICTURES:
             del _pictures[next(iter(_pictures))]
-        image = f'src="data:image/png;base64,{data}" width="{picture.size[0]}"'
-        _pictures[key] = image, picture.text
-    image, drawn = _pictures[key]
-    alt = text(f"{what}: {cause}\n{drawn}")
-    style = "display:block;max-width:100%;border:0;border-radius:4px;margin:8px 0 0 0"
-    return f'<img {image} alt="{alt}" style="{style}">'
+        _pictures[key] = Drawing(f"data:image/png;base64,{data}", picture.size[0], picture.text)
+    return _pictures[key]

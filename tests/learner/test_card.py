@@ -18,7 +18,7 @@ from stridewise.learner import cell_runs, checker, summary
 from stridewise.learner.reporting import VerdictCard
 from stridewise.learner.workspace.journal import Asker, Journal
 from stridewise.material import material_root
-from stridewise.verdict import Diagnosis, Verdict
+from stridewise.verdict import KINDS, Diagnosis, Verdict
 from tests.learner.studying import COPIES, VIEWS, answer
 from tests.notebooks import homework
 from tests.stock import run_module
@@ -69,6 +69,12 @@ def test_every_text_stays_text():
     card = VerdictCard(verdict, None, typed[:-1])._repr_html_()
     assert card.encode() and "<script" not in card and "<i>" not in card
     assert card.count("&lt;script&gt;") >= len(fields) + 3
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_verdict_has_a_card(kind):
+    verdict = Verdict("q1", kind, Diagnosis("so it is."))
+    assert f">{verdict.mark}</b>" in verdict_card(verdict)
 
 
 def test_a_section_is_a_link_only_where_the_chapter_is(workspace, monkeypatch, tmp_path):

@@ -85,7 +85,7 @@ def test_an_edit_of_what_runs_is_one(change):
         (duplicated(solved(), "why", 1, "And more."), ""),
         (duplicated(solved(), "double", 0, "def double(x):\n    return 4"), "more than one answer"),
         (inserted(solved(double=None), "double", 0, code(DOUBLE)), "wrote in another cell"),
-        (edited(solved(), "setup", "{}\nimport os"), "as they were handed out"),
+        (edited(solved(), "setup", "{}\nimport os"), "assignment's own were used"),
     ],
 )
 def test_a_student_hears_only_of_what_bears_on_their_answers(work, told):

@@ -35,8 +35,8 @@ class Note(Enum):
     TYPES = "Restored the cell type of {}.", ""
     EDITED = (
         "Restored locked cells that were edited, keeping what was added: {}.",
-        "You changed cells that came with the assignment. They were graded as they were handed "
-        "out, together with anything that you added.",
+        "Some of the cells that came with the assignment differ in your notebook. The "
+        "assignment's own were used, together with anything that you added.",
     )
     OTHER_RELEASE = (
         "Updated cells from another release: {}.",

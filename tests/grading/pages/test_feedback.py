@@ -24,7 +24,7 @@ LEAKS = ("SECRET", "HIDDEN", "-14")
         ("right", ["4 / 7", "yet to mark work worth 3 points", "2030-01-31 12:00", "x + x"]),
         ("blank", ["0 / 7", "why Not attempted 0 / 3", "area Not attempted 0 / 2"]),
         ("wrong", ["1 / 7", "area Not right 0 / 2", "AssertionError", "assert double(2) == 4"]),
-        ("repaired", ["3 / 7", "Found more than one copy of 'area'."]),
+        ("repaired", ["3 / 7", "double Not right 0 / 1"]),
         ("failed", ["could not be graded", "cut short", "not the same as a score of 0"]),
     ],
 )
@@ -42,7 +42,7 @@ def test_the_instructors_marks_and_comments_show(course):
         gradebook.find_grade("why", *where).manual_score = 2.5
         gradebook.find_grade("area-check", *where).manual_score = 1
         gradebook.find_grade("total-check", *where).extra_credit = 0.25
-        gradebook.find_comment("why", *where).manual_comment = "Is `a*b*c < d`, too?"
+        gradebook.find_comment("why", *where).manual_comment = "**Is** `a*b*c < d`, too?"
         gradebook.find_submission_notebook(*where).late_submission_penalty = 2
         gradebook.db.commit()
     page = feedback(course, "wrong")
@@ -56,6 +56,22 @@ def test_the_instructors_marks_and_comments_show(course):
     ):
         assert text in page
     assert "yet to mark" not in page
+
+
+def test_each_card_shows_its_own_question(course):
+    page = feedback(course, "wrong")
+    for title, statement in {
+        "double Not right 0 / 1": "Write a function that doubles a number.",
+        "area Not right 0 / 2": "Now find the area of a circle.",
+        "why Awaits marking – / 3": "Explain why the order of that sum does not matter.",
+    }.items():
+        assert f"{title} The question {statement} Your answer" in page
+
+
+def test_a_student_is_spared_the_words_of_a_repair_and_the_instructor_is_not(course):
+    assert "Notes on your file" not in feedback(course, "repaired")
+    write_report(make_report(course, "hw"), course.root / "report.html")
+    assert "Repaired1 repaired: Found more than one copy" in words(course.root / "report.html")
 
 
 @pytest.mark.parametrize("has_release", [True, False])
@@ -151,7 +167,9 @@ def test_a_diagnosis_flows_and_a_bare_message_keeps_its_layout(diagnosis, messag
 @pytest.mark.browser
 def test_what_a_student_wrote_stays_text(course, browser):
     with course.gradebook() as gradebook:
-        gradebook.find_comment("why", "hw", "hw", "markup").manual_comment = f"`{SCRIPT}`"
+        gradebook.find_comment(
+            "why", "hw", "hw", "markup"
+        ).manual_comment = f"`{SCRIPT}` {SCRIPT} ![a](elsewhere.png)"
         gradebook.db.commit()
     pages = {each.result.student: each.pages[0] for each in write_feedback(course, "hw")}
     write_report(make_report(course, "hw"), course.root / "report.html")

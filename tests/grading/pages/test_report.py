@@ -50,3 +50,24 @@ def test_the_commands_say_what_they_wrote(course, monkeypatch):
     assert "await marking for 4 students" in feedback.output
     assert "hw.html" in report.output
     assert "Median3 / 7" in words(course.root / "reports/hw.html")
+
+
+def test_teaching_again_counts_wrong_blank_and_marked_written_answers(course):
+    with course.gradebook() as gradebook:
+        for student, score in {"right": 3, "wrong": 1}.items():
+            gradebook.find_grade("why", "hw", "hw", student).manual_score = score
+        gradebook.db.commit()
+    topics = make_report(course, "hw").topics
+    assert [(each.questions, sorted(each.wrong), sorted(each.blank)) for each in topics] == [
+        (["double"], ["repaired", "wrong"], ["blank"]),
+        (["area"], ["wrong"], ["blank"]),
+        (["total"], ["markup"], ["blank"]),
+        (["why"], ["wrong"], ["blank"]),
+    ]
+
+
+def test_identical_written_answers_are_listed_and_a_renamed_file_is_not(course):
+    write_report(report := make_report(course, "hw"), course.root / "report.html")
+    listed = "why: repaired, right, wrong Because addition commutes."
+    assert listed in words(course.root / "report.html")
+    assert (len(report.same_answers), report.traces, ids(report.repaired)) == (1, [], ["repaired"])

@@ -18,8 +18,9 @@ MimeBundle = tuple[dict[str, Any], dict[str, Any]]
 
 
 class Picture:
-    def __init__(self, panels: Sequence[Panel]) -> None:
-        self.panels = tuple(panels)
+    def __init__(self, panels: Sequence[Panel], *, wrap_at: int | None = None) -> None:
+        """`wrap_at` lays the picture out for a narrow screen, in CSS pixels without margins."""
+        self.panels, self._wrap_at = tuple(panels), wrap_at
 
     @classmethod
     def of(cls, /, *tensors: object, **named: object) -> Self:
@@ -38,7 +39,7 @@ class Picture:
     def png(self) -> bytes:
         from stridewise.explain.picture.drawing.png import draw
 
-        return draw(self.scene)
+        return draw(self.scene, self._wrap_at) if self._wrap_at else draw(self.scene)
 
     @property
     def size(self) -> tuple[int, int]:

@@ -19,6 +19,7 @@ from stridewise.grading.pages.outcomes import (
 )
 from stridewise.grading.pages.rendering import render
 from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE
+from stridewise.notebooks.notes import for_student
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def _page(course: Course, results: Standings, result: Standing, handout: Handout
         earned=sum(mark.score for mark in marks),
         penalty=penalty,
         max_score=handout.points,
-        visible_tests=handout.visible_tests,
+        visible_tests=handout.released,
+        notes=for_student(result.notes),
         pending=sum(mark.max_score for mark in marks if mark.is_pending),
         sections=_sections_to_reread(outcomes),
     )

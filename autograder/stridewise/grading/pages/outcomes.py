@@ -3,7 +3,7 @@
 import builtins
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nbformat import NotebookNode
@@ -15,8 +15,10 @@ from stridewise.grading.course import Course
 from stridewise.grading.exams.asked import Asked
 from stridewise.grading.gradebook.standing import Mark, Standing
 from stridewise.grading.gradebook.standings import Standings
+from stridewise.grading.pages.statements import Given, statements
 from stridewise.grading.records import CellRecord
 from stridewise.notebooks import cells
+from stridewise.notebooks.markers import TEXT_STUB
 from stridewise.notebooks.reading import read_notebook
 from stridewise.verdict import NOT_ATTEMPTED, PASSED
 
@@ -30,10 +32,12 @@ class Handout:
 
     name: str
     questions: list[Question]
-    # The text of each test as it was released, so without its hidden part.
-    visible_tests: dict[str, str]
+    # The text of each cell as it was released: a stub, or a test without its hidden part.
+    released: dict[str, str]
     points: float
     exam: Exam | None = None
+    # By the title of the question.
+    statements: dict[str, list[Given]] = field(default_factory=dict)
 
 
 def load_graded(course: Course, assignment: str) -> tuple[Standings, list[Standing]]:
@@ -58,8 +62,12 @@ def load_handouts(results: Standings) -> Iterator[Handout]:
         scored = {cell: each.points for (at, cell), each in results.cells.items() if at == name}
         # The gradebook decides what counts, also where the notebook has changed since.
         unseen = [Question(graded=[cell]) for cell in sorted(scored.keys() - outline.texts.keys())]
-        visible = outline.texts if path == release else {}
-        yield Handout(name, outline.questions + unseen, visible, sum(scored.values()), results.exam)
+        handout = Handout(name, outline.questions + unseen, {}, sum(scored.values()), results.exam)
+        # Nothing is quoted from a source notebook, which may hold a mark scheme in any cell.
+        if path == release:
+            asked = statements(outline, release.parent)
+            handout = replace(handout, released=outline.texts, statements=asked)
+        yield handout
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,7 @@ class Outcome:
     answers: list[NotebookNode]
     # In an exam: this student's variant of the question.
     asked: Asked | None = None
+    statement: list[Given] = field(default_factory=list)
 
     @property
     def score(self) -> float:
@@ -112,9 +121,22 @@ class Outcome:
             return "right"
         if earned > 0:
             return "partial"
-        is_untouched = self.answers and all(map(cells.is_as_released, self.answers))
+        return "blank" if self.is_blank else "wrong"
+
+    @property
+    def attempts(self) -> dict[str, NotebookNode]:
+        """The answer cells that hold something of the student's, by grade id."""
+        changed = (cell for cell in self.answers if not cells.is_as_released(cell))
+        return {
+            cells.grade_id(cell): cell
+            for cell in changed
+            if cell.source.strip() not in ("", TEXT_STUB)
+        }
+
+    @property
+    def is_blank(self) -> bool:
         is_stub = self.faults and all(fault.kind == NOT_ATTEMPTED for fault in self.faults)
-        return "blank" if is_untouched or is_stub else "wrong"
+        return bool(is_stub or (self.answers and not self.attempts))
 
 
 def load_outcomes(
@@ -129,10 +151,10 @@ def load_outcomes(
         saved = {}
     if result.is_overruled:
         saved = {}  # They are an earlier attempt's.
-    visible = handout.visible_tests
+    visible = handout.released
     # An answer can put any test that has run into an error's text, not only its own.
     is_open = all(visible.get(n) == c["source"] for n, c in saved.items() if n and cells.is_test(c))
-    outcomes = [_outcome(handout.name, each, result, saved, is_open) for each in handout.questions]
+    outcomes = [_outcome(handout, each, result, saved, is_open) for each in handout.questions]
     if handout.exam and result.record and (sitting := result.record.sitting):
         for place, outcome in enumerate(outcomes):
             for name in set(outcome.question.answers) & set(sitting.variants):
@@ -142,12 +164,13 @@ def load_outcomes(
 
 
 def _outcome(
-    notebook: str,
+    handout: Handout,
     question: Question,
     result: Standing,
     saved: dict[str, NotebookNode],
     is_open: bool,
 ) -> Outcome:
+    notebook = handout.name
     keys = [(notebook, name) for name in question.graded]
     marks = {key: result.marks[key] for key in keys if key in result.marks}
     findings = [
@@ -162,6 +185,7 @@ def _outcome(
         findings,
         [result.comments[key] for key in commented if key in result.comments],
         [saved[name] for name in question.answers if name in saved],
+        statement=handout.statements.get(question.title, []),
     )
 
 

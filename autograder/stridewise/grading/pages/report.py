@@ -6,11 +6,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stridewise.course.outline import Question
+from stridewise.course.outline import Outline, Question
+from stridewise.errors import StridewiseError
 from stridewise.files import write_atomically
 from stridewise.grading.course import Course
 from stridewise.grading.gradebook.standing import Standing
 from stridewise.grading.gradebook.standings import Standings
+from stridewise.grading.pages.likeness import Likenesses, SameAnswer, SolutionTrace
 from stridewise.grading.pages.outcomes import (
     Outcome,
     State,
@@ -19,8 +21,11 @@ from stridewise.grading.pages.outcomes import (
     load_outcomes,
 )
 from stridewise.grading.pages.rendering import render
+from stridewise.grading.pages.topics import Topic, Topics
 from stridewise.grading.pages.variants import VariantComparison
 from stridewise.grading.records import CellRecord
+from stridewise.notebooks.notes import is_repair
+from stridewise.notebooks.reading import read_notebook
 from stridewise.verdict import FAULTS, KINDS, NOT_ATTEMPTED
 
 _BANDS = 10
@@ -80,6 +85,9 @@ class ClassReport:
     missing: list[Standing]
     failed: list[Standing]
     tallies: list[Tally]
+    topics: list[Topic]
+    # One for each notebook.
+    likenesses: list[Likenesses]
 
     @property
     def scores(self) -> list[float]:
@@ -106,32 +114,42 @@ class ClassReport:
         return sorted(found, key=lambda mistake: -len(mistake.students))
 
     @property
-    def sections(self) -> list[tuple[str, int, list[str]]]:
-        """Each section that mistakes point to, with how many students and which exercises."""
-        about: dict[str, list[CommonMistake]] = {}
-        for mistake in self.mistakes:
-            if mistake.finding.section:
-                about.setdefault(mistake.finding.section, []).append(mistake)
-        rows = [
-            (
-                section,
-                len({student for mistake in mistakes for student in mistake.students}),
-                list(dict.fromkeys(mistake.example.question.title for mistake in mistakes)),
-            )
-            for section, mistakes in about.items()
-        ]
-        return sorted(rows, key=lambda row: -row[1])
+    def repaired(self) -> list[Standing]:
+        return [result for result in self.graded if any(map(is_repair, result.notes))]
+
+    @property
+    def same_answers(self) -> list[SameAnswer]:
+        found = (same for each in self.likenesses for same in each.same_answers)
+        return sorted(found, key=lambda same: -len(same.students))
+
+    @property
+    def traces(self) -> list[tuple[Standing, list[SolutionTrace]]]:
+        """The students in whose answers the solution shows, those with the most first."""
+        found = (
+            (result, [t for each in self.likenesses for t in each.traces.get(result.student, ())])
+            for result in self.graded
+        )
+        return sorted((row for row in found if row[1]), key=lambda row: -len(row[1]))
 
 
 def _name_of(fault: CellRecord) -> str:
     return fault.mistake or _KINDS.get(fault.kind, fault.kind)
 
 
+def _solutions(results: Standings, notebook: str) -> dict[str, str]:
+    source = results.course.folder("source", results.name) / f"{notebook}.ipynb"
+    try:
+        return Outline(read_notebook(source).cells).texts
+    except StridewiseError:
+        return {}  # Markers are still found without it.
+
+
 def make_report(course: Course, assignment: str) -> ClassReport:
     results, students = load_graded(course, assignment)
     graded = [result for result in students if result.has_score]
-    tallies = []
+    tallies, topics, likenesses = [], Topics(), []
     for handout in load_handouts(results):
+        likenesses.append(alike := Likenesses(handout, _solutions(results, handout.name)))
         counted = [Tally(handout.name, question) for question in handout.questions]
         for tally in counted:
             if handout.exam and (asked := handout.exam.by_id.get(tally.question.title)):
@@ -141,12 +159,16 @@ def make_report(course: Course, assignment: str) -> ClassReport:
             for tally, outcome in zip(counted, outcomes, strict=True):
                 if outcome.marks:
                     tally.add(result.student, outcome)
+                    topics.add(result.student, handout.name, outcome)
+                    alike.add(result, outcome)
         tallies += [tally for tally in counted if tally.states]
     waiting, missing, failed = (
         [result for result in students if result.status == status]
         for status in ("ungraded", "missing", "failed")
     )
-    return ClassReport(results, graded, waiting, missing, failed, tallies)
+    return ClassReport(
+        results, graded, waiting, missing, failed, tallies, topics.ranked(), likenesses
+    )
 
 
 def write_report(report: ClassReport, path: Path) -> None:

@@ -33,7 +33,6 @@ from stridewise.explain.picture.drawing.style import (
     SMALL,
     TITLE,
     VALUE,
-    WIDTH,
     ellipsis,
     written_on,
 )
@@ -43,21 +42,21 @@ _CELL = 32
 _BETWEEN = 28
 
 
-def draw_grids(scene: Scene, colours: SlotColours) -> Box:
+def draw_grids(scene: Scene, colours: SlotColours, width: int) -> Box:
     """Side by side, unless that would be much taller than starting a new line."""
     count = len(scene.grids) or 1
-    share = (WIDTH - _BETWEEN * (count - 1)) / count
+    share = (width - _BETWEEN * (count - 1)) / count
     captions = [_caption(grid, scene, share) for grid in scene.grids]
     height = max((caption.height for caption in captions), default=0)
 
     def arranged(room: float) -> Box:
         panels = (
-            stacked([caption._replace(height=height), _elements(grid, colours, room)], 7)
+            stacked([caption._replace(height=height), _elements(grid, colours, room, width)], 7)
             for grid, caption in zip(scene.grids, captions, strict=True)
         )
-        return wrapped(panels, WIDTH, _BETWEEN, 20)
+        return wrapped(panels, width, _BETWEEN, 20)
 
-    roomy = arranged(WIDTH)
+    roomy = arranged(width)
     if len(roomy.parts) <= 1:
         return roomy
     narrow = arranged(share)
@@ -84,7 +83,7 @@ def _caption(grid: ElementGrid, scene: Scene, room: float) -> Box:
     return stacked([beside(title, 8), *wrapped_lines], 2)
 
 
-def _elements(grid: ElementGrid, colours: SlotColours, room: float) -> Box:
+def _elements(grid: ElementGrid, colours: SlotColours, room: float, line: int) -> Box:
     if not grid.blocks:
         return written_on(Tile(100, _CELL, PAPER, RULE), "no elements", CAPTION, MUTED)
     width = _CELL
@@ -95,7 +94,7 @@ def _elements(grid: ElementGrid, colours: SlotColours, room: float) -> Box:
     def draw_row(row: list[Cell | None]) -> Box:
         cells = (_cell(c, grid, width, colours) if c else ellipsis("⋯", GAP, _CELL) for c in row)
         # Only a vector may wrap, and only when it must: wrapped, it looks like a matrix.
-        return wrapped(cells, WIDTH if len(grid.panel.layout.shape) == 1 else math.inf, SEAM, 8)
+        return wrapped(cells, line if len(grid.panel.layout.shape) == 1 else math.inf, SEAM, 8)
 
     def draw_block(block: GridBlock | None) -> Box:
         if block is None:

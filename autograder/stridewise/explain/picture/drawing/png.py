@@ -14,21 +14,23 @@ from stridewise.explain.picture.drawing.canvas import (
 from stridewise.explain.picture.drawing.colours import MUTED, PAPER, PLAIN, RULE, SlotColours
 from stridewise.explain.picture.drawing.grids import cross, draw_grids
 from stridewise.explain.picture.drawing.strips import draw_strips, use_mark
-from stridewise.explain.picture.drawing.style import SMALL
+from stridewise.explain.picture.drawing.style import SMALL, WIDTH
 from stridewise.explain.picture.scene import Scene
 
 _MARGIN = 16
 
 
-def draw(scene: Scene) -> bytes:
+def draw(scene: Scene, width: int = WIDTH) -> bytes:
+    """Grids and strips wrap at `width`. A matrix or a caption that is wider stays whole."""
     colours = SlotColours(scene)
-    sections = [draw_grids(scene, colours)]
+    sections = [draw_grids(scene, colours, width)]
     if scene.strips:
-        sections.append(draw_strips(scene, colours))
+        sections.append(draw_strips(scene, colours, width))
         rule = tile(Tile(max(section.width for section in sections), 1, PLAIN, radius=0))
         sections.insert(1, rule)
     if key := _key(scene):
-        sections.append(wrapped(key, max(420, *(section.width for section in sections)), 16, 3))
+        room = max(min(420, width), *(section.width for section in sections))
+        sections.append(wrapped(key, room, 16, 3))
     page = stacked(sections, 12)
     return as_png(centred(page, page.width + 2 * _MARGIN, page.height + 2 * _MARGIN))
 

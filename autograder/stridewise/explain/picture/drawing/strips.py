@@ -20,7 +20,6 @@ from stridewise.explain.picture.drawing.style import (
     STRONG,
     TITLE,
     VALUE,
-    WIDTH,
     ellipsis,
     written_on,
 )
@@ -34,14 +33,16 @@ _TRACK = 14
 _LONGEST_NAME = 22
 
 
-def draw_strips(scene: Scene, colours: SlotColours) -> Box:
+def draw_strips(scene: Scene, colours: SlotColours, width: int) -> Box:
     names = [name for strip in scene.strips for name in _names(strip)]
     margin = max(text_width(name, SMALL) for name in ["slot", *names]) + 8
     storages = (
-        _storage([strip for strip in scene.strips if strip.storage == number], margin, colours)
+        _storage(
+            [strip for strip in scene.strips if strip.storage == number], margin, colours, width
+        )
         for number in range(scene.storages)
     )
-    return wrapped(storages, WIDTH, 28, 14)
+    return wrapped(storages, width, 28, 14)
 
 
 def use_mark(count: int | None, width: float) -> Box:
@@ -67,9 +68,9 @@ def _names(strip: Strip) -> list[str]:
     return [shortened(uses.name, _LONGEST_NAME) for uses in strip.uses]
 
 
-def _storage(strips: list[Strip], margin: float, colours: SlotColours) -> Box:
+def _storage(strips: list[Strip], margin: float, colours: SlotColours, width: int) -> Box:
     """One strip for each dtype that reads the storage, lined up byte for byte where they fit."""
-    room = WIDTH - margin
+    room = width - margin
     pitches: list[float] = [_slot_width(strip) + SEAM for strip in strips]
     per_byte = max(pitch / strip.itemsize for pitch, strip in zip(pitches, strips, strict=True))
     widest = per_byte * max(strip.itemsize for strip in strips)
