@@ -199,7 +199,8 @@ class Term(RuleBasedStateMachine):
         (self.scratch / "sheet.csv").write_text(SHEET)
         sheet = export_sheet(course, NAME, self.scratch / "sheet.csv", scale=False, partial=True)
         seats = rows_of(sheet.path)[1:]
-        assert scores == {row["SIS Login ID"]: number(row["homework (5)"]) for row in seats}
+        filled = {row["SIS Login ID"]: number(row["homework (5)"]) for row in seats}
+        assert filled == {student: score for student, score in scores.items() if score is not None}
 
         list(write_feedback(course, NAME))
         for student, score in scores.items():

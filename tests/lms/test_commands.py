@@ -7,7 +7,17 @@ import pytest
 from typer.testing import CliRunner
 
 from stridewise.cli.lms import app
-from tests.lms.samples import CANVAS_SHEET, DOWNLOADS, collect_zip, give, graded_class, save, zipped
+from tests.lms.samples import (
+    CANVAS_SHEET,
+    DOWNLOADS,
+    MOODLE_SHEET,
+    collect_zip,
+    give,
+    graded_class,
+    rows_of,
+    save,
+    zipped,
+)
 
 
 def run(*arguments):
@@ -67,3 +77,41 @@ def test_a_locale_that_cannot_write_a_name_is_a_clear_error(course):
         text=True,
     )
     assert (result.returncode, "Set PYTHONUTF8=1" in result.stderr) == (2, True)
+
+
+def give_hw_10(course, student, score):
+    with course.gradebook() as gradebook, gradebook.db.no_autoflush:
+        gradebook.add_notebook("hw_10", "hw_10")
+        gradebook.add_grade_cell("all", "hw_10", "hw_10", max_score=20, cell_type="markdown")
+        gradebook.add_submission("hw_10", student).notebooks[0].grades[0].manual_score = score
+        gradebook.db.commit()
+
+
+def test_with_no_assignment_named_one_file_has_all_that_the_sheet_has(course):
+    give_hw_10(course, graded_class(course, "canvas")[0], 19)
+    text = CANVAS_SHEET.replace("bo,Section 1,,", "bo,Section 1,,EX")
+    result = run("export", "--sheet", save(course, "sheet.csv", text))
+    rows = [list(row.values())[5:] for row in rows_of(course.root / "grades/all-canvas.csv")]
+    assert (result.exit_code, rows) == (0, [["10.00", "20.00"], ["7.5", "19"], ["0", "EX"]])
+    assert "in a row that has others: 1." in result.stdout
+
+    result = run("export", "--sheet", save(course, "sheet.csv", text.replace("HW 10", "Midterm")))
+    assert (result.exit_code, "no column for: hw_10" in result.stdout) == (0, True)
+    assert "Midterm" not in (course.root / "grades/hw_1-canvas.csv").read_text()
+
+    result = run("export", "--sheet", save(course, "sheet.csv", text.replace("20.00", "50")))
+    assert (result.exit_code, "NOT FILLED:\n  hw_10:" in result.stdout) == (1, True)
+
+
+def test_a_column_is_not_given_to_an_assignment_with_part_of_its_name(course):
+    give_hw_10(course, graded_class(course, "canvas")[0], 19)
+    with course.gradebook() as gradebook:
+        gradebook.add_assignment("hw_1_views")
+    result = run("export", "--sheet", save(course, "sheet.csv", CANVAS_SHEET), "--json")
+    assert json.loads(result.stdout)["absent"] == ["hw_1"]
+
+
+def test_a_moodle_worksheet_shows_its_assignment_by_its_ids(course):
+    give_hw_10(course, graded_class(course, "moodle")[0], 19)
+    assert run("export", "--sheet", save(course, "sheet.csv", MOODLE_SHEET)).exit_code == 0
+    assert rows_of(course.root / "grades/hw_1-moodle.csv")[0]["Grade"] == "7.5"

@@ -58,7 +58,7 @@ def test_export_shows_its_guess_and_takes_an_encoding(course, encoding):
     command = ["export", "--sheet", str(sheet)]
     assert "--encoding" in CliRunner().invoke(app, command).stdout
     assert "Unicode" not in CliRunner().invoke(app, [*command, "--encoding", encoding]).stdout
-    row = rows_of(course.root / "grades/hw_1-canvas.csv")[-3]
+    row = rows_of(course.root / "grades/hw_1-canvas.csv")[1]
     assert row["Student"] == f"Sample, {NAMES[encoding]}"
 
 

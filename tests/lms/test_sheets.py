@@ -51,18 +51,45 @@ def fill(course, text, **options):
 
 
 def grades(result, column):
-    return [row[column] for row in rows_of(result.path)[-3:]]
+    """Ána's, Bo's and Cy's. None where the row does not go back."""
+    rows = {name: row for row in rows_of(result.path) for name in NAMES if name in str(row)}
+    return [rows[name][column] if name in rows else None for name in NAMES]
+
+
+NAMES = ("Ána", "Bo", "Cy")
+REPLIES = {
+    "canvas": """\
+Student,ID,SIS User ID,SIS Login ID,Section,HW 1: Views (501)
+    Points Possible,,,,,10.00
+"Sample, Ána",1101,00071,ana,Section 1,7.5
+"Sample, Bo",1102,00072,bo,Section 1,0
+""",
+    "moodle": """\
+Identifier,Full name,Grade,Last modified (grade)
+Participant 1101,Ána Sample,7.5,-
+Participant 1102,Bo Sample,0,-
+""",
+    "german moodle": """\
+ID,Vollständiger Name,Bewertung,Zuletzt geändert (Abgabe),Zuletzt geändert (Bewertung)
+Teilnehmer/in1101,Ána Sample,7.5,"Montag, 2. März 2026",-
+Teilnehmer/in1102,Bo Sample,0,"Montag, 2. März 2026",-
+""",
+    "blackboard": """\
+Last Name,First Name,Username,HW 1 [Total Pts: 10 Score] |501
+Sample,Ána,001101,7.5
+Sample,Bo,bo_s,0
+""",
+}
 
 
 @pytest.mark.parametrize("case", SHEETS)
-def test_only_the_grades_change(course, case):
-    system, text, column = SHEETS[case]
+def test_only_our_column_and_the_rows_that_we_fill_go_back(course, case):
+    system, text, _ = SHEETS[case]
     graded_class(course, system)
-    expected = list(csv.DictReader(io.StringIO(text)))
-    expected[-3][column], expected[-2][column] = "7.5", "0"
     result = fill(course, text)
-    assert rows_of(result.path) == expected
+    assert cells(result.path.read_text("utf-8-sig")) == cells(REPLIES[case])
     assert (result.filling.unmatched, len(result.filling.left)) == ([], 1)
+    assert ("Allow updating records" in "".join(result.advice)) == (case == "german moodle")
 
 
 @pytest.mark.parametrize("case", SHEETS)
@@ -83,7 +110,7 @@ def test_a_resaved_sheet_reads_the_same(tmp_path, case, change):
 @pytest.mark.parametrize("spelling", ["1101.0", '"1,101"', '"=""1101"""', "'1101", " 1101 "])
 def test_an_id_that_a_spreadsheet_dressed_up_is_matched_and_restored(course, spelling):
     graded_class(course, "canvas")
-    row = rows_of(fill(course, CANVAS_SHEET.replace("1101", spelling)).path)[-3]
+    row = rows_of(fill(course, CANVAS_SHEET.replace("1101", spelling)).path)[1]
     assert (row["ID"], row[CANVAS_COLUMN]) == ("1101", "7.5")
 
 
@@ -99,13 +126,13 @@ def test_blackboard_gets_its_own_form_back(course):
 def test_a_students_text_does_not_pass_for_a_header(course):
     graded_class(course, "moodle")
     result = fill(course, MOODLE_SHEET.replace("Yes,-,-,", "Yes,-,-,mask |1"))
-    assert grades(result, "Grade") == ["7.5", "0", ""]
+    assert grades(result, "Grade") == ["7.5", "0", None]
 
 
 def test_full_width_brackets_in_a_canvas_title(course):
     graded_class(course, "canvas")
     result = fill(course, CANVAS_SHEET.replace("(", "（").replace(")", "）"))
-    assert grades(result, "HW 1: Views （501）") == ["7.5", "0", ""]
+    assert grades(result, "HW 1: Views （501）") == ["7.5", "0", None]
 
 
 def test_canvas_with_separate_name_columns(course):
@@ -119,7 +146,7 @@ def test_canvas_with_separate_name_columns(course):
 def test_a_namesake_with_another_id_gets_nothing(course):
     graded_class(course, "canvas")
     result = fill(course, CANVAS_SHEET.replace("1101", "2201"))
-    assert grades(result, CANVAS_COLUMN) == ["", "0", ""]
+    assert grades(result, CANVAS_COLUMN) == [None, "0", None]
     assert result.filling.unmatched == ["sampleana_1101"]
 
 
@@ -128,11 +155,11 @@ def test_students_from_elsewhere_are_matched_by_login_then_by_unique_name(course
     for student, tile in (("ana", 1), ("x", 2), ("stranger", 3)):
         give(course, student, tile=tile)
     result = fill(course, CANVAS_SHEET)
-    assert grades(result, CANVAS_COLUMN) == ["6", "7", ""]
+    assert grades(result, CANVAS_COLUMN) == ["6", "7", None]
     assert result.filling.unmatched == ["stranger"]
     assert result.filling.warnings == ["Bo Sample (1102): matched to x by name alone."]
     twins = fill(course, CANVAS_SHEET.replace("Sample, Cy", "Sample, Bo"))
-    assert grades(twins, CANVAS_COLUMN) == ["6", "", ""]
+    assert grades(twins, CANVAS_COLUMN) == ["6", None, None]
 
 
 def test_excused_unfinished_and_changed_grades(course):
@@ -140,9 +167,9 @@ def test_excused_unfinished_and_changed_grades(course):
     text = CANVAS_SHEET.replace("ana,Section 1,", "ana,Section 1,EX")
     text = text.replace("bo,Section 1,", "bo,Section 1,4.00")
     give(course, bo, why=None)
-    assert grades(fill(course, text), CANVAS_COLUMN) == ["EX", "4.00", ""]
+    assert grades(fill(course, text), CANVAS_COLUMN) == [None, None, None]
     result = fill(course, text, partial=True)
-    assert grades(result, CANVAS_COLUMN) == ["EX", "8", ""]
+    assert grades(result, CANVAS_COLUMN) == [None, "8", None]
     assert result.filling.warnings == ["Bo Sample (1102): 4.00 becomes 8."]
     assert ana not in result.filling.filled
 
@@ -178,14 +205,48 @@ def test_a_moodle_team_is_matched_by_its_group_and_not_by_the_groups_id(course, 
     rows = cells(text)
     for row, group in zip(rows, [title, "Team 1", "Team 1", "Team 2"], strict=True):
         row.insert(4, group)
-    assert grades(fill(course, render(rows)), column) == ["10", "10", ""]
+    assert grades(fill(course, render(rows)), column) == ["10", "10", None]
 
 
-def test_names_are_defused_and_comments_are_left_alone(course):
-    graded_class(course, "moodle")
-    text = MOODLE_SHEET.replace("Cy Sample", "=1+1").replace("Yes,-,-,", "Yes,-,-,- see me")
-    row = rows_of(fill(course, text).path)[2]
-    assert (row["Full name"], row["Feedback comments"]) == ("'=1+1", "- see me")
+@pytest.mark.parametrize("case", ["moodle", "german moodle"])
+def test_names_are_defused_and_comments_go_back_byte_for_byte(course, case):
+    ana, _ = graded_class(course, "moodle")
+    comment = "-1 for the copy\r\n=> see f(x) "
+    rows = cells(SHEETS[case][1].replace("Ána Sample", "=1+1"))
+    rows[1][-1] = comment
+    assert "for the copy" not in fill(course, render(rows)).path.read_text()
+    first = fill(course, render(rows), summary=True).path
+    row = list(rows_of(first)[0].values())
+    assert row[1] == "'=1+1"
+    assert row[-1] == f"{comment} Stridewise summary: 7.5 of 10 points. tile (2.5 of 5). {END}"
+
+    rows[1][-1] = row[-1] + " Better!"
+    give(course, ana)
+    row = list(rows_of(fill(course, render(rows), summary=True).path)[0].values())
+    assert row[-1] == f"{comment} Stridewise summary: 10 of 10 points. {END} Better!"
+
+
+END = "End of summary."
+WITH_COMMENTS = """\
+Username,Last Name,First Name,HW 1 [Total Pts: 10 Score] |501,Grading Notes,Notes Format,\
+Feedback to Learner,Feedback Format
+001101,Sample,Ána,,-1 if late,PLAIN_TEXT,,
+bo_s,Sample,Bo,,,,<p>See me</p>,HTML
+"""
+
+
+def test_blackboard_takes_only_text_and_so_gets_a_summary(course):
+    ana, _ = graded_class(course, "blackboard")
+    with course.gradebook() as gradebook:
+        gradebook.find_comment("why", "hw_1", "hw_1", ana).manual_comment = "<b>\n" + "so " * 900
+        gradebook.db.commit()
+    first, second = rows_of(fill(course, WITH_COMMENTS).path)
+    assert (first["Grading Notes"], first["Feedback Format"]) == ("-1 if late", "SMART_TEXT")
+    assert "why (2 of 2): &lt;b&gt; so so" in first["Feedback to Learner"]
+    assert len(first["Feedback to Learner"]) < 400
+    assert second["Feedback to Learner"].startswith("<p>See me</p> Stridewise summary: 0 of 10")
+    assert second["Feedback Format"] == "HTML"
+    assert len(rows_of(fill(course, WITH_COMMENTS, summary=False).path)[0]) == 4
 
 
 @pytest.mark.parametrize("column", ["Views", "501", CANVAS_COLUMN])
@@ -208,6 +269,7 @@ def test_a_column_is_chosen_by_part_of_its_title_or_by_its_id(course, column):
         ("moodle", MOODLE_SHEET.replace(" 110", " 220"), {}, "this very assignment"),
         ("moodle", MOODLE_SHEET.replace("Maximum Grade", "Scale"), {}, "on a scale"),
         ("moodle", MOODLE_SHEET.replace("10.00", "####"), {}, "no number"),
+        ("blackboard", BLACKBOARD_SHEET, {"summary": True}, "with its comments"),
         ("blackboard", BLACKBOARD_SHEET, {"column": "500"}, "calculated"),
         ("blackboard", BLACKBOARD_SHEET.replace("10 Score", "10 Letter"), {}, "as Letter"),
     ],

@@ -78,12 +78,18 @@ def test_every_kind_of_work_in_the_workspace_is_carried_over(stored):
     assert not list(stored.glob("workspace/**/*.new.*"))
 
 
+def filled_rows(stored):
+    """Version 1 also sent back the rows that got no score, which erased grades entered since."""
+    lines = (stored / "said/canvas.csv").read_bytes().splitlines(keepends=True)
+    return b"".join(line for line in lines if not line.rstrip().endswith(b","))
+
+
 def assert_reads_as_before(stored):
     course = stored / "course"
     stridewise(course, "export", NAME, "--output", "scores.csv")
     stridewise(course, "export", NAME, "--sheet", "../canvas.csv", "--output", "canvas.csv")
-    for name in ("scores.csv", "canvas.csv"):
-        assert (course / name).read_bytes() == (stored / "said" / name).read_bytes()
+    assert (course / "scores.csv").read_bytes() == (stored / "said/scores.csv").read_bytes()
+    assert (course / "canvas.csv").read_bytes() == filled_rows(stored)
     records = load_records(Course.open(course), NAME)
     faults = [cell for cell in records["sample2"].cells if not cell.passed]
     assert [(c.exercise, c.kind, c.mistake, c.section, bool(c.panels)) for c in faults] == [
@@ -121,7 +127,7 @@ def test_the_course_goes_on_with_its_seed_attempts_and_marks(stored):
     before = json.loads((stored / "said/grade.json").read_text())
     assert_has_rows(now["submissions"], before["submissions"], "student")
     stridewise(course, "export", NAME, "--sheet", "../canvas.csv", "--output", "canvas.csv")
-    assert (course / "canvas.csv").read_bytes() == (stored / "said/canvas.csv").read_bytes()
+    assert (course / "canvas.csv").read_bytes() == filled_rows(stored)
     stridewise(course, "feedback", NAME)
     assert "Name the stride." in (course / f"feedback/sample1/{NAME}/{NAME}.html").read_text()
     assert stridewise(course, "verify") == f"✓ {NAME}\n"

@@ -13,8 +13,8 @@ from stridewise.cli.output import EXIT_FAILED, JsonOption, print_json
 from stridewise.errors import StridewiseError
 
 if TYPE_CHECKING:
-    from stridewise.lms.collect import Collection
-    from stridewise.lms.export import Export
+    from stridewise.lms.export import Export, TermExport
+    from stridewise.lms.intake import Collection
 
 app = typer.Typer()
 
@@ -39,8 +39,14 @@ def collect(
     system: Annotated[
         str | None,
         typer.Option(
-            "--format", help="canvas, moodle, blackboard, exchange or folder. Default: recognised."
+            "--format",
+            help="canvas, moodle, blackboard, brightspace, exchange or folder. "
+            "Default: recognised.",
         ),
+    ] = None,
+    groups: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Who is in which group. A group shares one submission."),
     ] = None,
     encoding: EncodingOption = None,
     json: JsonOption = False,
@@ -50,8 +56,9 @@ def collect(
 
     course = open_course()
     result = collect(
-        course, assignment, source, system=system, sheet=sheet, timezone=timezone, encoding=encoding
-    )
+        course, assignment, source,
+        system=system, sheet=sheet, groups=groups, timezone=timezone, encoding=encoding,
+    )  # fmt: skip
     if json:
         print_json(asdict(result))
     else:
@@ -69,7 +76,8 @@ def export(
         ),
     ] = None,
     sheet: Annotated[
-        Path | None, typer.Option(help="Fill in this Canvas, Moodle or Blackboard grade sheet.")
+        Path | None,
+        typer.Option(help="Fill in this Canvas, Moodle, Blackboard or Brightspace grade sheet."),
     ] = None,
     column: Annotated[
         str | None, typer.Option(help="The sheet's column, if not named like the assignment.")
@@ -82,41 +90,48 @@ def export(
         bool,
         typer.Option("--partial", help="Fill in scores whose written answers await grading, too."),
     ] = False,
+    summary: Annotated[
+        bool | None,
+        typer.Option(
+            "--summary/--no-summary",
+            help="Put a short summary into the sheet's feedback column. Default: for Blackboard.",
+        ),
+    ] = None,
     output: OutputOption = None,
     encoding: EncodingOption = None,
     json: JsonOption = False,
 ) -> None:
     """Write the scores as CSV, or into an LMS's grade sheet."""
-    from stridewise.lms.export import assignments_with_work, export_csv, export_sheet
+    from stridewise.lms import export as exporting
+    from stridewise.lms.sheets.filling import Choices
 
     course = open_course()
-    names = [assignment] if assignment else assignments_with_work(course)
-    if len(names) > 1 and (sheet or output):
+    names = [assignment] if assignment else exporting.assignments_with_work(course)
+    if len(names) > 1 and (column or (output and not sheet)):
         raise StridewiseError(f"Name the assignment to export: {', '.join(names)}.")
-    if sheet:
-        results = [
-            export_sheet(
-                course,
-                names[0],
-                sheet,
-                output,
-                column=column,
-                scale=scale,
-                partial=partial,
-                encoding=encoding,
-            )
-        ]
-    elif column or encoding or scale is not None:
+    if sheet and len(names) > 1:
+        done = exporting.export_all(
+            course, sheet, output, Choices(scale, partial, summary), encoding
+        )
+    elif sheet:
+        one = exporting.export_sheet(
+            course, names[0], sheet, output,
+            column=column, scale=scale, partial=partial, summary=summary, encoding=encoding,
+        )  # fmt: skip
+        done = exporting.TermExport([one])
+    elif column or encoding or scale is not None or summary is not None:
         raise StridewiseError(
-            "--column, --encoding and --scale are for an LMS's sheet. Give it with --sheet."
+            "--column, --encoding, --scale and --summary are for an LMS's sheet. "
+            "Give it with --sheet."
         )
     else:
-        results = [export_csv(course, name, output) for name in names]
+        done = exporting.TermExport([exporting.export_csv(course, n, output) for n in names])
     if json:
-        print_json({"exports": [_export_document(result) for result in results]})
+        exports = list(map(_export_document, done.exports))
+        print_json({"exports": exports, "absent": done.absent, "refused": done.refused})
     else:
-        say(*(line for result in results for line in _export_lines(result, partial)))
-    if any(result.filling and result.filling.unmatched for result in results):
+        say(*_term_lines(done, partial))
+    if done.refused or any(each.filling and each.filling.unmatched for each in done.exports):
         raise typer.Exit(EXIT_FAILED)
 
 
@@ -165,8 +180,10 @@ def _unplaced_lines(result: "Collection") -> list[str]:
 def _collection_lines(result: "Collection", assignment: str) -> list[str]:
     students = result.students
     lines = [f"Collected {assignment} ({result.system}): {_tally(s.outcome for s in students)}."]
-    if earlier := sum(student.attempts - 1 for student in students):
+    if earlier := sum(max(student.attempts - 1, 0) for student in students):
         lines.append(f"Other attempts, kept in .stridewise/attempts: {earlier}.")
+    if groups := {student.group for student in students if student.group}:
+        lines.append(f"Groups, each with one submission for all its members: {len(groups)}.")
     if result.ignored:
         lines.append(f"Ignored as clutter or other assignments' files: {len(result.ignored)}.")
     return [
@@ -179,12 +196,20 @@ def _collection_lines(result: "Collection", assignment: str) -> list[str]:
     ]
 
 
+def _term_lines(done: "TermExport", partial: bool) -> list[str]:
+    lines = [line for each in done.exports for line in _export_lines(each, partial)]
+    if done.absent:
+        lines.append(f"The sheet has no column for: {', '.join(done.absent)}.")
+    refused = (f"{name}: {cause}" for name, cause in done.refused.items())
+    return lines + _section("NOT FILLED", "\n".join(refused).splitlines()) + done.exports[0].advice
+
+
 def _export_lines(result: "Export", partial: bool) -> list[str]:
     standings, filling = result.scores.standings, result.filling
     lines = [f"Wrote {shown(result.path)}: {_tally(each.status for each in standings)}."]
     if filling:
         lines.append(f"Scores put in the column {filling.column!r}: {len(filling.filled)}.")
-        lines += _section("Rows left as they were", filling.left)
+        lines += _section("Rows that got no score", filling.left)
         lines += _section("Check these rows", filling.warnings)
         lines += _section("NOT IN THE SHEET, though they submitted", filling.unmatched)
     warnings = _by_message((each.student, text) for each in standings for text in each.warnings)
@@ -215,4 +240,5 @@ def _export_document(result: "Export") -> dict[str, object]:
             for each in result.scores.standings
         ],
         "sheet": asdict(result.filling) if result.filling else None,
+        "advice": result.advice,
     }

@@ -1,12 +1,15 @@
 """The commands that write pages about a graded class."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stridewise.cli.instructor import AssignmentArgument, open_course, say, shown
-from stridewise.cli.output import console
+from stridewise.cli.output import EXIT_FAILED, console
+
+if TYPE_CHECKING:
+    from stridewise.lms.feedback_zip import FeedbackZip
 
 app = typer.Typer()
 
@@ -15,12 +18,18 @@ app = typer.Typer()
 def feedback(
     assignment: AssignmentArgument,
     student: Annotated[str | None, typer.Option(help="Write for this student id only.")] = None,
+    archive: Annotated[
+        Path | None,
+        typer.Option("--zip", metavar="FILE", help="Also write the zip that the LMS takes back."),
+    ] = None,
 ) -> None:
     """Write each student a page of scores, diagnoses and your comments."""
     from stridewise.formatting import counted
     from stridewise.grading.pages.feedback import write_feedback
+    from stridewise.lms.feedback_zip import system_for_zip, write_zip
 
     course = open_course()
+    system = archive and system_for_zip(course, assignment, archive)
     with console(stderr=True).status("Writing feedback"):
         written = list(write_feedback(course, assignment, student))
     students = counted(len(written), "student")
@@ -36,6 +45,21 @@ def feedback(
             "Mark them in Formgrader, then run this again.",
             style="yellow",
         )
+    if archive and system:
+        _say_zipped(write_zip(course, assignment, written, system, archive), archive)
+
+
+def _say_zipped(made: "FeedbackZip", path: Path) -> None:
+    from stridewise.formatting import counted
+
+    say(f"Wrote {shown(path)} for {counted(len(made.students), 'student')}.", made.advice)
+    if made.teammates:
+        reach = "A teammate's page reaches them only if the LMS has the group"
+        say(f"{reach}: {', '.join(made.teammates)}", style="yellow")
+    if made.left_out:
+        names = ", ".join(made.left_out)
+        say(f"NOT IN THE ZIP, as the {made.system} download has no file of theirs: {names}")
+        raise typer.Exit(EXIT_FAILED)
 
 
 @app.command()

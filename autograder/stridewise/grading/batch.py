@@ -136,7 +136,7 @@ class _Batch:
         self._is_backed_up = True
 
     def run(self, only: str | None, force: bool, progress: Callable[[int, int], None]) -> Summary:
-        students = _submitted(self._course, self._name, only)
+        students = _submitted(self._course, self._name, only and self._book.team_of(only)[0])
 
         def to_grade() -> Iterator[tuple[str, Files]]:
             for student in students:
@@ -165,6 +165,8 @@ class _Batch:
             by_student[standing.student].warnings.extend(standing.warnings)
         if only is None and (refused := [s for s in book.refused if s not in self._rows]):
             self._warn(f"Not graded: {', '.join(refused)}. {REFUSED}")
+        rows += [row.shared(s) for row in rows for s in book.team_of(row.record.student)[1:]]
+        rows.sort(key=lambda row: row.record.student)
         return Summary(
             rows, self._unchanged, self._outdated, book.due and book.due.astimezone(book.zone)
         )

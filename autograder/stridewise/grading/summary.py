@@ -42,6 +42,11 @@ class Row:
         previous = sum(old.values(), 0.0) if before.penalties else None
         return cls(replace(record, score=total, cells=cells), previous, reasons, moved)
 
+    def shared(self, member: str) -> "Row":
+        """For another member of the group."""
+        note = f"Shares the submission of {self.record.student}."
+        return replace(self, record=replace(self.record, student=member, notes=[note]), warnings=[])
+
     @property
     def has_moved(self) -> bool:
         has_previous = self.previous_score is not None and bool(self.reasons)

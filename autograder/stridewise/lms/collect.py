@@ -2,51 +2,28 @@
 
 from collections import defaultdict
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import tzinfo
 from pathlib import Path
 
 from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course, find_assignment
 from stridewise.grading.submissions.receipts import Receipt, Receipts
-from stridewise.grading.submissions.timestamps import UnreadableTime, course_zone, zone_named
-from stridewise.lms.downloads.archive import Member, Refused, open_download
-from stridewise.lms.downloads.attempt import read_attempt
-from stridewise.lms.downloads.placing import Change, Placement
-from stridewise.lms.downloads.uploads import CourseNames, Upload, unread_time
+from stridewise.grading.submissions.timestamps import course_zone, zone_named
+from stridewise.lms.downloads.archive import Member, open_download
+from stridewise.lms.downloads.placing import Placement
+from stridewise.lms.downloads.uploads import CourseNames, Upload
 from stridewise.lms.encodings import check_encoding
+from stridewise.lms.groups.listing import GroupList, read_groups
+from stridewise.lms.groups.membership import group_finder
+from stridewise.lms.intake import Collection, Intake, Unplaced
 from stridewise.lms.people import Person
-from stridewise.lms.roster import enrol, enrol_absent, forget_misread
-from stridewise.lms.sheets.tables import GradeSheet, Seat
-from stridewise.lms.systems import canvas, exchange, moodle
+from stridewise.lms.roster import forget_misread
+from stridewise.lms.sheets.seating import with_details
+from stridewise.lms.sheets.tables import GradeSheet
+from stridewise.lms.systems import brightspace, exchange, folder
+from stridewise.lms.systems.foreign import foreign_system
 from stridewise.lms.systems.recognition import READERS, read_sheet, recognise
-
-
-@dataclass(frozen=True)
-class Collected:
-    student: str
-    outcome: Change
-    timestamp: str | None
-    late: bool
-    attempts: int
-    notes: list[str]
-
-
-@dataclass(frozen=True)
-class Unplaced:
-    file: str
-    reason: str
-
-
-@dataclass
-class Collection:
-    """`ignored` is clutter, such as `__MACOSX`, and an exchange's other assignments."""
-
-    system: str
-    students: list[Collected] = field(default_factory=list)
-    unplaced: list[Unplaced] = field(default_factory=list)
-    ignored: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
 
 def collect(
@@ -56,10 +33,14 @@ def collect(
     *,
     system: str | None = None,
     sheet: Path | None = None,
+    groups: Path | None = None,
     timezone: str | None = None,
     encoding: str | None = None,
 ) -> Collection:
-    """Collect `source`, a zip or a folder. `sheet` is the LMS's grade sheet, for its logins."""
+    """Collect `source`, a zip or a folder. `sheet` is the LMS's grade sheet, for its logins.
+
+    `groups` says who is in which group, and holds for the assignment until another is given.
+    """
     expected = _expected(course, assignment)
     _refuse_own_folders(course, assignment, source)
     check_encoding(encoding)
@@ -72,18 +53,19 @@ def collect(
         names = (str(upload.member.path) for upload in uploads)
         collection.warnings += taken.doubts(f"The list of files in {source.name}", names)
         grades = read_sheet(sheet, encoding) if sheet else None
+        listed = read_groups(groups, encoding) if groups else None
         right = _people_in(uploads, grades)
+        uploads = _with_teams(uploads, listed, receipts)
         if grades:
             collection.warnings += grades.warnings
-            uploads = _with_details(uploads, grades, collection.system)
+            uploads = with_details(uploads, grades, collection.system)
         zone = _zone(course, receipts.timezone, uploads, collection)
         if encoding != earlier:
             guessed = _people_as_read(source, sheet, earlier, expected, collection.system)
             collection.warnings += _undo_guess(course, assignment, receipts, guessed, right)
-        _file_away(course, expected, receipts, uploads, zone, collection)
-        if grades:
-            with course.gradebook() as gradebook:
-                enrol_absent(gradebook, _absent(grades, uploads))
+        intake = Intake(course, expected, receipts, collection)
+        intake.enrol(uploads, grades, listed)
+        intake.file_away(uploads, zone)
     if any(student.late and not student.timestamp for student in collection.students):
         collection.warnings.append(
             "Canvas marks late work but gives no time, so nbgrader's late policy cannot apply. "
@@ -128,18 +110,49 @@ def _read(
             f"(its first file is {str(wanted[0].path)!r}). Give the LMS's zip, or a folder with "
             "a subfolder per student."
         )
+    if system is None and collection.system == folder.NAME:
+        uploads = _without_foreign(source, uploads, expected)
     uploads = _without_doubles(uploads)
     placed = {id(upload.member) for upload in uploads}
     for member in members:
-        if member.is_clutter or (
-            collection.system == exchange.NAME
-            and exchange.is_other_business(member, expected.assignment)
-        ):
+        if id(member) in placed:
+            continue
+        if member.is_clutter or _is_lms_clutter(member, collection.system, expected):
             collection.ignored.append(str(member.path))
-        elif id(member) not in placed:
+        else:
             reason = f"its name does not show one student's {expected.assignment}"
             collection.unplaced.append(Unplaced(str(member.path), reason))
     return collection, uploads
+
+
+def _is_lms_clutter(member: Member, system: str, expected: CourseNames) -> bool:
+    if system == exchange.NAME:
+        return exchange.is_other_business(member, expected.assignment)
+    return system == brightspace.NAME and member.path.name == brightspace.INDEX_FILE
+
+
+def _without_foreign(source: Path, uploads: list[Upload], expected: CourseNames) -> list[Upload]:
+    """Half of the names decide. Fewer are listed as not placed."""
+    found = {
+        u.key: (system, u) for u in uploads if (system := foreign_system(u, expected.students))
+    }
+    if 2 * len(found) >= len({upload.key for upload in uploads}):
+        system, first = found[min(found)]
+        raise StridewiseError(
+            f"{source} looks like a download of {system}, which Stridewise cannot read: "
+            f"{first.key!r} would become a student. Nothing was collected. Give a folder with a "
+            "subfolder per student, named by id. If these are your ids, give --format folder."
+        )
+    return [upload for upload in uploads if upload.key not in found]
+
+
+def _with_teams(
+    uploads: list[Upload], listed: GroupList | None, receipts: Receipts
+) -> list[Upload]:
+    """Notes which files are in the name of a group."""
+    remembered = (receipt.group for receipt in receipts.students.values() if receipt.group)
+    group_named = group_finder((group for group, _ in listed.places) if listed else remembered)
+    return [replace(upload, team=group_named(upload.person) or "") for upload in uploads]
 
 
 def _without_doubles(uploads: list[Upload]) -> list[Upload]:
@@ -148,31 +161,6 @@ def _without_doubles(uploads: list[Upload]) -> list[Upload]:
     for upload in uploads:
         names[upload.key].add(upload.person.name)
     return [upload for upload in uploads if len(names[upload.key]) == 1]
-
-
-def _with_details(uploads: list[Upload], sheet: GradeSheet, system: str) -> list[Upload]:
-    seats = {seat.key: seat for seat in sheet.seats}
-    if any(sheet.team(upload.person) for upload in uploads):
-        raise StridewiseError(
-            "This download holds the work of teams, which have no rows of their own in the sheet. "
-            "Leave out --sheet here, and give it to `export`."
-        )
-    if sheet.system != system or not any(upload.key in seats for upload in uploads):
-        raise StridewiseError(
-            f"Nobody in this {system} download is in that {sheet.system} sheet. "
-            "Give the sheet of the same course and assignment, or leave out --sheet."
-        )
-    return [_seated(each, seats[each.key]) if each.key in seats else each for each in uploads]
-
-
-def _seated(upload: Upload, seat: Seat) -> Upload:
-    upload = replace(upload, person=seat.person)
-    if seat.submitted in moodle.NO_TIME:
-        return upload
-    try:
-        return replace(upload, time=moodle.parse_time(seat.submitted))
-    except UnreadableTime as cause:
-        return replace(upload, time_note=unread_time(seat.submitted, cause))
 
 
 def _people_in(uploads: list[Upload], sheet: GradeSheet | None) -> set[Person]:
@@ -202,16 +190,6 @@ def _undo_guess(
     return [f"Graded under a misread name, and left as they are: {', '.join(sorted(graded))}."]
 
 
-def _absent(sheet: GradeSheet, uploads: list[Upload]) -> dict[str, Person]:
-    """Without anonymous rows, which could not be told from next week's."""
-    present = {upload.key for upload in uploads}
-    return {
-        seat.key: seat.person
-        for seat in sheet.seats
-        if seat.key not in present and seat.person.name not in ("", canvas.TEST_STUDENT)
-    }
-
-
 def _zone(
     course: Course, name: str | None, uploads: list[Upload], collection: Collection
 ) -> tzinfo:
@@ -224,53 +202,3 @@ def _zone(
             "collect again with the LMS's zone, as in --timezone America/New_York."
         )
     return course_zone(course.config)
-
-
-def _file_away(
-    course: Course,
-    expected: CourseNames,
-    receipts: Receipts,
-    uploads: list[Upload],
-    zone: tzinfo,
-    collection: Collection,
-) -> None:
-    system = collection.system
-    with course.gradebook() as gradebook:
-        people = {upload.key: upload.person for upload in uploads}
-        ids, notes = enrol(gradebook, people, receipts.owners(system))
-    grouped: dict[str, dict[str, list[Upload]]] = defaultdict(lambda: defaultdict(list))
-    for upload in uploads:
-        grouped[upload.key][upload.attempt].append(upload)
-        receipts.students.setdefault(ids[upload.key], Receipt()).keys[system] = upload.key
-    # Saved before any file moves, so that a rerun after a crash gives out the same ids.
-    receipts.save()
-    try:
-        for key in sorted(grouped, key=ids.__getitem__):
-            entry, attempts = receipts.students[ids[key]], []
-            placement = Placement(course, expected.assignment, ids[key], entry)
-            for files in grouped[key].values():
-                try:
-                    attempts.append(read_attempt(files, expected.notebooks, zone))
-                except Refused as cause:
-                    reason = (
-                        f"this attempt of {ids[key]} is refused: {cause}. Copy the work into "
-                        f"{placement.submitted} by hand"
-                    )
-                    collection.unplaced += [Unplaced(str(f.member.path), reason) for f in files]
-            if not attempts:
-                placement.refuse()
-            else:
-                outcome, remarks = placement.receive(system, attempts)
-                remarks = notes[key] + remarks
-                collection.students.append(
-                    Collected(
-                        ids[key], outcome, entry.timestamp, entry.late, len(attempts), remarks
-                    )
-                )
-    except UnicodeEncodeError:
-        raise StridewiseError(
-            "This locale cannot write the names in the download. "
-            "Set PYTHONUTF8=1 and collect again."
-        ) from None
-    finally:
-        receipts.save()

@@ -120,6 +120,21 @@ def match_people(
     return matches
 
 
+def candidates(
+    left: Mapping[Left, Person], right: Mapping[Right, Person]
+) -> dict[Left, set[Right]]:
+    """All whom the best clue points to. Unlike in `match_people`, two may point to the same."""
+    found: dict[Left, set[Right]] = defaultdict(set)
+    for clues in (*_BY_ID, *_BY_NAME):
+        taken = set().union(*found.values())
+        for a, b in _sharing(clues, {k: p for k, p in left.items() if k not in found}, right):
+            # Somebody with a login of their own is only the namesake of one who has been found.
+            is_another = _contradict(left[a], right[b]) or (b in taken and left[a].logins)
+            if clues in _BY_ID or not is_another:
+                found[a].add(b)
+    return dict(found)
+
+
 def _sharing(
     clues: _Clues, left: Mapping[Left, Person], right: Mapping[Right, Person]
 ) -> set[tuple[Left, Right]]:

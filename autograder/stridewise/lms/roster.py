@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import chain, count
 
@@ -24,7 +25,7 @@ def person_of(student: Student) -> Person:
     )
 
 
-def _matchable(student: Student) -> Person:
+def matchable(student: Student) -> Person:
     """A roster of bare ids may be a list of the LMS's own."""
     person = person_of(student)
     return person if person.name or person.lms_id else replace(person, lms_id=student.id)
@@ -36,7 +37,7 @@ def enrol(
     """The student id for each key of `people`, and notes by key. `known` keys keep their ids."""
     roster = {student.id: student for student in gradebook.students}
     pinned = set(known.values())
-    free = {name: _matchable(student) for name, student in roster.items() if name not in pinned}
+    free = {name: matchable(student) for name, student in roster.items() if name not in pinned}
     matches = match_people({k: p for k, p in people.items() if k not in known}, free)
     ids = known | {key: match.partner for key, match in matches.items()}
     taken = {name.casefold() for name in (*roster, *pinned)}
@@ -62,7 +63,7 @@ def enrol(
 
 def enrol_absent(gradebook: Gradebook, people: dict[str, Person]) -> None:
     """Add those who handed nothing in, unless they may be in the gradebook already."""
-    roster = {student.id: _matchable(student) for student in gradebook.students}
+    roster = {student.id: matchable(student) for student in gradebook.students}
     matched = match_people(people, roster)
     taken = {name.casefold() for name in roster}
     for key, person in people.items():
@@ -74,6 +75,26 @@ def enrol_absent(gradebook: Gradebook, people: dict[str, Person]) -> None:
         taken.add(student.id.casefold())
         _fill_blanks(student, person)
         gradebook.db.add(student)
+    gradebook.db.commit()
+
+
+def still_known(
+    gradebook: Gradebook, people: dict[str, Person], earlier: dict[str, str]
+) -> dict[str, str]:
+    """Those of other assignments' keys that hold here. A group's may be a student's too."""
+    names = {student.id: words(person_of(student).name) for student in gradebook.students}
+    return {
+        key: student
+        for key, student in earlier.items()
+        if student in names
+        and (key not in people or set(names[student]) & set(words(people[key].name)))
+    }
+
+
+def forget_unused(gradebook: Gradebook, students: Collection[str]) -> None:
+    for student in gradebook.students:
+        if student.id in students and not student.submissions:
+            gradebook.db.delete(student)
     gradebook.db.commit()
 
 
@@ -101,6 +122,8 @@ def _new_id(key: str, person: Person, taken: set[str]) -> str:
         base = person.logins[0]
     elif person.name:
         base = "_".join([*words(person.name[:40]), person.lms_id]).strip("_")
+    elif person.email or person.lms_id:
+        base = person.email or person.lms_id
     else:
         base = f"participant_{key}" if key.isdecimal() else key
     base = _UNSAFE.sub("_", base)[:_MAX_ID_LENGTH].strip(". ").lstrip("-") or "student"

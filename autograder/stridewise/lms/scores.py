@@ -8,6 +8,7 @@ from stridewise.grading.gradebook.standing import Standing, StandingStatus
 from stridewise.grading.gradebook.standings import Standings
 from stridewise.lms.people import Person
 from stridewise.lms.roster import person_of
+from stridewise.lms.sheets.summary import summarise
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class ScoreRow:
     notes: list[str]
     # The notes that the instructor should act on.
     warnings: list[str]
+    # For the student. Empty without a score.
+    summary: str
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ def _row(standing: Standing, person: Person | None, book: Standings) -> ScoreRow
     notes, warnings = list(standing.notes), standing.warnings
     if standing.status == "failed":
         notes, warnings = [], notes
+    if standing.shares_with:
+        notes.append(f"Shares the submission of {standing.shares_with}.")
     if awaiting := [title for title, given in points.items() if given is None]:
         notes.append(f"Awaits manual grading: {', '.join(awaiting)}.")
     if standing.has_score and standing.late and not standing.timestamp:
@@ -68,4 +73,5 @@ def _row(standing: Standing, person: Person | None, book: Standings) -> ScoreRow
         standing.timestamp,
         notes,
         warnings,
+        summarise(standing, book) if standing.has_score else "",
     )

@@ -97,6 +97,13 @@ class Standing:
     # For the student too, and for the instructor to act on.
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # In a group: the other member under whom the submission is filed, graded and marked.
+    shares_with: str = ""
+
+    @property
+    def holder(self) -> str:
+        """Whose folders and rows of the gradebook hold this student's work."""
+        return self.shares_with or self.student
 
     @property
     def has_score(self) -> bool:

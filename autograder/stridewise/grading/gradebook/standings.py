@@ -16,6 +16,7 @@ from stridewise.errors import StridewiseError
 from stridewise.files import Files
 from stridewise.grading.assignment import Assignment
 from stridewise.grading.course import Course, find_assignment
+from stridewise.grading.gradebook.groups import shared_with, teams_of
 from stridewise.grading.gradebook.lateness import Lateness
 from stridewise.grading.gradebook.provenance import (
     autograded_digest,
@@ -61,6 +62,7 @@ class Standings:
         self._most_bytes = Settings.read(course.config).disk_bytes
         self._submitters = set(course.submitters(name))
         self._receipts = Receipts.open(course, name).students
+        self._teams = teams_of(self._receipts, self._submitters)
         db = gradebook.db.connection()
         self.waived = read_waivers(db, name)
         self._stored = read_students(db, found, brief=brief)
@@ -100,10 +102,20 @@ class Standings:
         students = (self._stored.keys() | self._submitters).difference(self.course.excluded)
         return map(self.of, sorted(students))
 
+    def team_of(self, student: str) -> list[str]:
+        """All who share this student's submission, first its holder. Alone, just the student."""
+        return self._teams.get(student, [student])
+
     def of(self, student: str, files: Files | None = None) -> Standing:
         """`files` are the submission's, if the caller has read them already."""
         stored = self._stored.get(student) or Standing(student)
         standing = replace(stored, receipt=self._receipts.get(student, Receipt()), warnings=[])
+        holder, *_ = team = self.team_of(student)
+        if holder != student:
+            return shared_with(standing, self.of(holder, files))
+        # One submission has one deadline.
+        granted = (self._stored[each].extension for each in team if each in self._stored)
+        standing.extension = max(filter(None, granted), default=None)
         folder = self.course.folder("submitted", self.name, student)
         if files is None and student in self._submitters and (stored.record or stored.marks):
             files = {}
@@ -239,6 +251,8 @@ class Standings:
                 warn(
                     f"Your mark of {by_hand:g} for {title} hides an automatic {mark.auto_score:g}."
                 )
+        if holder := standing.receipt.holder:
+            warn(f"Has a folder in submitted/, and so does not share the submission of {holder}.")
         if standing.doubtful:
             warn("Your marks may be those of an earlier attempt. Review them in Formgrader.")
         unmarked = {key for key, mark in standing.marks.items() if mark.manual_score is None}

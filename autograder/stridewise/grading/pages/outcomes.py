@@ -121,7 +121,7 @@ def load_outcomes(
     course: Course, assignment: str, result: Standing, handout: Handout
 ) -> list[Outcome]:
     """The outcomes of one notebook's questions."""
-    path = course.folder("autograded", assignment, result.student) / f"{handout.name}.ipynb"
+    path = course.folder("autograded", assignment, result.holder) / f"{handout.name}.ipynb"
     try:
         saved = {cells.grade_id(cell): cell for cell in read_notebook(path).cells}
     except StridewiseError:

@@ -46,13 +46,23 @@ class Receipt:
     refused: bool = False
     # The digest of what `submitted/` held then. Once it holds something else, it was mended.
     refused_over: str = ""
+    # By system: the student's latest file as the download names it, which feedback has to answer.
+    origins: dict[str, str] = field(default_factory=dict)
+    origin_order: float | None = None
+    # The student's group, and the other member under whom its submission is filed.
+    group: str = ""
+    holder: str = ""
+    # Who handed in the attempt in `submitted/`, if that was somebody else.
+    sender: str = ""
 
     def __post_init__(self) -> None:
         texts = [self.system, self.digest, self.refused_over, self.timestamp or ""]
+        texts += [self.group, self.holder, self.sender, *self.origins.values()]
         if not (
             all(isinstance(text, str) for text in texts + self.replaced + [*self.keys.values()])
             and all(isinstance(flag, bool) for flag in (self.late, self.has_notebook, self.refused))
             and isinstance(self.order, int | float | None)
+            and isinstance(self.origin_order, int | float | None)
         ):
             raise TypeError(f"A field has the wrong type: {self}")
 
@@ -60,6 +70,11 @@ class Receipt:
     def said_late(self) -> bool | None:
         """What an LMS that gives no times has said."""
         return self.late if self.system == "canvas" else None
+
+    def without_attempt(self) -> "Receipt":
+        return Receipt(
+            self.keys, origins=self.origins, origin_order=self.origin_order, group=self.group
+        )
 
     def is_still_refused(self, submitted: Path) -> bool:
         """Until the instructor puts something else into the student's folder."""

@@ -36,10 +36,17 @@ class Attempt:
     late: bool
     files: AttemptFiles = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    # A student's id, or a group's name.
+    sender: str = ""
 
     @property
     def digest(self) -> str:
         return digest_of(self.files)
+
+    @property
+    def recency(self) -> float:
+        """Higher is later, and 0 is unknown."""
+        return self.order or (self.time.timestamp() if self.time else 0)
 
     @property
     def timestamp(self) -> str | None:

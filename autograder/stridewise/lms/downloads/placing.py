@@ -4,9 +4,10 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course
 from stridewise.grading.submissions.receipts import Receipt, digest_on_disk
 from stridewise.grading.submissions.timestamps import TIMESTAMP_FILE, course_zone, read_timestamp
@@ -34,19 +35,24 @@ class Placement:
         return self.course.state / "attempts" / self.assignment / self.student
 
     def receive(self, system: str, attempts: list[Attempt]) -> tuple[Change, list[str]]:
-        *others, best = sorted(attempts, key=lambda a: (a.has_notebook, a.order or 0))
+        *others, best = sorted(attempts, key=self._rank)
         self.entry.refused, self.entry.refused_over = False, ""
         notes = [note for attempt in attempts for note in attempt.notes]
-        for other in others:
-            place = self._keep(other)
-            if (other.order or 0) > (best.order or 0):
-                notes.append(f"A later attempt holds no notebook. It is kept in {place}.")
         if system == moodle.NAME and self._has_an_earlier_attempts_time(best):
             best.time = None
             notes.append(
                 "The sheet gives the time of an earlier attempt, so this one has none. "
                 "Download the sheet again, and collect with it."
             )
+        for other in others:
+            place = self._keep(other)
+            if other.recency > best.recency:
+                notes.append(f"A later attempt holds no notebook. It is kept in {place}.")
+            elif not other.recency and other.has_notebook and other.digest != best.digest:
+                notes.append(
+                    f"No time shows which attempt is the latest. That of {best.sender} counts, and "
+                    f"that of {other.sender} is kept in {place}."
+                )
         if not self.submitted.is_dir():
             outcome: Change = "new"
             self._install(best)
@@ -73,15 +79,40 @@ class Placement:
             notes.append("No file here is a notebook.")
         return outcome, notes
 
+    def _rank(self, attempt: Attempt) -> tuple[bool, float, bool, bool]:
+        """Where no time decides, an attempt that was not seen before is the later."""
+        digest = attempt.digest
+        is_current = digest == self.entry.digest
+        is_new = not (is_current or digest in self.entry.replaced or self._is_kept(digest))
+        return attempt.has_notebook, attempt.recency, is_new, is_current
+
+    def _is_kept(self, digest: str) -> bool:
+        return any(self.store.glob(f"*{digest}"))
+
+    def in_place(self, sender: str) -> Attempt:
+        """What `submitted/` holds, to be filed under somebody else."""
+        paths = (path for path in self.submitted.rglob("*") if path.is_file())
+        files = {PurePosixPath(p.relative_to(self.submitted).as_posix()): p for p in paths}
+        files.pop(PurePosixPath(TIMESTAMP_FILE), None)
+        attempt = Attempt(self.entry.order, None, self.entry.late, sender=sender)
+        attempt.files = {name: path.read_bytes() for name, path in files.items()}
+        with suppress(StridewiseError):
+            attempt.time = read_timestamp(self.submitted, course_zone(self.course.config))
+        return attempt
+
     def refuse(self) -> None:
         self.entry.refused, self.entry.refused_over = True, digest_on_disk(self.submitted)
 
-    def withdraw(self) -> None:
-        """Take the attempt out of `submitted/`, and keep it."""
-        if self.submitted.is_dir():
-            _move(self.submitted, self._free_place(digest_on_disk(self.submitted)))
-            with suppress(OSError):  # The student has other assignments.
-                self.submitted.parent.rmdir()
+    def withdraw(self) -> Path | None:
+        """Take the attempt out of `submitted/`. Returns where it is kept, if there was one."""
+        if not self.submitted.is_dir():
+            return None
+        place = self._free_place(digest_on_disk(self.submitted))
+        self._keep_autograded(place)
+        _move(self.submitted, place)
+        with suppress(OSError):  # The student has other assignments.
+            self.submitted.parent.rmdir()
+        return place.relative_to(self.course.root)
 
     def _has_an_earlier_attempts_time(self, attempt: Attempt) -> bool:
         """Moodle's times come in a sheet of their own, which may be older than the download."""
@@ -116,6 +147,7 @@ class Placement:
         entry.system, entry.digest, entry.order = system, attempt.digest, attempt.order
         entry.late, entry.has_notebook = attempt.late, attempt.has_notebook
         entry.timestamp = attempt.timestamp or entry.timestamp
+        entry.sender = "" if attempt.sender == self.student else attempt.sender
 
     def _draft(self, attempt: Attempt) -> Path:
         draft = self.course.state / "incoming"
@@ -140,18 +172,22 @@ class Placement:
     def _replace(self, attempt: Attempt, on_disk: str) -> list[str]:
         draft, place = self._draft(attempt), self._free_place(on_disk)
         notes = [f"The earlier attempt is kept in {place.relative_to(self.course.root)}."]
-        # Stock nbgrader skips a submission that has this folder, and `export` would trust it.
-        autograded = self.course.folder("autograded", self.assignment, self.student)
-        if autograded.is_dir():
-            graded = place.with_name(f"{place.name}-autograded")
-            shutil.rmtree(graded, ignore_errors=True)
-            _move(autograded, graded)
+        if self._keep_autograded(place):
             notes.append(
                 "It was graded: grade again. Marks stay on the answers that are unchanged."
             )
         _move(self.submitted, place)
         _move(draft, self.submitted)
         return notes
+
+    def _keep_autograded(self, place: Path) -> bool:
+        """Stock nbgrader skips a submission that has this folder, and `export` would trust it."""
+        autograded = self.course.folder("autograded", self.assignment, self.student)
+        if was_graded := autograded.is_dir():
+            graded = place.with_name(f"{place.name}-autograded")
+            shutil.rmtree(graded, ignore_errors=True)
+            _move(autograded, graded)
+        return was_graded
 
 
 def _label(timestamp: str | None, digest: str) -> str:

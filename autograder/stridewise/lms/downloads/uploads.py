@@ -48,6 +48,13 @@ class Upload:
     late: bool = False
     # Why it has no time, though one was given.
     time_note: str = ""
+    # The part of its name that the LMS made, if that LMS takes feedback back under such a name.
+    origin: str = ""
+    # The group in whose name it is, if its owner is no student.
+    team: str = ""
+
+    def at(self, wall_clock: datetime) -> Self:
+        return replace(self, order=wall_clock.replace(tzinfo=UTC).timestamp(), time=wall_clock)
 
     def timed(self, timestamp: str, zone: tzinfo) -> Self:
         try:

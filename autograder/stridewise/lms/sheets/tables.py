@@ -38,6 +38,9 @@ class Column:
     title: str
     maximum: float | None
     obstacle: str = ""
+    # The column of comments for the student, and those that have to go back with it.
+    feedback: int | None = None
+    beside_feedback: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,12 @@ class GradeSheet:
     encoding: str = "utf-8"
     decimal_mark: str = "."
     quote_all: bool = False
+    # What goes back with the scores: these columns, some of them names, and these rows.
+    identifying: tuple[int, ...] = ()
+    name_columns: tuple[int, ...] = ()
+    heading_rows: tuple[int, ...] = (0,)
+    # What to know when uploading.
+    advice: str = ""
 
     def team(self, owner: Person) -> list[Seat]:
         """Moodle names a team's work by the group's id, which may be a stranger's own id."""
@@ -129,6 +138,10 @@ def from_header(table: Table, start: int) -> list[list[str]]:
 def find_column(header: list[str], *titles: str) -> int | None:
     wanted = {tuple(words(title)) for title in titles}
     return next((i for i, title in enumerate(header) if tuple(words(title)) in wanted), None)
+
+
+def find_columns(header: list[str], *titles: str) -> tuple[int, ...]:
+    return tuple(i for title in titles if (i := find_column(header, title)) is not None)
 
 
 def text_at(row: list[str], index: int | None) -> str:

@@ -2,8 +2,8 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
+from datetime import datetime
 from itertools import pairwise
 from pathlib import PurePosixPath
 
@@ -34,6 +34,8 @@ _FILE = re.compile(
 _RECEIPT_NAME = re.compile(r"[^:：]*[:：]\s*(?P<name>.*?)\s*\((?P<user>[^()]+)\)\s*")
 _COLUMN = re.compile(r"(?P<title>.*?)\s*(?:\[[^][:]*:(?P<points>[^][]*)\])?\s*\|\s*\d+")
 _POINTS = re.compile(r"\s*(?P<calculated>\D*)(?P<maximum>\d[\d.,]*)\s*(?P<display>.*)")
+# What a blank "Feedback Format" becomes, once there is feedback.
+FEEDBACK_FORMAT = "SMART_TEXT"
 _NOT_POINTS = ("percentage", "letter", "text", "complete/incomplete")
 
 
@@ -64,10 +66,7 @@ def read_download(members: list[Member], expected: CourseNames) -> list[Upload]:
             user = file.owner.removeprefix(title)
             person = people.get(file.owner, Person(lms_id=user, logins=(user,)))
             path = _own_name(file, receipts.get((file.owner, file.time), []))
-            order = file.time.replace(tzinfo=UTC).timestamp()
-            uploads.append(
-                Upload(file.member, user, person, path, str(file.time), order, file.time)
-            )
+            uploads.append(Upload(file.member, user, person, path, str(file.time)).at(file.time))
     return uploads
 
 
@@ -148,16 +147,33 @@ def _sheet(rows: list[list[str]], tabs: bool) -> GradeSheet:
             seats.append(Seat(index, name, person))
     columns = [column for index, title in enumerate(header) if (column := _column(index, title))]
     commas = any(re.fullmatch(r"\d+,\d+", row[c.index]) for row in rows for c in columns)
+    names = tuple(index for index in (last, first) if index is not None)
     return GradeSheet(
         NAME,
         rows,
         user,
         seats,
-        columns,
+        [_with_comments(column, rows) for column in columns],
         delimiter="\t" if tabs else ",",
         encoding="utf-16" if tabs else "utf-8-sig",
         decimal_mark="," if commas else ".",
         quote_all=True,
+        identifying=(*names, user),
+        name_columns=names,
+    )
+
+
+def _with_comments(column: Column, rows: list[list[str]]) -> Column:
+    """With comments, four columns follow: private notes, their format, feedback and its format."""
+    notes, notes_format, feedback, feedback_format = range(column.index + 1, column.index + 5)
+    titles = rows[0][notes : feedback_format + 1]
+    if len(titles) < 4 or any(_COLUMN.fullmatch(title.strip()) for title in titles):
+        return column
+    formats = (row[index].strip() for row in rows[1:] for index in (notes_format, feedback_format))
+    if not all(re.fullmatch("[A-Za-z_]*", name) for name in formats):
+        return column
+    return replace(
+        column, feedback=feedback, beside_feedback=(notes, notes_format, feedback_format)
     )
 
 

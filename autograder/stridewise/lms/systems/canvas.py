@@ -5,13 +5,14 @@ from pathlib import PurePosixPath
 
 from stridewise.lms.downloads.archive import Member
 from stridewise.lms.downloads.uploads import CourseNames, Upload, shared_folder
-from stridewise.lms.people import Person, split_name
+from stridewise.lms.people import Person, split_name, words
 from stridewise.lms.sheets.tables import (
     Column,
     GradeSheet,
     Seat,
     Table,
     find_column,
+    find_columns,
     from_header,
     id_at,
     parse_number,
@@ -32,6 +33,7 @@ _NAMED_FILE = re.compile(
     rf"(?P<late>_LATE)?_(?P<key>[1-9]\d*)_{_FILE}",
     re.I,
 )
+_IDENTIFYING = ("SIS User ID", "SIS Login ID", "Integration ID", "Root Account", "Section")
 _ASSIGNMENT_TITLE = re.compile(r"(?P<title>.*?)\s*[(（]\d+[)）]", re.DOTALL)
 
 
@@ -49,17 +51,42 @@ def read_download(members: list[Member], expected: CourseNames) -> list[Upload]:
             continue
         path = PurePosixPath(found["file"] or found["page"], *below)
         order = int(found["attachment"]) if found["attachment"] else None
-        uploads.append(Upload(member, key, person, path, order=order, late=bool(found["late"])))
+        late = bool(found["late"])
+        uploads.append(Upload(member, key, person, path, order=order, late=late, origin=name))
     return uploads
+
+
+def feedback_name(origin: str, page: str) -> str | None:
+    """Canvas goes by the first two numbers, and ignores a name whose last part begins "link"."""
+    if found := _ANONYMOUS_FILE.fullmatch(origin):
+        owner = ANONYMOUS + found["key"]
+    elif found := _NAMED_FILE.fullmatch(origin):
+        name = "".join(filter(str.isalpha, "".join(words(found["name"]))))
+        owner = f"{'student' if name in ('', 'anon') else name}_{found['key']}"
+    return f"{owner}_{found['attachment']}_{page}" if found and found["attachment"] else None
 
 
 def read_sheet(table: Table) -> GradeSheet | None:
     for start, header in enumerate(table.rows):
         key, name = find_column(header, "ID"), find_column(header, "Student", "LastName")
         if key is not None and name is not None:
-            rows = from_header(table, start)
-            return GradeSheet(NAME, rows, key, _seats(rows, key, name), _columns(rows, name))
+            return _sheet(from_header(table, start), key, name)
     return None
+
+
+def _sheet(rows: list[list[str]], key: int, name: int) -> GradeSheet:
+    names = (name, *find_columns(rows[0], "FirstName"))
+    points = (number for number, row in enumerate(rows) if _is_points_row(row, name))
+    return GradeSheet(
+        NAME,
+        rows,
+        key,
+        _seats(rows, key, name),
+        _columns(rows, name),
+        identifying=(*names, key, *find_columns(rows[0], *_IDENTIFYING)),
+        name_columns=names,
+        heading_rows=(0, *points),
+    )
 
 
 def _is_points_row(row: list[str], name: int) -> bool:

@@ -3,18 +3,14 @@
 A participant id belongs to one assignment, so it is a key and never a lasting `lms_id`.
 """
 
-import functools
 import re
 from dataclasses import replace
-from datetime import datetime
 from itertools import pairwise
 from pathlib import PurePosixPath
-from typing import Any
 
-from stridewise.grading.submissions.timestamps import UnreadableTime
 from stridewise.lms.downloads.archive import Member
 from stridewise.lms.downloads.uploads import CourseNames, Upload
-from stridewise.lms.people import Person, split_name
+from stridewise.lms.people import Person, split_name, words
 from stridewise.lms.sheets.tables import (
     Column,
     GradeSheet,
@@ -31,7 +27,13 @@ NAME = "moodle"
 _PREFIX = re.compile(r"(?P<name>.*?)_(?P<key>\d+)_assignsubmission_[a-z]+(?:_(?P<file>.*))?", re.I)
 _PARTICIPANT = re.compile(r"\D+(\d+)")
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+")
+_TIME_OR_DASH = re.compile(r"-|(?=.{0,80}$)(?:\D*\d){5}.*")
 NO_TIME = ("", "-")
+TRANSLATED = (
+    "Moodle cannot read the dates of a translated worksheet, and so skips whoever has a grade "
+    'already. For a regrade, tick "Allow updating records that have been modified more recently '
+    'in Moodle than in the spreadsheet" when you upload.'
+)
 
 
 def read_download(members: list[Member], expected: CourseNames) -> list[Upload]:
@@ -51,7 +53,7 @@ def _upload(member: Member) -> Upload | None:
         if found := _PREFIX.fullmatch(part):
             path = PurePosixPath(found["file"] or "", *parts[depth + 1 :])
             person = Person(*split_name(found["name"]))
-            return Upload(member, found["key"], person, path) if path.parts else None
+            return Upload(member, found["key"], person, path, origin=part) if path.parts else None
     return None
 
 
@@ -71,7 +73,7 @@ def read_sheet(table: Table) -> GradeSheet | None:
     time = find_column(rows[0], "Last modified (submission)")
     address = find_column(rows[0], "Email address")
     groups = [find_column(rows[0], "Group")]
-    if find_column(rows[0], "Identifier") is None:
+    if is_translated := find_column(rows[0], "Identifier") is None:
         # Under a translated header, any column between the name and the grade may be the group.
         groups = list(range(2, column.index))
         time = _time_column(rows, column.index)
@@ -83,7 +85,32 @@ def read_sheet(table: Table) -> GradeSheet | None:
             person = Person(*split_name(text_at(row, name)), email=email)
             teams = tuple(text_at(row, index) for index in groups)
             seats.append(Seat(number, participant[1], person, text_at(row, time), teams))
-    return GradeSheet(NAME, rows, key, seats, [column])
+    dates, comments = _dates_and_comments(rows[0], [rows[seat.row] for seat in seats], column.index)
+    names = () if name is None else (name,)
+    return GradeSheet(
+        NAME,
+        rows,
+        key,
+        seats,
+        [replace(column, feedback=comments)],
+        identifying=(key, *names, *dates),
+        name_columns=names,
+        advice=TRANSLATED if is_translated else "",
+    )
+
+
+def _dates_and_comments(
+    header: list[str], body: list[list[str]], grade: int
+) -> tuple[list[int], int | None]:
+    """The importer insists on the time of the grade, and sets comments only if they are there."""
+    if (modified := find_column(header, "Last modified (grade)")) is not None:
+        return [modified], find_column(header, "Feedback comments")
+    after = range(grade + 2, len(header))
+    dates = [i for i in after if all(_TIME_OR_DASH.fullmatch(row[i].strip()) for row in body)]
+    if len(dates) < 2:
+        # The submission's time and the grade's cannot be told from the rest, so all goes back.
+        return list(after), None
+    return dates, after[-1] if dates[-1] + 1 == after[-1] else None
 
 
 def _header_row(rows: list[list[str]]) -> int | None:
@@ -142,21 +169,9 @@ def _time_column(rows: list[list[str]], grade: int) -> int | None:
     return None
 
 
-def parse_time(text: str) -> datetime:
-    """A time of the worksheet, which is in the language of whoever downloaded it."""
-    orders = ["YMD"] if text[:4].isdecimal() else ["DMY", "MDY"]
-    first, *others = (_time_reader(order).get_date_data(text) for order in orders)
-    time: datetime | None = first.date_obj
-    if time is None or first.period != "time":
-        raise UnreadableTime("it is not a date with a time of day")
-    if any(other.date_obj not in (None, time) for other in others):
-        raise UnreadableTime("its day and month could be either way round")
-    return time
-
-
-@functools.cache
-def _time_reader(order: str) -> Any:
-    from dateparser.date import DateDataParser
-
-    settings = {"STRICT_PARSING": True, "RETURN_TIME_AS_PERIOD": True, "PARSERS": ["absolute-time"]}
-    return DateDataParser(settings=settings | {"DATE_ORDER": order})
+def feedback_name(origin: str, page: str) -> str | None:
+    """Flat, which every version takes. Moodle reads the id after the first underscore."""
+    if not (found := _PREFIX.fullmatch(origin)):
+        return None
+    name = " ".join(words(found["name"])) or "participant"
+    return f"{name}_{found['key']}_assignsubmission_file_{page}"

@@ -1,0 +1,1 @@
+"""Group work: who is in which group, and the one submission that they share."""

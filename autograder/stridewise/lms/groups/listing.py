@@ -1,0 +1,169 @@
+"""Reading the file of `collect --groups`, as an LMS or a spreadsheet saves it."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from stridewise.errors import StridewiseError
+from stridewise.lms.people import Person, loose_id, split_name, words
+from stridewise.lms.sheets.tables import (
+    Table,
+    from_header,
+    id_at,
+    read_sheet_text,
+    split_tables,
+    text_at,
+)
+
+# What a column holds, by its title without spaces, numbers or punctuation.
+_KINDS = {
+    title: kind
+    for kind, titles in {
+        "first": "firstname givenname",
+        "last": "lastname surname familyname",
+        "name": "name fullname studentname membername",
+        "email": "email emailaddress studentemail memberemail",
+        "lms_id": "canvasuserid lmsuserid orgdefinedid",
+        "login": "login loginid sisloginid username user userid sisuserid id idnumber studentid "
+        "studentnumber",
+        "anyone": "student member partner",
+        "several": "students members partners groupmembers teammembers",
+    }.items()
+    for title in titles.split()
+}
+_GROUP_TITLES = (
+    *("groupname", "teamname", "group", "team", "groups", "teams"),
+    *("groupcode", "groupnumber", "teamnumber", "groupid", "teamid"),
+)
+# Moodle's word for those who are in none.
+_NO_GROUP = ("", "-", "default group", "no groups")
+
+
+@dataclass(frozen=True)
+class GroupList:
+    """`places` has each group's name once for every member."""
+
+    file: str
+    places: list[tuple[str, Person]]
+    warnings: list[str]
+
+
+def read_groups(path: Path, encoding: str | None) -> GroupList:
+    text, taken = read_sheet_text(path, encoding)
+    # The right delimiter shows the most titles, though a title line may come before them.
+    headers = [
+        (sum(map(_is_title, row)), -start, table)
+        for table in split_tables(text)
+        for start, row in enumerate(table.rows[:10])
+        if _is_header(row)
+    ]
+    if not headers:
+        raise StridewiseError(
+            f"{path} has no header that shows who is in which group. Begin it with the line "
+            "`group,student`, and give each member a row with an id, an email address or a name."
+        )
+    _, start, table = max(headers, key=lambda header: header[:2])
+    places = _places(table, -start, path)
+    texts = (cell for row in table.rows for cell in row)
+    return GroupList(path.name, places, taken.doubts(path.name, texts))
+
+
+def _plain(title: str) -> str:
+    return re.sub(r"\d", "", "".join(words(title)))
+
+
+def _is_title(title: str) -> bool:
+    return _plain(title) in _KINDS or _plain(title) in _GROUP_TITLES
+
+
+def _is_header(row: list[str]) -> bool:
+    slots = _slots(row)
+    has_several = any(kind == "several" for slot in slots for kind, _ in slot)
+    return bool(slots) and (_group_column(row) is not None or len(slots) > 1 or has_several)
+
+
+def _slots(header: list[str]) -> list[list[tuple[str, int]]]:
+    """The columns of each member in a row: "Name 2" and "Email 2" are of one."""
+    slots = defaultdict(list)
+    for index, title in enumerate(header):
+        if kind := _KINDS.get(_plain(title)):
+            number = re.sub(r"\D", "", title)
+            slots[number or (index if kind == "several" else "")].append((kind, index))
+    found = list(slots.values())
+    # As in `group,member,member`, or `student,partner`.
+    if len(found) == 1 and all(kind == "anyone" for kind, _ in found[0]):
+        return [[column] for column in found[0]]
+    return found
+
+
+def _group_column(header: list[str]) -> int | None:
+    titles = ["".join(words(title)) for title in header]
+    if known := [titles.index(title) for title in _GROUP_TITLES if title in titles]:
+        return known[0]
+    # Brightspace names the column after the category, such as "Project Groups".
+    named = [i for i, title in enumerate(header) if re.search(r"(?i) (group|team)s?$", title)]
+    return named[0] if len(named) == 1 else None
+
+
+def _places(table: Table, start: int, path: Path) -> list[tuple[str, Person]]:
+    header, *rows = from_header(table, start)
+    column, slots = _group_column(header), _slots(header)
+    spellings: dict[str, str] = {}
+    places = []
+    for row in rows:
+        people = [person for slot in slots for person in _people(row, slot)]
+        name = ", ".join(map(label, people)) if column is None else id_at(row, column)
+        name = " ".join(name.split())
+        if name.casefold() in _NO_GROUP or row == header:
+            continue
+        if not people:
+            raise StridewiseError(f"In {path}, a row of {name!r} names nobody. Fill it in.")
+        if column is not None and _plain(header[column]) == "groups" and ", " in name:
+            raise StridewiseError(
+                f"In {path}, {label(people[0])} is in several groups: {name}. Keep only the one "
+                "for this assignment. If that is one name, change the column's title to `group`."
+            )
+        places += [(spellings.setdefault(loose_id(name), name), person) for person in people]
+    return list(dict.fromkeys(places))
+
+
+def _people(row: list[str], slot: list[tuple[str, int]]) -> list[Person]:
+    cells = defaultdict(list)
+    for kind, index in slot:
+        if kind == "several":
+            return [_someone(text) for text in _listed(text_at(row, index))]
+        if text := id_at(row, index).removeprefix("#"):
+            cells[kind].append(text)
+    if not cells:
+        return []
+    one = {kind: texts[0] for kind, texts in cells.items()}
+    vague = _someone(one.get("anyone") or one.get("name", ""))
+    # Canvas lists the number before the login, and the login makes the better id.
+    logins = sorted((*cells["login"], *vague.logins), key=str.isdecimal)
+    person = Person(
+        one.get("first", vague.first_name),
+        one.get("last", vague.last_name),
+        one.get("lms_id", ""),
+        tuple(logins),
+        one.get("email", vague.email),
+    )
+    return [person]
+
+
+def _listed(text: str) -> list[str]:
+    """Commas separate members only where nothing else does, as a name may have one."""
+    parts = re.split(r"[;\n|]" if re.search(r"[;\n|]", text) else ",", text)
+    return list(filter(None, map(str.strip, parts)))
+
+
+def _someone(text: str) -> Person:
+    if "@" in text:
+        return Person(email=text)
+    if " " in text or "," in text:
+        return Person(*split_name(text))
+    return Person(logins=(text,) if text else ())
+
+
+def label(person: Person) -> str:
+    return person.name or next(iter(person.logins), "") or person.email or person.lms_id

@@ -1,0 +1,141 @@
+"""Brightspace: an assignment's "Download" zip and the grades export.
+
+The number in a file's name is Brightspace's own for the student. The export does not list it, so
+the two are joined by name.
+"""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from stridewise.errors import StridewiseError
+from stridewise.grading.submissions.timestamps import UnreadableTime
+from stridewise.lms.downloads.archive import Member
+from stridewise.lms.downloads.times import parse_time
+from stridewise.lms.downloads.uploads import CourseNames, Upload, unread_time
+from stridewise.lms.people import Person, split_name
+from stridewise.lms.sheets.tables import (
+    Column,
+    GradeSheet,
+    Seat,
+    Table,
+    find_column,
+    from_header,
+    id_at,
+    parse_number,
+    text_at,
+)
+
+NAME = "brightspace"
+# The students' comments, beside their files.
+INDEX_FILE = "index.html"
+NEEDS_NAMES = "Brightspace's files show only names, so export the grades with Last and First Name."
+
+_WITHIN_FIELD = r"(?:(?! - ).)"
+# A file name cannot hold a colon, so 1:15 PM is written "115 PM".
+_ATTEMPT = re.compile(
+    r"(?P<attempt>(?P<key>\d+)-(?P<folder>\d+) - (?P<name>.*?) - "
+    rf"(?P<time>(?P<day>{_WITHIN_FIELD}*?\d{{4}}{_WITHIN_FIELD}*?)\s"
+    r"(?P<hour>\d\d?)(?:[:_.]| ?h ?)?(?P<minute>\d\d)(?P<half>\s?[AP]\.?M\.?)?))"
+    r"(?: - (?P<file>.+))?",
+    re.I,
+)
+# Some institutions put the OrgDefinedId after the name.
+_NAME = re.compile(r"(?P<name>.*?)(?: (?P<number>\d{5,}))?", re.DOTALL)
+_COLUMN = re.compile(r"(?P<title>.*?)\s+Points Grade\s*(?:<(?P<details>.*)>)?", re.I | re.DOTALL)
+_MAXIMUM = re.compile(r"MaxPoints:\s*([\d.,]+)", re.I)
+
+
+def read_download(members: list[Member], expected: CourseNames) -> list[Upload]:
+    uploads, folders = [], set()
+    people: dict[str, Person] = {}
+    for member in members:
+        if located := _locate(member.path):
+            found, path = located
+            folders.add(found["folder"])
+            # The number decides, even if the name changes between two attempts.
+            person = people.setdefault(found["key"], _person(found["name"]))
+            upload = Upload(member, found["key"], person, path, found["attempt"], origin=found[0])
+            uploads.append(_timed(upload, found))
+    if len(folders) > 1:
+        raise StridewiseError(
+            f"This download mixes Brightspace assignments: {', '.join(sorted(folders))}. "
+            "Collect one at a time."
+        )
+    return uploads
+
+
+def _locate(path: PurePosixPath) -> tuple[re.Match[str], PurePosixPath] | None:
+    for depth, part in enumerate(path.parts):
+        if found := _ATTEMPT.fullmatch(part):
+            own = PurePosixPath(found["file"] or "", *path.parts[depth + 1 :])
+            return (found, own) if own.parts else None
+    return None
+
+
+def _person(text: str) -> Person:
+    found = _NAME.fullmatch(text)
+    assert found, "the pattern takes any text"
+    return Person(*split_name(found["name"]), lms_id=found["number"] or "")
+
+
+def _timed(upload: Upload, found: re.Match[str]) -> Upload:
+    try:
+        time = parse_time(f"{found['day']} {found['hour']}:{found['minute']}{found['half'] or ''}")
+    except UnreadableTime as cause:
+        return replace(upload, time_note=unread_time(found["time"], cause))
+    return upload.at(time)
+
+
+def feedback_name(origin: str, page: str) -> str | None:
+    """Beside the student's own file, in whichever form the download had."""
+    if not (found := _ATTEMPT.fullmatch(origin)):
+        return None
+    return f"{found['attempt']}{' - ' if found['file'] else '/'}{page}"
+
+
+def lists_keys(sheet: GradeSheet, keys: Collection[str]) -> bool:
+    """Whether the sheet's ids are the download's numbers. A few may be so by chance."""
+    return 2 * len({seat.key for seat in sheet.seats}.intersection(keys)) > len(keys)
+
+
+def read_sheet(table: Table) -> GradeSheet | None:
+    for start, header in enumerate(table.rows):
+        number, user = find_column(header, "OrgDefinedId"), find_column(header, "Username")
+        end = find_column(header, "End-of-Line Indicator")
+        has_points = any(_COLUMN.fullmatch(title.strip()) for title in header)
+        if (keys := [i for i in (number, user) if i is not None]) and (end or has_points):
+            return _sheet(from_header(table, start), keys, number, end)
+    return None
+
+
+def _sheet(
+    rows: list[list[str]], keys: list[int], number: int | None, end: int | None
+) -> GradeSheet:
+    header = rows[0]
+    first, last, email = (find_column(header, t) for t in ("First Name", "Last Name", "Email"))
+    seats = []
+    for index, row in enumerate(rows[1:], start=1):
+        # The export puts "#" before an id, which keeps a spreadsheet from making a number of it.
+        ids = {column: id_at(row, column).removeprefix("#") for column in keys}
+        if found := list(filter(None, ids.values())):
+            lms_id = "" if number is None else ids[number]
+            names = text_at(row, first), text_at(row, last)
+            person = Person(*names, lms_id, tuple(reversed(found)), text_at(row, email))
+            seats.append(Seat(index, found[0], person))
+    columns = [column for index, title in enumerate(header) if (column := _column(index, title))]
+    # The importer wants this column, filled in and last.
+    rows = [[*row, "#"] for row in rows]
+    rows[0][-1] = "End-of-Line Indicator" if end is None else header[end]
+    return GradeSheet(NAME, rows, keys[0], seats, columns, identifying=(*keys, len(header)))
+
+
+def _column(index: int, header: str) -> Column | None:
+    if not (found := _COLUMN.fullmatch(header.strip())):
+        return None
+    details = found["details"] or "Numeric"
+    maximum, kind = _MAXIMUM.search(details), details.partition(" ")[0]
+    is_numeric = kind.casefold() == "numeric" or kind.casefold().startswith("maxpoints")
+    obstacle = "" if is_numeric else f"is a {kind} item, not a Numeric one"
+    return Column(index, found["title"], parse_number(maximum[1]) if maximum else None, obstacle)
