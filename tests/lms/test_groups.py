@@ -57,6 +57,7 @@ def scores(course, assignment="hw_1"):
         "Group,Member 1,Member 2,Member 3\nA,ana,bo,\n",
         "Group\tMembers\nA\tana, bo\n".encode("utf-16"),
         "group,members\nA,ana; bo\n",
+        "group,student\n１,ana\n1,bo\nn/a,cy\n#N/A,di\n-,ed\n",
         "student,partner\nana,bo\n",
         "Group Code,User Name,Student Id\nA,ana,71\na,bo,72\nA,bo,72\n",
     ],

@@ -235,6 +235,12 @@ bo_s,Sample,Bo,,,,<p>See me</p>,HTML
 """
 
 
+def test_columns_that_merely_follow_the_grade_are_not_taken_for_comments(course):
+    graded_class(course, "blackboard")
+    text = "HW 1 |501,Last Name,First Name,Username,Availability\n,Sample,Bo,bo_s,Yes\n"
+    assert list(rows_of(fill(course, text).path)[0].values()) == ["0", "Sample", "Bo", "bo_s"]
+
+
 def test_blackboard_takes_only_text_and_so_gets_a_summary(course):
     ana, _ = graded_class(course, "blackboard")
     with course.gradebook() as gradebook:

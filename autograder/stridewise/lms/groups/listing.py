@@ -1,6 +1,7 @@
 """Reading the file of `collect --groups`, as an LMS or a spreadsheet saves it."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,8 +37,8 @@ _GROUP_TITLES = (
     *("groupname", "teamname", "group", "team", "groups", "teams"),
     *("groupcode", "groupnumber", "teamnumber", "groupid", "teamid"),
 )
-# Moodle's word for those who are in none.
-_NO_GROUP = ("", "-", "default group", "no groups")
+# Those who are in none must not become a group of that name.
+_NO_GROUP = ("", "n a", "na", "nan", "none", "no group", "no groups", "default group", "unassigned")
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def read_groups(path: Path, encoding: str | None) -> GroupList:
     # The right delimiter shows the most titles, though a title line may come before them.
     headers = [
         (sum(map(_is_title, row)), -start, table)
-        for table in split_tables(text)
+        for table in split_tables(unicodedata.normalize("NFKC", text))
         for start, row in enumerate(table.rows[:10])
         if _is_header(row)
     ]
@@ -64,9 +65,12 @@ def read_groups(path: Path, encoding: str | None) -> GroupList:
             "`group,student`, and give each member a row with an id, an email address or a name."
         )
     _, start, table = max(headers, key=lambda header: header[:2])
-    places = _places(table, -start, path)
-    texts = (cell for row in table.rows for cell in row)
-    return GroupList(path.name, places, taken.doubts(path.name, texts))
+    places, alone = _places(table, -start, path)
+    warnings = taken.doubts(path.name, (cell for row in table.rows for cell in row))
+    if alone:
+        # A spreadsheet saves a merged cell in its first row only.
+        warnings.append(f"Rows of {path.name} with no group: {len(alone)}, such as {alone[0]}.")
+    return GroupList(path.name, places, warnings)
 
 
 def _plain(title: str) -> str:
@@ -106,16 +110,20 @@ def _group_column(header: list[str]) -> int | None:
     return named[0] if len(named) == 1 else None
 
 
-def _places(table: Table, start: int, path: Path) -> list[tuple[str, Person]]:
+def _places(table: Table, start: int, path: Path) -> tuple[list[tuple[str, Person]], list[str]]:
+    """Each member with their group, and those who have none."""
     header, *rows = from_header(table, start)
     column, slots = _group_column(header), _slots(header)
     spellings: dict[str, str] = {}
-    places = []
+    places, alone = [], []
     for row in rows:
         people = [person for slot in slots for person in _people(row, slot)]
         name = ", ".join(map(label, people)) if column is None else id_at(row, column)
         name = " ".join(name.split())
-        if name.casefold() in _NO_GROUP or row == header:
+        if row == header:
+            continue
+        if " ".join(words(name)) in _NO_GROUP and not any(map(_is_symbol, name)):
+            alone += map(label, people)
             continue
         if not people:
             raise StridewiseError(f"In {path}, a row of {name!r} names nobody. Fill it in.")
@@ -125,7 +133,12 @@ def _places(table: Table, start: int, path: Path) -> list[tuple[str, Person]]:
                 "for this assignment. If that is one name, change the column's title to `group`."
             )
         places += [(spellings.setdefault(loose_id(name), name), person) for person in people]
-    return list(dict.fromkeys(places))
+    return list(dict.fromkeys(places)), alone
+
+
+def _is_symbol(character: str) -> bool:
+    """A group may be named by an emoji alone."""
+    return unicodedata.category(character) == "So"
 
 
 def _people(row: list[str], slot: list[tuple[str, int]]) -> list[Person]:
@@ -140,7 +153,7 @@ def _people(row: list[str], slot: list[tuple[str, int]]) -> list[Person]:
     one = {kind: texts[0] for kind, texts in cells.items()}
     vague = _someone(one.get("anyone") or one.get("name", ""))
     # Canvas lists the number before the login, and the login makes the better id.
-    logins = sorted((*cells["login"], *vague.logins), key=str.isdecimal)
+    logins = sorted(cells["login"] or vague.logins, key=str.isdecimal)
     person = Person(
         one.get("first", vague.first_name),
         one.get("last", vague.last_name),
@@ -160,7 +173,7 @@ def _listed(text: str) -> list[str]:
 def _someone(text: str) -> Person:
     if "@" in text:
         return Person(email=text)
-    if " " in text or "," in text:
+    if " " in text or "," in text or (text.isalpha() and not text.isascii()):
         return Person(*split_name(text))
     return Person(logins=(text,) if text else ())
 

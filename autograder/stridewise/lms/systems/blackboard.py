@@ -170,7 +170,8 @@ def _with_comments(column: Column, rows: list[list[str]]) -> Column:
     if len(titles) < 4 or any(_COLUMN.fullmatch(title.strip()) for title in titles):
         return column
     formats = (row[index].strip() for row in rows[1:] for index in (notes_format, feedback_format))
-    if not all(re.fullmatch("[A-Za-z_]*", name) for name in formats):
+    is_moved = find_column(rows[0], "Feedback to Learner") not in (None, feedback)
+    if is_moved or not {"", FEEDBACK_FORMAT, "PLAIN_TEXT", "HTML"}.issuperset(formats):
         return column
     return replace(
         column, feedback=feedback, beside_feedback=(notes, notes_format, feedback_format)

@@ -102,7 +102,8 @@ def lists_keys(sheet: GradeSheet, keys: Collection[str]) -> bool:
 
 def read_sheet(table: Table) -> GradeSheet | None:
     for start, header in enumerate(table.rows):
-        number, user = find_column(header, "OrgDefinedId"), find_column(header, "Username")
+        number = find_column(header, "OrgDefinedId", "Org Defined ID")
+        user = find_column(header, "Username", "User name")
         end = find_column(header, "End-of-Line Indicator")
         has_points = any(_COLUMN.fullmatch(title.strip()) for title in header)
         if (keys := [i for i in (number, user) if i is not None]) and (end or has_points):
