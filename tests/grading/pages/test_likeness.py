@@ -23,13 +23,16 @@ def solutions(chapter):
     return Outline(plain_cells(chapter.solved)).texts
 
 
-def compared(name, *texts, chapter=VIEWS, stubs=None):
+def compared(name, *texts, chapter=VIEWS, stubs=None, holders=None):
     handout = Handout(chapter.name, [], chapter.outline.texts | (stubs or {}), 0)
     alike = Likenesses(handout, solutions(chapter))
     make = markdown if name in chapter.outline.written else code
     for number, text in enumerate(texts):
         answer = labelled(make(text), name, solution=True)
-        alike.add(Standing(str(number)), Outcome(Question(), [], [], [], [answer]))
+        alike.add(
+            Standing(str(number), shares_with=(holders or {}).get(number, "")),
+            Outcome(Question(), [], [], [], [answer]),
+        )
     return alike
 
 
@@ -59,6 +62,12 @@ def test_blanks_stubs_and_the_questions_own_words_are_not_copies(text):
     stubs = {WRITTEN: "What each head receives:\n\nWhy the test passes:"}
     alike = compared(WRITTEN, text, text, stubs=stubs)
     assert (alike.same_answers, alike.traces) == ([], {})
+
+
+def test_a_group_is_listed_only_with_somebody_outside_it():
+    assert compared(WRITTEN, OWN, OWN, holders={1: "0"}).same_answers == []
+    [same] = compared(WRITTEN, OWN, OWN, OWN, holders={1: "0"}).same_answers
+    assert len(same.students) == 3
 
 
 def test_the_same_code_is_no_sign_of_anything():

@@ -54,7 +54,9 @@ class Likenesses:
 
     @property
     def same_answers(self) -> list[SameAnswer]:
-        return [same for same in self._written.values() if len(same.students) > 1]
+        """The members of a group share one submission, and are no copies of each other."""
+        found = self._written.values()
+        return [same for same in found if len({each.holder for each in same.students}) > 1]
 
     def _tells(self, words: str) -> bool:
         """Whether two who wrote this did more than repeat what they were given."""
