@@ -8,6 +8,7 @@ from stridewise.grading.gradebook.standings import Standings
 from stridewise.grading.pages.feedback import write_feedback
 from stridewise.lms.export import export_sheet
 from stridewise.lms.groups.listing import label, read_groups
+from stridewise.lms.scores import load_scores
 from tests.grading.classroom import NAME, Classroom, answer, essay, graded
 from tests.lms.samples import (
     BLACKBOARD_SHEET,
@@ -178,6 +179,8 @@ def test_marks_through_a_resubmission_a_regrade_and_a_change_of_groups(tmp_path,
     assert room.query("SELECT count(*) FROM grade WHERE needs_manual_grade") == [(1,)]
     room.mark("ana", "why", 1.5, "Name the stride.")
     assert scores(course, NAME) == {"ana": 1.5, "bo": 1.5, "cy": 1.5}
+    summary = load_scores(course, NAME).standings[2].summary
+    assert re.fullmatch(r"1.5 of 5 points. a-test \(0 of 3\): .*Assert.* Name the stride.", summary)
 
     hand_in("bo", 2, 1)
     assert scores(course, NAME) == {"ana": None, "bo": None, "cy": None}

@@ -173,8 +173,11 @@ def _listed(text: str) -> list[str]:
 def _someone(text: str) -> Person:
     if "@" in text:
         return Person(email=text)
-    if " " in text or "," in text or (text.isalpha() and not text.isascii()):
+    if " " in text or "," in text:
         return Person(*split_name(text))
+    if text.isalpha() and not text.isascii():
+        # In some scripts, a whole name is one word.
+        return Person(last_name=text, logins=(text,))
     return Person(logins=(text,) if text else ())
 
 

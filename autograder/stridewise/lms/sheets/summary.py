@@ -36,7 +36,8 @@ def _remark(standing: Standing, book: Standings, key: CellKey) -> str:
     if not (why or (mark and mark.score < mark.max_score)):
         return ""
     if not why and finding and not finding.passed:
-        why = finding.message.partition("\n")[0].removeprefix(f"✗ {finding.exercise}: ")
+        # A verdict opens with a sign and the exercise's name.
+        why = re.sub(r"^\W \S+: ", "", finding.message.partition("\n")[0])
     if mark:
         title += f" ({format_number(mark.score)} of {format_number(mark.max_score)})"
     remark = textwrap.shorten(
