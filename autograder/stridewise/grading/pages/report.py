@@ -21,7 +21,7 @@ from stridewise.grading.pages.outcomes import (
     load_outcomes,
 )
 from stridewise.grading.pages.rendering import render
-from stridewise.grading.pages.topics import Topic, Topics
+from stridewise.grading.pages.topics import WeakTopic, WeakTopics
 from stridewise.grading.pages.variants import VariantComparison
 from stridewise.grading.records import CellRecord
 from stridewise.notebooks.notes import is_repair
@@ -85,7 +85,7 @@ class ClassReport:
     missing: list[Standing]
     failed: list[Standing]
     tallies: list[Tally]
-    topics: list[Topic]
+    topics: list[WeakTopic]
     # One for each notebook.
     likenesses: list[Likenesses]
 
@@ -147,7 +147,7 @@ def _solutions(results: Standings, notebook: str) -> dict[str, str]:
 def make_report(course: Course, assignment: str) -> ClassReport:
     results, students = load_graded(course, assignment)
     graded = [result for result in students if result.has_score]
-    tallies, topics, likenesses = [], Topics(), []
+    tallies, topics, likenesses = [], WeakTopics(), []
     for handout in load_handouts(results):
         likenesses.append(alike := Likenesses(handout, _solutions(results, handout.name)))
         counted = [Tally(handout.name, question) for question in handout.questions]

@@ -6,7 +6,7 @@ from stridewise.grading.pages.outcomes import Outcome
 
 
 @dataclass
-class Topic:
+class WeakTopic:
     """A section of a chapter, or else a question that names none, such as a written one."""
 
     name: str
@@ -20,9 +20,9 @@ class Topic:
         return len(self.wrong | self.blank)
 
 
-class Topics:
+class WeakTopics:
     def __init__(self) -> None:
-        self._topics: dict[str | tuple[str, str], Topic] = {}
+        self._topics: dict[str | tuple[str, str], WeakTopic] = {}
 
     def add(self, student: str, notebook: str, outcome: Outcome) -> None:
         # A blank need not wait for its mark.
@@ -31,10 +31,10 @@ class Topics:
         title, heading = outcome.question.title, outcome.question.heading
         sections = [each.section for each in outcome.faults or outcome.findings if each.section]
         for section in sections or [""]:
-            named = Topic(section or heading or title)
+            named = WeakTopic(section or heading or title)
             topic = self._topics.setdefault(section or (notebook, title), named)
             topic.questions += [title] if title not in topic.questions else []
             (topic.blank if outcome.is_blank else topic.wrong).add(student)
 
-    def ranked(self) -> list[Topic]:
+    def ranked(self) -> list[WeakTopic]:
         return sorted(self._topics.values(), key=lambda each: (-each.students, -len(each.wrong)))
