@@ -10,7 +10,7 @@ from stridewise.grading.submissions.receipts import Receipts
 from stridewise.lms.people import tokens
 from stridewise.lms.scores import ScoreRow, Scores, load_scores
 from stridewise.lms.sheets.filling import Choices, Filling, columns_for, fill_sheet, only_column
-from stridewise.lms.sheets.reply import Reply
+from stridewise.lms.sheets.reply import SheetReply
 from stridewise.lms.sheets.tables import Column, GradeSheet, as_text, format_number, render
 from stridewise.lms.systems import blackboard, moodle
 from stridewise.lms.systems.recognition import read_sheet
@@ -87,7 +87,7 @@ def export_sheet(
     encoding: str | None = None,
 ) -> Export:
     """Answer `sheet` with one assignment's scores."""
-    scores, reply = load_scores(course, assignment), Reply(read_sheet(sheet, encoding))
+    scores, reply = load_scores(course, assignment), SheetReply(read_sheet(sheet, encoding))
     found = columns_for(reply.sheet, assignment, column)
     chosen = only_column(reply.sheet, found, column or assignment)
     filling = fill_sheet(reply, scores, chosen, Choices(scale, partial, summary))
@@ -99,7 +99,7 @@ def export_all(
     course: Course, sheet: Path, output: Path | None, choices: Choices, encoding: str | None = None
 ) -> TermExport:
     """Answer `sheet` in one file, with every assignment that it has."""
-    reply, names = Reply(read_sheet(sheet, encoding)), assignments_with_work(course)
+    reply, names = SheetReply(read_sheet(sheet, encoding)), assignments_with_work(course)
     found = _columns_by_assignment(course, reply.sheet, names)
     filled, columns, refused = [], [], {}
     for name in filter(found.get, names):
@@ -142,7 +142,7 @@ def _columns_by_assignment(
     return {name: [c for c in found[name] if not is_anothers(c, name)] for name in names}
 
 
-def _advice(reply: Reply, columns: list[Column], summary: bool | None) -> list[str]:
+def _advice(reply: SheetReply, columns: list[Column], summary: bool | None) -> list[str]:
     sheet, advice = reply.sheet, [reply.sheet.advice]
     if not reply.cells:
         return ["The file holds no score, so there is nothing to upload."]
@@ -157,7 +157,7 @@ def _advice(reply: Reply, columns: list[Column], summary: bool | None) -> list[s
 
 
 def _write_reply(
-    course: Course, reply: Reply, label: str, sheet: Path, output: Path | None
+    course: Course, reply: SheetReply, label: str, sheet: Path, output: Path | None
 ) -> Path:
     suffix = ".xls" if reply.sheet.delimiter == "\t" else ".csv"
     path = output or course.root / OUTPUT_FOLDER / f"{label}-{reply.sheet.system}{suffix}"

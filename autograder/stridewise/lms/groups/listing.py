@@ -115,7 +115,8 @@ def _places(table: Table, start: int, path: Path) -> tuple[list[tuple[str, Perso
     header, *rows = from_header(table, start)
     column, slots = _group_column(header), _slots(header)
     spellings: dict[str, str] = {}
-    places, alone = [], []
+    places: list[tuple[str, Person]] = []
+    alone: list[str] = []
     for row in rows:
         people = [person for slot in slots for person in _people(row, slot)]
         name = ", ".join(map(label, people)) if column is None else id_at(row, column)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from stridewise.errors import StridewiseError
 from stridewise.lms.people import loose_id, match_people, tokens
 from stridewise.lms.scores import ScoreRow, Scores
-from stridewise.lms.sheets.reply import Reply
+from stridewise.lms.sheets.reply import SheetReply
 from stridewise.lms.sheets.summary import with_summary
 from stridewise.lms.sheets.tables import Column, GradeSheet, Seat, format_number, parse_number
 from stridewise.lms.systems import blackboard, brightspace, canvas, moodle
@@ -36,7 +36,7 @@ class Choices:
     summary: bool | None = None
 
 
-def fill_sheet(reply: Reply, scores: Scores, column: Column, choices: Choices) -> Filling:
+def fill_sheet(reply: SheetReply, scores: Scores, column: Column, choices: Choices) -> Filling:
     """Adds to `reply`, unless it raises."""
     sheet = reply.sheet
     if column.obstacle:
@@ -79,7 +79,9 @@ def fill_sheet(reply: Reply, scores: Scores, column: Column, choices: Choices) -
     return filling
 
 
-def _put_score(reply: Reply, seat: Seat, column: Column, standing: ScoreRow, score: float) -> None:
+def _put_score(
+    reply: SheetReply, seat: Seat, column: Column, standing: ScoreRow, score: float
+) -> None:
     sheet = reply.sheet
     reply.cells[seat.row, column.index] = format_number(score).replace(".", sheet.decimal_mark)
     if sheet.system in (canvas.NAME, blackboard.NAME):
@@ -91,7 +93,7 @@ def _put_score(reply: Reply, seat: Seat, column: Column, standing: ScoreRow, sco
         )
 
 
-def _put_summary(reply: Reply, seat: Seat, feedback: int, summary: str) -> None:
+def _put_summary(reply: SheetReply, seat: Seat, feedback: int, summary: str) -> None:
     row = reply.sheet.rows[seat.row]
     reply.cells[seat.row, feedback] = with_summary(row[feedback], summary)
     if reply.sheet.system == blackboard.NAME and not row[feedback + 1].strip():

@@ -6,7 +6,7 @@ from stridewise.lms.sheets.tables import GradeSheet, as_text, render
 
 
 @dataclass
-class Reply:
+class SheetReply:
     """`columns` are ours, and `cells` is what we put into them, by row and column."""
 
     sheet: GradeSheet

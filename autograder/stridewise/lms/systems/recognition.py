@@ -36,9 +36,14 @@ def read_sheet(path: Path, encoding: str | None = None) -> GradeSheet:
     check_encoding(encoding)
     text, taken = read_sheet_text(path, encoding)
     tables = list(split_tables(text))
-    for system in (canvas, brightspace, blackboard, moodle):
+    for read in (
+        canvas.read_sheet,
+        brightspace.read_sheet,
+        blackboard.read_sheet,
+        moodle.read_sheet,
+    ):
         for table in tables:
-            if sheet := system.read_sheet(table):
+            if sheet := read(table):
                 if not sheet.seats:
                     raise StridewiseError(f"{path} lists no students. Download it again.")
                 names = [seat.person.name for seat in sheet.seats]
