@@ -79,11 +79,11 @@ def test_every_student_gets_the_score_that_their_answers_deserve(week):
     ours, canvas = exported(course), rows(course / f"grades/{ASSIGNMENT}-canvas.csv", "ID")
     for student in students:
         row = ours[str(student.canvas_id)]
-        scores = [row["score"], canvas[str(student.canvas_id)][f"{ASSIGNMENT} (7001)"]]
+        scores = [row["score"], canvas.get(str(student.canvas_id), {}).get(f"{ASSIGNMENT} (7001)")]
         assert (row["status"] == "failed") == (student.mishap == "cut short")
         assert (row["status"] == "missing") == (student.mishap == "never submitted")
         if student.mishap in ("cut short", "never submitted"):
-            assert scores == ["", ""]
+            assert scores == ["", None]
         else:
             assert list(map(float, scores)) == [student.deserved] * 2, student.number
             assert f" {student.deserved:g} / " in words(page_of(course, student))[:60]
