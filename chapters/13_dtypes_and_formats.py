@@ -54,7 +54,8 @@ for a in dtypes:
 #
 # If that were all, `x * 2` would widen every small integer to int64. So within a kind there is a
 # second order, of **forms**: a tensor with axes, then a 0-dim tensor, then a Python number. The lower
-# form has no say. A Python number counts as bool, int64 or float32, and values never matter.
+# form has no say. A Python number counts as bool, int64 or float32, and its value has no say
+# either: added to a uint8 tensor, 300 is 44.
 #
 # > Compare the kinds. If they are the same, compare the forms. If those are too, hold both.
 #
@@ -107,6 +108,18 @@ with ask("13.blend") as question:
 # %% [markdown] tags=["why"]
 # The sum of two uint8 tensors is uint8, so 400 wraps round to 144. The division does give a float,
 # but too late. Widen one operand *before* the step that needs the room.
+
+# %% [markdown]
+# Where a dtype cannot do what is asked, torch sometimes says so: a bound has to fit, `mean` wants
+# floats, and a bool has no minus. The opposite of a mask is `~mask`.
+
+# %%
+with expect_error():
+    photo.clamp(max=300)
+with expect_error():
+    photo.mean()
+with expect_error():
+    1 - mask
 
 # %% [markdown]
 # In place there is no new dtype to be had. The operation is worked out in the promoted one and then
@@ -190,6 +203,13 @@ with ask("13.cures") as question:
 # `sum` again.
 
 # %% [markdown] section="half-precision"
+# A mask of zeros and ones in another dtype is no mask to them. Convert it once, with `bool()`.
+
+# %%
+with expect_error():
+    x.masked_fill(mask.float(), 0)
+
+# %% [markdown]
 # These are facts about kernels, and the kernels of another device may convert each element as they
 # read it. The dtype of the result is the same everywhere. For the copies on the way, measure where you
 # will run.
@@ -219,12 +239,14 @@ with ask("13.running-total") as question:
 
 # %% [markdown] tags=["why"]
 # 257 does not exist in bfloat16, so 256 + 1 is rounded back to 256, again and again. `sum` keeps its
-# running total in float32, and rounds once at the end. Keep every total of your own in float32 too.
+# running total in float32, and rounds once at the end, where float16 may still overflow. Keep every
+# total of your own in float32.
 
 # %% [markdown]
-# Reductions know that they need more digits, but they get them in different ways. `sum` widens each
-# element as it reads it. On the CPU, `mean` converts its whole input first, and so does any reduction
-# that is given another `dtype=`. For a packed input that is a nuisance. Now give it a view.
+# Reductions know that they need more digits, but they get them in different ways. On the CPU, a
+# half-precision `sum` widens each element as it reads it, if the axes that it sums merge into one.
+# Otherwise it converts its whole input first. A half-precision `mean` always does, and so does any
+# reduction that is given another `dtype=`. For a packed input that is a nuisance. Now give it a view.
 #
 # The signal below takes 4 kB, and has 1,000 windows of 1,000 samples. **Predict** the two peaks, to
 # the nearest megabyte.
@@ -250,7 +272,8 @@ with ask("13.windows") as question:
 # Training wants the speed of half precision for its products, and the digits of float32 for its
 # weights, whose updates are tiny. **Autocast** gives both. Inside its block, each operation that is on
 # a list has its operands converted: matrix products and convolutions down, and losses up to float32.
-# Every other operation promotes as usual. The lists differ between devices.
+# Every other operation promotes as usual. The lists differ between devices. Autocast leaves float64
+# alone, and any call that works in place or has an `out=`.
 
 # %%
 torch.manual_seed(0)
@@ -336,8 +359,8 @@ show(header, body)
 
 # %% [markdown]
 # The slice `raw[4:]` had an offset of 4, and `body` has an offset of 1. An offset counts elements, so
-# `view` had to divide it by 4, as it did the length. Bytes that begin at a whole number of elements
-# are **aligned**. To be viewed as a wider dtype they must be aligned, their last stride must be 1, and
+# `view` had to divide it by 4, as it did the length. That 4 is `torch.float32.itemsize`. Bytes that
+# begin a whole number of elements from the start of their storage are **aligned**. To be viewed as a wider dtype they must be aligned, their last stride must be 1, and
 # the last size and the other strides must divide evenly too. That is why file formats pad their fields.
 #
 # **Predict** what each of these gives.
@@ -362,6 +385,13 @@ with ask("13.aligned") as question:
 # move the bytes to the start of a storage.
 
 # %% [markdown]
+# Here the start is aligned, but six bytes are a float and a half.
+
+# %%
+with expect_error():
+    raw[4:10].view(torch.float32)
+
+# %% [markdown]
 # A complex number is two floats side by side, so the same conditions hold for `view_as_complex`, which
 # takes a last axis of size 2. **Predict** the layout of `z`.
 
@@ -380,7 +410,8 @@ with ask("13.complex") as question:
 
 # %% [markdown]
 # Multiplying by a complex number of length 1 turns a pair, so one operation in place can rotate every
-# pair of a tensor. A layout that is not aligned is refused, as before.
+# pair of a tensor. A layout that is not aligned is refused, as before. So is bfloat16, which has no
+# complex dtype to go with it.
 
 # %%
 z.mul_(1j)
@@ -388,6 +419,8 @@ print(pairs[0].tolist())
 
 with expect_error():
     torch.view_as_complex(torch.zeros(5)[1:].view(2, 2))
+with expect_error():
+    torch.view_as_complex(pairs.bfloat16())
 
 # %% [markdown] section="bits"
 # ## Less than a byte
@@ -395,7 +428,7 @@ with expect_error():
 # No stride is smaller than a byte, which is why a bool takes a whole one. To store less, you pack
 # several numbers into one element yourself. Quantised models do so with their weights. They cut each
 # row into groups, keep one float **scale** for a group, and round each weight to a multiple of it
-# from -8 to 7. That takes four bits.
+# from -7 to 7. Four bits hold those, and -8 as well.
 
 # %%
 grey = sample_image().mean(0) - 0.5
@@ -440,7 +473,7 @@ with ask("13.shift") as question:
 # of its sign bit, which restores the -3. So a free `view` decides whether you unpack signed numbers.
 
 # %% [markdown] section="channels-last"
-# Packed, the weights take an eighth of their float32 bytes, and the scales a little more. But `@`
+# Packed, the weights take an eighth of their float32 bytes, and these scales add a thirty-second. But `@`
 # cannot read them. If you unpack a whole matrix in order to multiply, the floats are back at the
 # peak, so unpack a few rows at a time. The last exercise does.
 #
@@ -548,6 +581,16 @@ for given in (maps, maps.contiguous()):
         mixed = linear(given.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
     copies = [block for block in memory.allocations if block.is_copy and block.size == given.nbytes]
     print(f"{format_of(given):13} in, {format_of(mixed)} out, copies of the input: {len(copies)}")
+
+# %% [markdown]
+# Without the move, a layer that works on the last axis meets the columns and not the channels. And the
+# format is one of batches: a single image needs its axis of size 1.
+
+# %%
+with expect_error():
+    F.layer_norm(maps, (8,))
+with expect_error():
+    maps[0].contiguous(memory_format=CL)
 
 # %% [markdown]
 # ## Recap

@@ -59,8 +59,8 @@ with ask("14.usual") as question:
 # result.
 
 # %% [markdown]
-# A copy can do several jobs. `copy_` reads any strides and any dtype, writes any others, and needs no
-# memory between the two. So allocate the result, and copy each photo straight to its place.
+# A copy can do several jobs. `copy_` reads any strides and any dtype, writes any others, and on one
+# device needs no third tensor between the two. So allocate the result, and copy each photo straight to its place.
 
 
 # %%
@@ -77,7 +77,9 @@ print("into an old one: ", peak(lambda: into(buffer)), "MB")
 print("the same result: ", torch.equal(buffer, usual()))
 
 # %% [markdown]
-# `to(dtype, memory_format=...)` is the same single copy, into a new tensor. And if the batch has a way
+# `to(dtype, memory_format=...)` is the same single copy, into a new tensor. Without a format,
+# a conversion keeps the order of the strides, while `stack` lays such photos out row-major. If the dtype
+# is right already, `to` may hand back its input in the layout that it has, unless `copy=True`. And if the batch has a way
 # to go, to another process or to a GPU, send the bytes and convert them there.
 #
 # **Find the bug.** This loader uses one buffer for all its batches, and training goes well. An
@@ -153,7 +155,8 @@ print("position:", (torch.arange(len(packed)) - starts[owners]).tolist())
 # ## Into a file
 #
 # Chapter 1 showed that `torch.save` writes whole storages, with each tensor's strides and offset beside
-# them. It keeps every view and every alias, and every unused slot too. A **safetensors** file is much
+# them. It keeps every view and every alias, and every unused slot too. So does `copy.deepcopy`. Each
+# knows only of the tensors that it gets in one call. A **safetensors** file is much
 # simpler. Here is all of one.
 
 # %%
@@ -165,7 +168,7 @@ print("header:", file[8 : 8 + size].decode().strip())
 print("data:  ", list(file[8 + size :]))
 
 # %% [markdown]
-# Eight bytes give the length of a header. That gives each name a dtype, a shape and a run of bytes of its
+# Eight bytes give the length of a header. The header gives each name a dtype, a shape and a run of bytes of its
 # own. The first row of `w` was left out, and there are no strides: the reader takes the bytes as
 # row-major. The library does not copy behind your back, so it refuses what the format cannot say.
 #
@@ -254,6 +257,21 @@ with ask("14.tied") as question:
 # layer its own tensor from the file. The outputs are the same today, and in further training the two
 # drift apart. Store the matrix once and tie it again after loading, or use the library's `save_model`
 # and `load_model`.
+
+# %% [markdown]
+# A file with the matrix stored once lacks a name, which `load_state_dict` refuses unless `strict=False`.
+# After an assignment, tie the *parameters* again. Two parameters on one storage are not enough, since
+# each would gather a gradient of its own.
+
+# %%
+once = {"0.weight": state["0.weight"]}
+
+with expect_error():
+    model.load_state_dict(once, assign=True)
+
+model.load_state_dict(once, assign=True, strict=False)
+model[1].weight = model[0].weight
+print("tied:", is_tied(model), "  parameters:", len(list(model.parameters())))
 
 # %% [markdown]
 # Now a checkpoint from another framework, which stores a linear layer's weight the other way round. We
@@ -359,8 +377,8 @@ with ask("14.kernel") as question:
 
 # %% [markdown]
 # Whoever calls a kernel has two honest choices: test the strides that it assumes and pack the tensor if
-# they are wrong, or pass every stride. Torch's elementwise kernels do the second, and still run at full
-# speed, because they first make a **plan** of their loops.
+# they are wrong, or pass every stride. Torch's elementwise kernels do the second. To lose as little
+# speed as they can, they first make a **plan** of their loops.
 #
 # 1. Drop the axes of size 1.
 # 2. Order the others by stride, so that the innermost loop takes the shortest step.
@@ -395,7 +413,7 @@ with ask("14.loops") as question:
 
 # %% [markdown]
 # Other libraries may also know *more* layouts than torch. NumPy turns an axis round with a negative
-# stride, as in the common recipe from BGR to RGB. Torch has no such thing. Take the view that runs
+# stride, as in the common recipe from BGR to RGB. Torch has no such thing, not even in `as_strided`. Take the view that runs
 # forwards over the same bytes, and let `flip` make the copy.
 
 # %%
@@ -405,7 +423,16 @@ print("strides in bytes:", rgb.strides)
 
 with expect_error(ValueError):
     torch.from_numpy(rgb)
+with expect_error():
+    torch.from_numpy(bgr).as_strided((2, 3), (3, -1), 2)
 torch.from_numpy(bgr).flip(1).tolist() == rgb.tolist()
+
+# %% [markdown]
+# It goes the other way too. NumPy has no bfloat16, so convert, or send the bits with `view(torch.int16)`.
+
+# %%
+with expect_error(TypeError):
+    torch.ones(3, dtype=torch.bfloat16).numpy()
 
 # %% [markdown] section="compile"
 # ## Into a compiler

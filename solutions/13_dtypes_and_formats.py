@@ -153,7 +153,8 @@ def prune_(weight, keep):
 #
 # `x` is a 1-D signal in bfloat16 or float16. Frame `f` is the `size` samples from `f * hop` on, and
 # only whole frames count. There is at least one. Return the mean of the squares of each frame's
-# samples, as a 1-D **float32** tensor that is accurate to float32.
+# samples, as a 1-D **float32** tensor. Each is accurate to float32, even that of a quiet frame after a
+# loud one.
 #
 # ```python
 # >>> x = torch.tensor([1.0, 3.0, 17.0, 1.0], dtype=torch.bfloat16)
@@ -207,7 +208,7 @@ def predict_complex_view():
 #
 # `raw` is a 1-D uint8 tensor with the bytes of a file. From `raw[start]` on they hold an array of
 # this `dtype` and `shape`, in reading order and in this machine's byte order. Return that array.
-# `dtype` is a torch dtype of 2, 4 or 8 bytes, and `shape` is a tuple, which may be `()`.
+# `dtype` is a torch dtype whose `itemsize` is 2, 4 or 8 bytes, and `shape` is a tuple, which may be `()`.
 #
 # The file may be huge, so return a view of `raw` wherever torch can read the bytes where they lie.
 # Elsewhere, copy the field. Remember that `raw` may itself be a slice, with an offset or a step.
@@ -238,6 +239,8 @@ def read_field(raw, start, dtype, shape):
 # for each. Return a **uint8** matrix of shape `(R, n)`. Byte `[r, i]` holds `q[r, 2 * i]` in its low
 # four bits, and `q[r, 2 * i + 1]` in its high four. The numbers are in two's complement: the bit
 # patterns 0 to 7 stand for themselves, and 8 to 15 for -8 to -1.
+#
+# Memory is short, or you would not be packing. Every step fits in 8 bits, and int32 may be too wide.
 #
 # ```python
 # >>> q = torch.tensor([[1, 2, -1, 3]], dtype=torch.int8)
@@ -369,8 +372,8 @@ def int4_linear(x, packed, scales):
 # %% [markdown]
 # ## In your own words
 #
-# A colleague converts a model to bfloat16, and the activations of its first layers take as much
-# memory as before. You find `x = x * self.scale`, where `self.scale = torch.ones(1)` is a plain
+# A colleague converts a model and its input to bfloat16, and a linear layer refuses its input for
+# its dtype. Just before it you find `x = x * self.scale`, where `self.scale = torch.ones(1)` is a plain
 # attribute that `model.bfloat16()` did not convert. In four or five sentences: what is the dtype of
 # the product and why, what does that line allocate on the CPU, why would `torch.tensor(1.0)` have
 # behaved differently, and what would you change?
@@ -378,8 +381,8 @@ def int4_linear(x, packed, scales):
 # %% [markdown] written="explain_promotion" points=2
 # Both operands are floats and both have axes, so the wider dtype wins and the product is float32,
 # although `scale` has only one element. On the CPU the line first converts all of `x` to float32 and
-# then allocates the result, so it briefly holds four times the bytes of `x`, and every elementwise
-# step after it stays in float32. `torch.tensor(1.0)` has no axes, and a 0-dim tensor, like a Python
+# then allocates the result, so it briefly holds four times the bytes of `x`, and the linear layer,
+# which does not promote, gets float32. `torch.tensor(1.0)` has no axes, and a 0-dim tensor, like a Python
 # number, does not widen a tensor of its own kind. I would register `scale` as a buffer, so that it
 # is converted with the model, or make it a Python number.
 

@@ -238,7 +238,7 @@ def shard_rows(weight, parts, rank, world):
 #
 # Return a list of views of `bucket`, one in the shape of each parameter. Each takes the next
 # `numel()` elements of `bucket`. The element that comes `n`-th in the parameter's memory is the `n`-th
-# of those.
+# of those. Work out any order in Python, since even a small tensor of strides is memory.
 #
 # ```python
 # >>> params = [torch.zeros(2), torch.zeros(2, 3).t()]
@@ -388,7 +388,8 @@ def draft_generate(weights, prompt, steps):
 #
 # `tokens` is int64, of shape `(B, T + 1)`. Return what `draft_step(weights, tokens)` does: the loss as
 # a 0-dim tensor, and a list of its six gradients, each in the shape of its weight. They must be equal
-# up to rounding, for any `B` and `T` from 1 up. The draft holds 44 MB on this input, and you have 9.
+# up to rounding, for any `B` and `T` from 1 up. Like the draft, leave no `grad` on the weights that you
+# are given. The draft holds 44 MB on this input, and you have 9.
 #
 # ```python
 # >>> weights = example(words=4096, places=256, layers=6, inner=64)

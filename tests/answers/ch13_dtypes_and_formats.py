@@ -60,6 +60,11 @@ def energy_by_running_sum(x, size, hop):
     return ((sums[size:] - sums[:-size])[::hop] / size).float()
 
 
+def energy_by_convolution(x, size, hop):
+    squares = x.float().square().view(1, 1, -1)
+    return F.conv1d(squares, squares.new_ones(1, 1, size), stride=hop).flatten() / size
+
+
 def field_by_trying(raw, start, dtype, shape):
     field = raw.narrow(0, start, torch.Size(shape).numel() * dtype.itemsize)
     try:
@@ -152,6 +157,7 @@ RIGHT = {
         energy_by_running_sum,
         lambda x, size, hop: F.avg_pool1d(x.float()[None] ** 2, size, hop)[0],
         lambda x, size, hop: x.float().unfold(0, size, hop).norm(dim=1) ** 2 / size,
+        energy_by_convolution,
     ],
     "read_field": [field_by_trying, field_by_address],
     "pack_int4": [pack_in_int16, pack_by_unbinding],

@@ -231,6 +231,9 @@ RIGHT = {
     "sequence_means": [
         means_by_running_sum,
         means_by_scatter,
+        lambda packed, offsets: torch.segment_reduce(
+            packed, "mean", lengths=offsets.diff()
+        ).nan_to_num(0.0),
         lambda packed, offsets: F.embedding_bag(
             torch.arange(len(packed), device=packed.device), packed, offsets[:-1], mode="mean"
         ),

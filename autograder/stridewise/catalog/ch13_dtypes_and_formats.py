@@ -3,6 +3,7 @@
 import itertools
 import math
 import struct
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -71,7 +72,8 @@ brighten = Exercise(
             "wrapped-before-the-clamp",
             "values",
             lambda img, amount: (img + amount).clamp(0, 255),
-            "A Python integer does not widen a uint8 tensor, so the sum wraps round at 256.",
+            "Neither a Python integer nor a 0-dim one widens a uint8 tensor, so the sum wraps "
+            "round at 256.",
         ),
         Mistake(
             "left-wide",
@@ -115,22 +117,27 @@ def _sum_dtype_cases(draw: Draw) -> Arguments:
         yield pair if number % 4 else pair[::-1]
 
 
-def _promoted(a: Operand, b: Operand) -> str:
-    both = torch.promote_types(getattr(torch, a[0]), getattr(torch, b[0]))
-    return str(both).removeprefix("torch.")
+def _promoting(
+    *,
+    forms: Sequence[int] = (0, 1, 2),
+    kinds_first: bool = True,
+    holds_both: bool = True,
+) -> Callable[[Operand, Operand], str]:
+    """Without torch, as an answer has to be: one that is pure is never like one that is not."""
+    thirds = {("int8", "uint8"): "int16", ("bfloat16", "float16"): "float32"} if holds_both else {}
 
+    def rank(operand: Operand) -> tuple[int, int]:
+        kind = 2 if "float" in operand[0] else int("int" in operand[0])
+        form = forms[("number", "0-dim", "tensor").index(operand[1])]
+        return (kind, form) if kinds_first else (form, kind)
 
-def _standing(operand: Operand) -> int:
-    return ("number", "0-dim", "tensor").index(operand[1])
+    def answer(a: Operand, b: Operand) -> str:
+        if rank(a) != rank(b):
+            return max(a, b, key=rank)[0]
+        names = a[0], b[0]
+        return thirds.get((min(names), max(names)), max(names, key=_DTYPES.index))
 
-
-def _by_standing_alone(a: Operand, b: Operand) -> str:
-    return _promoted(a, b) if a[1] == b[1] else max(a, b, key=_standing)[0]
-
-
-def _by_place_in_a_list(a: Operand, b: Operand) -> str:
-    found = _sum_dtype(a, b)
-    return found if found in (a[0], b[0]) else max(a[0], b[0], key=_DTYPES.index)
+    return answer
 
 
 sum_dtype = Exercise(
@@ -151,20 +158,26 @@ sum_dtype = Exercise(
         Mistake(
             "form-ignored",
             "values",
-            _promoted,
+            _promoting(forms=(0, 0, 0)),
             "Within one kind, a number or a 0-dim tensor does not widen an operand of a higher "
             "form.",
         ),
         Mistake(
             "kind-ignored",
             "values",
-            _by_standing_alone,
+            _promoting(kinds_first=False),
             "A number or a 0-dim tensor does decide the result if it is of a higher kind.",
+        ),
+        Mistake(
+            "two-forms",
+            "values",
+            _promoting(forms=(0, 0, 1)),
+            "There are three forms. A Python number ranks below a 0-dim tensor too.",
         ),
         Mistake(
             "always-one-of-the-two",
             "values",
-            _by_place_in_a_list,
+            _promoting(holds_both=False),
             "Neither of these dtypes holds every value of the other, so the result is a third.",
         ),
     ],
@@ -184,8 +197,7 @@ def _mask_overlap_cases(draw: Draw) -> Arguments:
     yield _two_masks(draw, draw.sizes(draw.turn(2, 3, 2)))
     if draw.once:
         # More than uint8 can count, and more than int16 or half precision.
-        row = computed(draw, (1, 201), "bool", "{} > 0")
-        yield from ((row.then(f".expand({rows}, 201)"),) * 2 for rows in (3, 165))
+        yield from ((computed(draw, (rows, 201), "bool", "{} > 0"),) * 2 for rows in (3, 165))
 
 
 mask_overlap = Exercise(
@@ -312,6 +324,13 @@ def _frame_energy_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield draw.given([300.0, -260.0, 280.0], "float16"), 3, 1
         yield computed(draw, (90,), "bfloat16", "{} % 13 / 4 + 1"), 45, 1
+        # Beside the square of the first, float32 has no digit left for the others.
+        yield draw.given([1024.0, 0.25, 0.75, 0.25], "bfloat16"), 2, 1
+
+
+def _energy_by_running_sum(x: Tensor, size: int, hop: int) -> Tensor:
+    sums = F.pad(x.float().square().cumsum(0), (1, 0))
+    return (sums[size:] - sums[:-size])[::hop] / size
 
 
 frame_energy = Exercise(
@@ -357,6 +376,14 @@ frame_energy = Exercise(
             "digit back.",
         ),
         Mistake(
+            "running-sum-in-float32",
+            "values",
+            _energy_by_running_sum,
+            "After a loud sample, a running sum in float32 has no digits left for the quiet ones. "
+            "Add each frame up by itself, or run the sum in float64.",
+            calls=["cumsum", "cumsum_"],
+        ),
+        Mistake(
             "left-in-half-precision",
             "dtype",
             lambda x, size, hop: x.square().unfold(0, size, hop).mean(1),
@@ -387,6 +414,8 @@ def _read_field_cases(draw: Draw) -> Arguments:
         yield raw.then("[2:]"), 6, torch.float64, (3,)
         yield raw.then("[4:]"), 8, torch.float64, (3,)
         yield raw.then("[::2]"), 4, torch.int32, (2,)
+        # A small field of a long file, of which a copy of the rest is many times too much.
+        yield computed(draw, (64,), "uint8", _FINITE_BYTES), 3, torch.int16, (2,)
 
 
 def _field_budget(result: Grid, raw: Grid, start: int, dtype: torch.dtype, shape: Shape) -> int:
@@ -409,6 +438,14 @@ def _read_a_clone(raw: Tensor, start: int, dtype: torch.dtype, shape: Shape) -> 
 def _read_by_start_alone(raw: Tensor, start: int, dtype: torch.dtype, shape: Shape) -> Tensor:
     read = _read_a_clone if start % dtype.itemsize else _read_after_contiguous
     return read(raw, start, dtype, shape)
+
+
+def _read_from_a_copy_of_the_rest(
+    raw: Tensor, start: int, dtype: torch.dtype, shape: Shape
+) -> Tensor:
+    rest = raw[start:]
+    is_viewable = rest.stride(0) == 1 and rest.storage_offset() % dtype.itemsize == 0
+    return _read_after_contiguous(rest if is_viewable else rest.clone(), 0, dtype, shape)
 
 
 read_field = Exercise(
@@ -460,6 +497,12 @@ read_field = Exercise(
             _read_a_clone,
             "These bytes are aligned and next to each other, so they can be read where they are.",
         ),
+        Mistake(
+            "copied-the-rest",
+            "budget",
+            _read_from_a_copy_of_the_rest,
+            "That copies the file from `start` to its end. Cut the field off first.",
+        ),
     ],
 )
 
@@ -480,6 +523,11 @@ def _pack_int4_cases(draw: Draw) -> Arguments:
 
 def _joined(low: Tensor, high: Tensor) -> Tensor:
     return ((low & 15) | (high << 4)).to(torch.uint8)
+
+
+def _packed_in_int32(q: Tensor) -> Tensor:
+    low, high = q[:, ::2].int() & 15, q[:, 1::2].int() & 15
+    return (low | (high << 4)).to(torch.uint8)
 
 
 pack_int4 = Exercise(
@@ -515,6 +563,12 @@ pack_int4 = Exercise(
             "The first number of a pair goes into the low four bits.",
         ),
         Mistake(
+            "moved-up-by-8",
+            "values",
+            lambda q: _joined(q[:, ::2] + 8, q[:, 1::2] + 8),
+            "Adding 8 is another code. In two's complement, 0 to 7 stand for themselves.",
+        ),
+        Mistake(
             "halves-not-neighbours",
             "values",
             lambda q: _joined(*q.chunk(2, 1)),
@@ -526,6 +580,12 @@ pack_int4 = Exercise(
             "peak",
             lambda q: _joined(*q.long().unflatten(1, (-1, 2)).unbind(2)),
             "In int64 the numbers take 8 times their bytes. Every step fits in 8 bits.",
+        ),
+        Mistake(
+            "widened-to-int32",
+            "peak",
+            _packed_in_int32,
+            "In int32, each step takes 4 bytes for a number of four bits. One byte will do.",
         ),
     ],
 )
@@ -542,10 +602,16 @@ def _shuffle_channels_cases(draw: Draw) -> Arguments:
     yield draw.tensor(batch, groups * each, height, width), groups
     if draw.once:
         yield draw.tensor(2, 2, 3, 6).then(_TO_CHANNELS_LAST), 2
+        yield draw.tensor(2, 3, 2, 2), 1
 
 
 def _shuffled_by_reshape(x: Tensor, groups: int) -> Tensor:
     return torch.unflatten(x, 1, (groups, -1)).transpose(1, 2).reshape(x.shape)
+
+
+def _shuffled_pixels_by_reshape(x: Tensor, groups: int) -> Tensor:
+    runs = torch.unflatten(x.movedim(1, 3), 3, (groups, -1))
+    return runs.transpose(3, 4).flatten(3).movedim(3, 1)
 
 
 def _by_pixel(x: Tensor) -> Tensor:
@@ -580,6 +646,13 @@ shuffle_channels = Exercise(
             "packed",
             _shuffled_by_reshape,
             "The copy that `reshape` makes is row-major, whatever the format of its input.",
+        ),
+        Mistake(
+            "nothing-to-shuffle",
+            "packed",
+            _shuffled_pixels_by_reshape,
+            "With one group, or one channel in each, the merge needs no copy, and the result keeps "
+            "the layout of `x`. Ask for the copy with `contiguous()`.",
         ),
         Mistake(
             "converted-afterwards",
@@ -637,6 +710,12 @@ def _norm_by_formula(
     return _by_pixel(scaled * weight[:, None, None] + bias[:, None, None])
 
 
+def _norm_in_place(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    variance, mean = torch.var_mean(x, 1, correction=0, keepdim=True)
+    scaled = (x - mean).div_((variance + eps).sqrt())
+    return scaled.mul_(weight[:, None, None]).add_(bias[:, None, None])
+
+
 channel_norm = Exercise(
     id="channel_norm",
     oracle=_channel_norm,
@@ -673,6 +752,19 @@ channel_norm = Exercise(
             lambda x, *rest: _normed(x.movedim(1, 3), *rest).movedim(3, 1).contiguous(),
             "The result is row-major. A plain `contiguous()` means that format, and copies to "
             "get it.",
+            calls=["contiguous"],
+        ),
+        Mistake(
+            "format-inherited",
+            "packed",
+            _norm_in_place,
+            "Arithmetic hands on the format of `x`, and this `x` is not channels_last.",
+        ),
+        Mistake(
+            "eps-left-out",
+            "values",
+            lambda x, weight, bias, eps: _normed(x.movedim(1, 3), weight, bias, 1e-5).movedim(3, 1),
+            "That uses the default `eps` of 1e-5, and not the one that is given.",
         ),
         Mistake(
             "swapped-not-moved",

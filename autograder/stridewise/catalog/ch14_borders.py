@@ -1,5 +1,6 @@
 """Exercises of chapter 14: borders, and the capstone of part two."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -316,6 +317,7 @@ def _store_once_cases(draw: Draw) -> Arguments:
     if draw.once:
         square = draw.tensor(3, 3)
         yield ([square, square.then(".t()"), square.then("[:2]"), square.then(".t()")],)
+        yield ([square, square.then("[:2]"), square],)
         yield ([square.then("[0]"), square.then("[1]"), square.then("[0]")],)
         yield ([draw.given([1.0, 1.0], "float32"), draw.given([1.0, 1.0], "float32")],)
 
@@ -363,6 +365,18 @@ store_once = Exercise(
             "values",
             _storing(Tensor.data_ptr),
             "A tensor, its transpose and its first rows all begin at one address.",
+        ),
+        Mistake(
+            "strides-not-compared",
+            "values",
+            _storing(lambda t: (t.data_ptr(), t.shape)),
+            "A square matrix and its transpose have one address and one shape.",
+        ),
+        Mistake(
+            "shapes-not-compared",
+            "values",
+            _storing(lambda t: (t.data_ptr(), t.stride())),
+            "A matrix and its first rows have one address and the same strides.",
         ),
         Mistake(
             "by-values",
@@ -562,7 +576,11 @@ def _import_array_cases(draw: Draw) -> Arguments:
 
 
 def _importing(
-    *, own_offset: bool = True, shortest: int = 2, always_flips: bool = False
+    *,
+    own_offset: bool = True,
+    shortest: int = 2,
+    always_flips: bool = False,
+    one_by_one: bool = False,
 ) -> Callable[[Tensor, Shape, Strides, int], Tensor]:
     def answer(memory: Tensor, shape: Shape, strides: Strides, first: int) -> Tensor:
         steps = [stride // memory.element_size() for stride in strides]
@@ -570,6 +588,8 @@ def _importing(
         first += sum((shape[a] - 1) * steps[a] for a in backwards)
         first += int(memory.storage_offset()) * own_offset
         view = memory.as_strided(shape, list(map(abs, steps)), first)
+        if one_by_one:
+            return functools.reduce(Tensor.flip, backwards, view)
         return view.flip(backwards) if backwards or always_flips else view
 
     return answer
@@ -609,6 +629,12 @@ import_array = Exercise(
             "lazy",
             _importing(shortest=1),
             "An axis of size 1 takes no step, so the sign of its stride is no reason to copy.",
+        ),
+        Mistake(
+            "flipped-one-by-one",
+            "lazy",
+            _importing(one_by_one=True),
+            "Every `flip` is a copy. One call takes a list of axes.",
         ),
     ],
 )
@@ -686,16 +712,27 @@ plan_loops = Exercise(
 )
 
 _WEIGHT = "{} ** 3 % 1013 / 506 - 1"
-# Between the best score and the next. Rounding in float32 is a thousand times less.
+# Between the best score and the next. Rounding in float32 is a hundred times less.
 _CLEAR_LEAD = 0.02
 
 
 def _weights(
-    draw: Draw, dtype: str, words: int, places: int, layers: int, width: int, inner: int
+    draw: Draw,
+    dtype: str,
+    words: int,
+    places: int,
+    layers: int,
+    width: int,
+    inner: int,
+    *,
+    sharp: bool = False,
 ) -> tuple[Input, ...]:
+    """With `sharp`, attention rests on a few keys, so that one key too many changes a token."""
     matrices = (width, 3 * width), (width, width), (width, inner), (inner, width)
     shapes = [(words, width), (places, width), *((layers, *each) for each in matrices)]
-    return tuple(row_major(draw, shape, dtype, _WEIGHT) for shape in shapes)
+    formulas = [_WEIGHT, _WEIGHT, f"({_WEIGHT}) * 3" if sharp else _WEIGHT, *[_WEIGHT] * 3]
+    pairs = zip(shapes, formulas, strict=True)
+    return tuple(row_major(draw, shape, dtype, formula) for shape, formula in pairs)
 
 
 def _tokens(draw: Draw, batch: int, length: int, words: int) -> Input:
@@ -832,7 +869,7 @@ def _generation(
 ) -> tuple[tuple[Input, ...], Input, int]:
     """Draws weights until no token is so close a call that rounding could decide it."""
     while True:
-        weights = _weights(draw, dtype, 23, prompt.shape[1] + steps, layers, 8, 6)
+        weights = _weights(draw, dtype, 23, prompt.shape[1] + steps, layers, 8, 6, sharp=True)
         *given, tokens = (w.buffer.template.as_strided(*w.layout) for w in (*weights, prompt))
         best = torch.cat(list(transformer.greedy_scores(given, tokens, steps))).topk(2).values
         if (best[:, 0] - best[:, 1]).min() > _CLEAR_LEAD:
@@ -844,8 +881,11 @@ def _generate_cases(draw: Draw) -> Arguments:
         yield _generation(draw, "float32", 2, _tokens(draw, 3, 4, 23), 5)
         yield _generation(draw, "float64", 1, _tokens(draw, 1, 1, 23), 1)
         yield _generation(draw, "float64", 3, _tokens(draw, 6, 4, 23).then(".t()"), 3)
-        # Long enough for several pieces and a short last one.
-        yield _generation(draw, "float64", 2, _tokens(draw, 4, 133, 23), 3)
+        yield _generation(draw, "float32", 1, _tokens(draw, 4, 2, 23), 3)
+        yield _generation(draw, "float64", 2, _tokens(draw, 2, 7, 23), 4)
+        # Long enough for several pieces and a short last one. A wrong mask within a piece reaches
+        # the last token only through the layers above, so there are three.
+        yield _generation(draw, "float64", 3, _tokens(draw, 6, 173, 23), 2)
 
 
 def _generating(
@@ -862,6 +902,14 @@ def _causal_from_the_corner(length: int) -> transformer.Attend:
     return lambda q, k, v: torch.cat(
         [transformer.fused(q, k, v)[:, :, :length], v[:, :, :1].expand_as(v)[:, :, length:]], 2
     )
+
+
+def _unmasked_after_the_first_piece(q: Tensor, k: Tensor, v: Tensor, length: int) -> Tensor:
+    """The prompt is read 64 tokens at a time, and only the first piece gets a mask."""
+    places = torch.arange(q.shape[2], device=q.device)
+    ends = (places // 64 * 64 + 63).clamp(max=length - 1)
+    last_seen = torch.where((places < 64) | (places >= length), places, ends)
+    return F.scaled_dot_product_attention(q, k, v, places <= last_seen[:, None])
 
 
 def _generate_from_place_0(weights: Sequence[Tensor], prompt: Tensor, steps: int) -> Tensor:
@@ -923,6 +971,15 @@ generate = Exercise(
             ),
             "`is_causal` lines the first query up with the first key. With a cache, the last "
             "query belongs with the last key.",
+        ),
+        Mistake(
+            "later-pieces-unmasked",
+            "values",
+            lambda weights, prompt, steps: _generating(
+                functools.partial(_unmasked_after_the_first_piece, length=prompt.shape[1])
+            )(weights, prompt, steps),
+            "A single new token needs no mask, but a piece of the prompt does: its first tokens "
+            "may not see its last.",
         ),
         Mistake(
             "places-start-again",

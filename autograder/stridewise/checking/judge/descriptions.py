@@ -101,6 +101,8 @@ def described(value: Any) -> str:
     if isinstance(value, Grid):
         return f"a tensor of shape {value.shape}"
     if isinstance(value, SeenTensor):
+        if value.values and not value.layout.shape:
+            return f"tensor({number(value.values[0])})"
         return f"a tensor of shape {value.layout.shape}"
     if isinstance(value, Odd):
         return value.description

@@ -43,6 +43,12 @@ def _changed_argument(exercise: Exercise, trial: Trial) -> Failure | None:
     for position in seen.edited:
         name, kind = trial.parameters[position], type(trial.case.args[position]).__name__
         return Failure("untouched", f"the answer changed the caller's {kind} `{name}`")
+    for number in seen.with_grad:
+        headline = (
+            f"the answer left a `grad` on the caller's `{trial.names[number]}`, and a second call "
+            "would add to it. Call `requires_grad_()` on a `detach()` of it"
+        )
+        return Failure("untouched", headline)
     error = seen.error
     if error and error.refused_write is not None and is_read_only(error.refused_write):
         name = trial.buffer_name(error.refused_write)

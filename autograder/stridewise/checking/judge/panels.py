@@ -24,7 +24,8 @@ def panels_for(exercise: Exercise, trial: Trial, failure: Failure) -> list[Panel
         or not trial.expected.grids
     ):
         return []
-    if trial.seen.edited or (trial.seen.error and failure.kind == "untouched"):
+    seen = trial.seen
+    if seen.edited or seen.with_grad or (seen.error and failure.kind == "untouched"):
         return []  # No tensor has changed.
     if any(spec.retyped for spec in trial.case.inputs):
         return []  # A storage is drawn with slots of one size.

@@ -92,6 +92,8 @@ class Observation(NamedTuple):
     output: str = ""
     # The positions of the arguments whose lists, dicts or sets changed.
     edited: Sequence[int] = ()
+    # The inputs that required no gradient, and are left with one in their `grad`.
+    with_grad: Sequence[int] = ()
     # The names of its torch calls, views included.
     called: frozenset[str] = frozenset()
     # On a `Peak` rule's input. None inside a profiler, since torch runs one at a time.
@@ -168,6 +170,7 @@ def _observation(raw: Any, lines: list[Line], calls: list[frozenset[str]]) -> Ob
         raw.gradients,
         str(raw.output),
         raw.edited,
+        raw.with_grad,
         calls[raw.called],
         raw.peak and SeenPeak(int(raw.peak[0]), str(raw.peak[1]), int(raw.peak[2])),
     )

@@ -208,6 +208,7 @@ class _Run:
                 gradients,
                 capture.take(),
                 self._edited() if self.case.mutable_arguments else (),
+                () if self.case.gradients else self._with_grad(),
                 frozenset([call.name for call in self.recorder.calls]),
             )
 
@@ -259,6 +260,9 @@ class _Run:
             if not is_at_home or true_layout(tensor) != self.case.inputs[number].layout:
                 reshaped.append(number)
         return written, reshaped
+
+    def _with_grad(self) -> list[int]:
+        return [n for n, t in enumerate(self.tensors) if t.is_leaf and t.grad is not None]
 
     def _edited(self) -> list[int]:
         tensors = iter(self.tensors)
