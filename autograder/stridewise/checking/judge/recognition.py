@@ -13,7 +13,7 @@ from stridewise.checking.observe.observation import Observation, SeenPeak
 from stridewise.checking.observe.running import observe
 
 _CASES_COMPARED = 4
-_SHARE_TOLERANCE = 0.01
+_SMALL_TENSORS = 0.01
 _ABOUT_ALLOCATION = ("view", "lazy", "budget", "in_place")
 
 
@@ -54,12 +54,17 @@ def recognise(
 
 def recognise_peak(exercise: Exercise, plan: Plan, peak: SeenPeak) -> Mistake | None:
     """The mistake in which the same operation holds as many bytes, small tensors aside."""
-    nearest, gap = None, peak.share * _SHARE_TOLERANCE
-    for mistake in reversed(exercise.mistakes):
+    nearly = None
+    for mistake in exercise.mistakes:
         known = _seen(mistake, plan, -1).peak if mistake.kind == "peak" else None
-        if known and known.operation == peak.operation and abs(known.share - peak.share) <= gap:
-            nearest, gap = mistake, abs(known.share - peak.share)
-    return nearest
+        if not known or known.operation != peak.operation:
+            continue
+        if known.share == peak.share:
+            return mistake
+        gap = max(abs(known.share - peak.share), abs(known.total - peak.total))
+        if gap < peak.share * _SMALL_TENSORS:
+            nearly = nearly or mistake
+    return nearly
 
 
 def _seen(mistake: Mistake, plan: Plan, number: int) -> Observation:
