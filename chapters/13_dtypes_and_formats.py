@@ -202,14 +202,14 @@ with ask("13.cures") as question:
 # Each needs its result and nothing more. But mind the last bar: given a `dim`, `count_nonzero` is a
 # `sum` again.
 
-# %% [markdown] section="half-precision"
+# %% [markdown]
 # A mask of zeros and ones in another dtype is no mask to them. Convert it once, with `bool()`.
 
 # %%
 with expect_error():
     x.masked_fill(mask.float(), 0)
 
-# %% [markdown]
+# %% [markdown] section="half-precision"
 # These are facts about kernels, and the kernels of another device may convert each element as they
 # read it. The dtype of the result is the same everywhere. For the copies on the way, measure where you
 # will run.

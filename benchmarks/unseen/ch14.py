@@ -732,23 +732,6 @@ def generate__right_2(weights, prompt, steps):
 
 
 def generate__right_3(weights, prompt, steps):
-    """Right: token by token, with a growing cache."""
-    words, places, *layers = weights
-    past, out = {}, []
-    for t in range(prompt.shape[1] + steps - 1):
-        x = words[prompt[:, t] if t < prompt.shape[1] else out[-1]] + places[t]
-        for i, (qkv, merge, up, down) in enumerate(zip(*layers)):
-            new = (norm(x) @ qkv).view(len(x), 3, 2, 1, -1)
-            kv = past[i] = torch.cat([past[i], new[:, 1:]], 3) if t else new[:, 1:]
-            p = (new[:, 0] @ kv[:, 0].mT / new.shape[-1] ** 0.5).softmax(-1)
-            x = x + (p @ kv[:, 1]).flatten(1) @ merge
-            x = x + F.gelu(norm(x) @ up) @ down
-        if t >= prompt.shape[1] - 1:
-            out.append((norm(x) @ words.t()).argmax(-1))
-    return torch.stack(out, 1)
-
-
-def generate__right_4(weights, prompt, steps):
     """Right: one sequence at a time, by einsum, the inner axis in pieces."""
     words, places, *layers = weights
     rows = []
