@@ -1,5 +1,7 @@
 """Model-written and model-labelled answers, made from the statements alone."""
 
+# ruff: noqa: E712, E731, SIM905
+
 import math
 import re
 

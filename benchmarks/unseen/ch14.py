@@ -1,5 +1,7 @@
 """Model-written and model-labelled answers, made from the statements alone."""
 
+# ruff: noqa: E731
+
 import math
 import runpy
 from pathlib import Path
