@@ -13,6 +13,7 @@ from stridewise.checking.observe.observation import Observation, SeenPeak
 from stridewise.checking.observe.running import observe
 
 _CASES_COMPARED = 4
+_SMALL_TENSORS = 0.01
 _ABOUT_ALLOCATION = ("view", "lazy", "budget", "in_place")
 
 
@@ -52,12 +53,18 @@ def recognise(
 
 
 def recognise_peak(exercise: Exercise, plan: Plan, peak: SeenPeak) -> Mistake | None:
-    """The mistake in which the same operation holds as many bytes."""
+    """The mistake in which the same operation holds as many bytes, small tensors aside."""
+    nearly = None
     for mistake in exercise.mistakes:
         known = _seen(mistake, plan, -1).peak if mistake.kind == "peak" else None
-        if known and (known.operation, known.share) == (peak.operation, peak.share):
+        if not known or known.operation != peak.operation:
+            continue
+        if known.share == peak.share:
             return mistake
-    return None
+        gap = max(abs(known.share - peak.share), abs(known.total - peak.total))
+        if gap < peak.share * _SMALL_TENSORS:
+            nearly = nearly or mistake
+    return nearly
 
 
 def _seen(mistake: Mistake, plan: Plan, number: int) -> Observation:
