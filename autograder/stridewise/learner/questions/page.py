@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from html import escape
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stridewise.course.questions import explanation_class
 from stridewise.explain.show import as_html
-from stridewise.learner.questions.parts import QuestionPart
+
+if TYPE_CHECKING:  # It imports torch, and the site takes `script` without that.
+    from stridewise.learner.questions.parts import QuestionPart
 
 _HERE = Path(__file__).parent
 _SCRIPT = re.compile(r"<script>.*</script>", re.DOTALL)
@@ -28,7 +30,7 @@ class HeldOutput(NamedTuple):
 @dataclass(frozen=True)
 class FoldedQuestion:
     id: str
-    parts: Sequence[QuestionPart]
+    parts: Sequence["QuestionPart"]
     outputs: Sequence[HeldOutput]
 
     def __repr__(self) -> str:

@@ -1,0 +1,65 @@
+"""Lays the pages out as they are in the repository, runs Sphinx on them, and checks the result."""
+
+import io
+import os
+import shutil
+import tempfile
+from pathlib import Path, PurePosixPath
+
+from sphinx.application import Sphinx
+from sphinx.util.console import nocolor
+from sphinx.util.docutils import docutils_namespace, patch_docutils
+
+from stridewise.errors import StridewiseError
+from stridewise.files import write_atomically
+from stridewise.learner.questions.page import script
+from website import pages
+from website.colab import colab_copy
+from website.dead_links import dead_links
+from website.front import front_page
+from website.repository import Repository
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent
+
+
+def build(root: Path, output: Path, repository: Repository | None = None) -> None:
+    """`output` is replaced only by a site that has no fault."""
+    with tempfile.TemporaryDirectory() as folder:
+        sources, site = Path(folder).resolve() / "sources", Path(folder) / "site"
+        _lay_out(root, sources, repository)
+        faults = _run_sphinx(root, sources, site, repository) + dead_links(site)
+        if faults:
+            raise StridewiseError("\n".join(["The site was not written. Mend these:", *faults]))
+        if repository:
+            for path in _notebooks(root):
+                write_atomically(site / "colab" / path, colab_copy(root, path, repository))
+        shutil.rmtree(output, ignore_errors=True)
+        shutil.copytree(site, output)
+
+
+def _notebooks(root: Path) -> list[PurePosixPath]:
+    found = [*root.glob("chapters/[0-9]*.ipynb"), *root.glob("exercises/[0-9]*/*.ipynb")]
+    return sorted(PurePosixPath(each.relative_to(root).as_posix()) for each in found)
+
+
+def _lay_out(root: Path, sources: Path, repository: Repository | None) -> None:
+    shutil.copytree(root / "docs", sources / "docs")
+    for page in root.glob("chapters/*.md"):
+        write_atomically(sources / "chapters" / page.name, page.read_bytes())
+    for path in _notebooks(root):
+        page_of = pages.chapter_page if path.parts[0] == "chapters" else pages.assignment_page
+        write_atomically(sources / path, page_of(root, path, repository))
+    write_atomically(sources / "index.md", front_page(root, repository))
+
+
+def _run_sphinx(root: Path, sources: Path, site: Path, repository: Repository | None) -> list[str]:
+    """Returns its warnings."""
+    warnings = io.StringIO()
+    nocolor()
+    with patch_docutils(HERE), docutils_namespace():
+        settings = {"project_root": root, "repository": repository}
+        doctrees = sources.with_name("doctrees")
+        Sphinx(sources, HERE, site, doctrees, "html", settings, None, warnings).build()
+    write_atomically(site / "_static" / "questions.js", script())
+    return warnings.getvalue().replace(f"{sources}{os.sep}", "").splitlines()

@@ -1,0 +1,27 @@
+"""Sphinx's settings."""
+
+project = html_title = "Stridewise"
+extensions = ["myst_nb", "sphinx_copybutton", "website.links", "website.maths"]
+
+nb_execution_mode = "off"
+myst_enable_extensions = ["dollarmath", "html_image"]
+myst_heading_anchors = 6
+# `website.links` rewrites every link, and `website.dead_links` follows it.
+myst_all_links_external = True
+# What GitHub and Jupyter show without complaint is no fault here either.
+suppress_warnings = ["myst.header", "misc.highlighting_failure", "config.cache"]
+highlight_language = "text"
+smartquotes = False
+
+html_theme = "furo"
+html_theme_options = {"top_of_page_buttons": []}
+html_math_renderer = "mathml"
+html_static_path = ["static"]
+html_css_files = ["site.css"]
+html_js_files = [("questions.js", {"defer": "defer"})]
+html_favicon = "static/icon.svg"
+html_copy_source = html_show_copyright = html_use_index = False
+pygments_style, pygments_dark_style = "a11y-high-contrast-light", "a11y-dark"
+
+copybutton_selector = "div.highlight:not(.cell_output *) pre"
+copybutton_exclude = ".linenos, .gp, .go"

@@ -1,0 +1,70 @@
+"""The front page. Its verdict is stored, so that the site builds without torch.
+
+`python -m website.front` stores it again, and a test holds it to what the checker says.
+"""
+
+import json
+from pathlib import Path, PurePosixPath
+from string import Template
+from typing import Any
+
+from stridewise import card
+from stridewise.course.outline import heading_of, plain_cells
+from stridewise.verdict import Verdict
+from website.pictures import Describer
+from website.repository import Repository
+
+_HERE = Path(__file__).parent
+_VERDICT = _HERE / "verdict.json"
+_ANSWER = "def column(x, j):\n    return x.reshape(-1)[j :: x.shape[1]]\n"
+
+
+def front_page(root: Path, repository: Repository | None) -> str:
+    chapters = sorted(root.glob("chapters/[0-9]*.ipynb"))
+    verdict = stored_verdict()
+    elsewhere = ""
+    if repository:
+        first = repository.on_colab(PurePosixPath("chapters", chapters[0].name))
+        elsewhere = f'<a href="{first}" class="sw-button">Open in Colab</a> '
+        elsewhere += f'<a href="{repository.address}" class="sw-button">GitHub</a>'
+    return Template((_HERE / "index.md").read_text("utf-8")).substitute(
+        count=len(chapters),
+        first=f"chapters/{chapters[0].name}",
+        elsewhere=elsewhere,
+        verdict=_shown(verdict),
+        contents="\n".join(map(_row, chapters)),
+    )
+
+
+def stored_verdict() -> Verdict:
+    return Verdict.from_data(json.loads(_VERDICT.read_bytes()))
+
+
+def real_verdict() -> Verdict:
+    import linecache
+
+    from stridewise import catalog
+    from stridewise.checking.judge.verdicts import evaluate
+
+    # The checker quotes the line that copied.
+    linecache.cache["<answer>"] = (len(_ANSWER), None, _ANSWER.splitlines(True), "<answer>")
+    names: dict[str, Any] = {}
+    exec(compile(_ANSWER, "<answer>", "exec"), names)
+    return evaluate(catalog.find("column"), names["column"])
+
+
+def _shown(verdict: Verdict) -> str:
+    """The card, with its picture beside it instead of under it."""
+    picture = card.figure(verdict.panels, verdict.diagnosis.cause)
+    whole = card.verdict_card(verdict, source=list(enumerate(_ANSWER.splitlines(), 1)))
+    return whole.replace(picture, "") + Describer().described(picture)
+
+
+def _row(chapter: Path) -> str:
+    title = heading_of(plain_cells(chapter)[0]["source"])
+    exercises = f"exercises/{chapter.stem}/{chapter.name}"
+    return f"- [{title}](chapters/{chapter.name}) [Exercises]({exercises})"
+
+
+if __name__ == "__main__":
+    _VERDICT.write_text(f"{json.dumps(real_verdict().to_data())}\n", "utf-8")

@@ -1,0 +1,60 @@
+"""A Sphinx extension: links that were written for GitHub or Jupyter lead to the site's pages."""
+
+import html
+import posixpath
+import re
+from pathlib import PurePosixPath
+from urllib.parse import unquote, urlsplit
+
+from docutils import nodes
+from sphinx.application import Sphinx
+
+_HREF = re.compile(r'(?<=<a href=")[^"]*')
+
+
+def setup(app: Sphinx) -> None:
+    app.add_config_value("project_root", None, "")
+    app.add_config_value("repository", None, "")
+    # Before the tables of contents take the headings' ids.
+    app.connect("doctree-read", _name_headings, priority=100)
+    app.connect("doctree-read", _redirect_links)
+
+
+def _name_headings(app: Sphinx, page: nodes.document) -> None:
+    """As GitHub does."""
+    for section in page.findall(nodes.section):
+        if slug := section.get("slug"):
+            section["ids"] = [slug]
+
+
+def _redirect_links(app: Sphinx, page: nodes.document) -> None:
+    for link in list(page.findall(nodes.reference)):
+        if "refuri" not in link:
+            continue
+        if address := _on_site(app, link["refuri"]):
+            link["refuri"] = address
+        else:
+            link.replace_self(link.children)
+    for raw in page.findall(nodes.raw):
+        text = _HREF.sub(lambda to: html.escape(_on_site(app, html.unescape(to[0]))), raw.astext())
+        raw[:] = [nodes.Text(text)]
+
+
+def _on_site(app: Sphinx, written: str) -> str:
+    """Empty for a file that has no page, unless the repository's address is known."""
+    link = urlsplit(written)
+    if link.scheme or link.netloc:
+        return written
+    # Jupyter's anchors keep a heading's capitals and punctuation.
+    slug = re.sub(r"[^\w-]", "", unquote(link.fragment).lower())
+    anchor = f"#{slug}" if slug else ""
+    if not link.path:
+        return anchor or written
+    folder = posixpath.dirname(app.env.docname)
+    file = PurePosixPath(posixpath.normpath(posixpath.join(folder, unquote(link.path))))
+    if file.suffix in (".md", ".ipynb") and (app.srcdir / file).is_file():
+        return f"{posixpath.splitext(link.path)[0]}.html{anchor}"
+    if not (app.config.project_root / file).exists():
+        return written
+    repository = app.config.repository
+    return f"{repository.on_github(file)}{anchor}" if repository else ""

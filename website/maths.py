@@ -1,0 +1,45 @@
+"""A Sphinx extension: formulas become MathML, which a browser sets without a script."""
+
+import html
+import re
+from importlib import metadata
+
+from docutils import nodes
+from fontTools import subset
+from latex2mathml.converter import convert
+from sphinx.application import Sphinx
+from sphinx.util import logging
+from sphinx.writers.html5 import HTML5Translator
+
+_FONT = "ziamath/fonts/STIXTwoMath-Regular.ttf"
+# A browser swaps a variable's letter for one of these italics.
+_ITALICS = [0x210E, *range(0x1D434, 0x1D468), *range(0x1D6E2, 0x1D71C)]
+_characters: set[str] = set()
+
+
+def setup(app: Sphinx) -> None:
+    app.add_html_math_renderer("mathml", (_write_formula, None), (_write_formula, None))
+    app.connect("build-finished", _write_font)
+
+
+def _write_formula(writer: HTML5Translator, node: nodes.Element) -> None:
+    is_block = isinstance(node, nodes.math_block)
+    formula = convert(node.astext(), display="block" if is_block else "inline")
+    for command in re.findall(r"\\[a-zA-Z]+", formula):
+        logging.getLogger(__name__).warning(f"latex2mathml lacks {command}.", location=node)
+    _characters.update(html.unescape(formula))
+    writer.body.append(f'<div class="math">{formula}</div>' if is_block else formula)
+    raise nodes.SkipNode
+
+
+def _write_font(app: Sphinx, error: Exception | None) -> None:
+    """Not every phone has a font for maths. The characters in use are a small part of one."""
+    if error:
+        return
+    # The names hold the font's licence.
+    options = subset.Options(flavor="woff", name_IDs=["*"])
+    subsetter = subset.Subsetter(options)
+    subsetter.populate(unicodes=_ITALICS, text="".join(_characters))
+    with subset.load_font(metadata.distribution("ziamath").locate_file(_FONT), options) as font:
+        subsetter.subset(font)
+        subset.save_font(font, app.outdir / "_static" / "maths.woff", options)
