@@ -1,6 +1,7 @@
 """A Sphinx extension: formulas become MathML, which a browser sets without a script."""
 
 import html
+import logging
 import re
 from importlib import metadata
 
@@ -8,7 +9,7 @@ from docutils import nodes
 from fontTools import subset
 from latex2mathml.converter import convert
 from sphinx.application import Sphinx
-from sphinx.util import logging
+from sphinx.util.logging import getLogger
 from sphinx.writers.html5 import HTML5Translator
 
 _FONT = "ziamath/fonts/STIXTwoMath-Regular.ttf"
@@ -26,7 +27,7 @@ def _write_formula(writer: HTML5Translator, node: nodes.Element) -> None:
     is_block = isinstance(node, nodes.math_block)
     formula = convert(node.astext(), display="block" if is_block else "inline")
     for command in re.findall(r"\\[a-zA-Z]+", formula):
-        logging.getLogger(__name__).warning(f"latex2mathml lacks {command}.", location=node)
+        getLogger(__name__).warning(f"latex2mathml lacks {command}.", location=node)
     _characters.update(html.unescape(formula))
     writer.body.append(f'<div class="math">{formula}</div>' if is_block else formula)
     raise nodes.SkipNode
@@ -36,6 +37,8 @@ def _write_font(app: Sphinx, error: Exception | None) -> None:
     """Not every phone has a font for maths. The characters in use are a small part of one."""
     if error:
         return
+    # The package of the code styles turns every logger up when it is imported.
+    logging.getLogger("fontTools").setLevel(logging.ERROR)
     # The names hold the font's licence.
     options = subset.Options(flavor="woff", name_IDs=["*"])
     subsetter = subset.Subsetter(options)

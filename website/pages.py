@@ -48,7 +48,11 @@ def _page(
     """Under the title it says where the notebook can be run."""
     ways = _INSTALLING.format(up="../" * len(path.parent.parts))
     if repository:
-        ways = f'<a href="{repository.on_colab(path)}" class="sw-button">Open in Colab</a> or {ways}'
+        ways = (
+            f'<a href="{repository.on_colab(path)}" class="sw-button">Open in Colab</a> or {ways}'
+        )
     title, _, rest = notebook.cells[0].source.partition("\n")
-    notebook.cells[0].source = f'{title}\n\n<div class="sw-run">\n\n{purpose} {ways}.\n\n</div>\n{rest}'
+    notebook.cells[
+        0
+    ].source = f'{title}\n\n<div class="sw-run">\n\n{purpose} {ways}.\n\n</div>\n{rest}'
     return str(nbformat.writes(notebook))
