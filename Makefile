@@ -5,7 +5,7 @@ NBVAL := $(BIN)/pytest -n auto --dist loadscope --nbval-current-env
 # Tests run side by side on tiny tensors, where more threads only compete.
 test lint pytest notebooks course: export OMP_NUM_THREADS = 1
 
-.PHONY: start test lint pytest notebooks course build demo site
+.PHONY: start test lint pytest notebooks course build demo
 
 start: .venv/installed
 	$(BIN)/stridewise start workspace
@@ -37,9 +37,6 @@ build: .venv/installed
 demo: .venv/installed
 	$(BIN)/python -m examples.demo
 
-site: .venv/installed-site
-	PYTHONPATH=autograder $(BIN)/python -m website --repository "$(REPOSITORY)" --revision "$(REVISION)"
-
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -50,6 +47,10 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -c constraints.txt -e '.[dev]'
 	touch $@ .venv/installed .venv/installed-site
+
+.PHONY: site
+site: .venv/installed-site
+	PYTHONPATH=autograder $(BIN)/python -m website --repository "$(REPOSITORY)" --revision "$(REVISION)"
 
 # The extra without the package, because the site needs no torch.
 .venv/installed-site: pyproject.toml | $(BIN)/python

@@ -8,10 +8,11 @@ from nbformat.v4 import new_code_cell
 from stridewise.errors import StridewiseError
 
 INSTALL_CELL = "install-stridewise"
-# What a learner's notebook imports. With no versions named, pip leaves those that are there alone.
+# What a learner's notebook imports. pip leaves the versions that are there alone, except a chardet
+# from before `detect` took the options that we give it.
 LEARNERS_PACKAGES = (
-    *("torch", "anywidget", "chardet", "einops", "filelock", "markdown-it-py", "matplotlib"),
-    *("nbformat", "psutil", "safetensors"),
+    *("torch", "anywidget", '"chardet>=7.4.1"', "einops", "filelock", "markdown-it-py"),
+    *("matplotlib", "nbformat", "psutil", "safetensors"),
 )
 # IPython or the shell would expand these, even in quotes.
 _EXPANDED = re.compile(r'["`$\\{}\r\n]|^-|^\s*$')
