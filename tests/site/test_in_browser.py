@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from stridewise.course import chapters
+from tests.jupyterlab import PATIENCE
 
 pytestmark = pytest.mark.browser
 
@@ -20,6 +21,7 @@ def page(site, browser):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         home = f"http://127.0.0.1:{server.server_port}/{site.name}/"
         page = browser.new_page(base_url=home, viewport={"width": 1280, "height": 720})
+        page.set_default_timeout(PATIENCE)
         faults = []
 
         def refuse(route):
