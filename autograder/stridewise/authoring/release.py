@@ -76,7 +76,7 @@ def released_files(folder: Path, notebook: str | None, course: Course | None) ->
         return {path.relative_to(release): path.read_bytes() for path in files}
 
 
-def generate_in(course: Course, name: str) -> list[str]:
+def generate_in(course: Course, name: str, *, is_backed_up: bool = False) -> list[str]:
     """`nbgrader generate_assignment --force`, which here may change the cells of graded work.
 
     A refusal leaves the old release. Returns what to tell the instructor.
@@ -87,7 +87,8 @@ def generate_in(course: Course, name: str) -> list[str]:
             templates = load_templates(course.folder("source", name), course.config, None)
             if changes := cell_changes(found[0], templates):
                 notes = [f"The gradebook follows {name}: {'; '.join(changes)}."]
-                notes += [course.back_up_gradebook(), f"Next: stridewise grade {name}"]
+                notes += [] if is_backed_up else [course.back_up_gradebook()]
+                notes += [f"Next: stridewise grade {name}"]
                 follow_source(gradebook, name, templates)
     with tempfile.TemporaryDirectory() as backup:
         had_release = release.is_dir()

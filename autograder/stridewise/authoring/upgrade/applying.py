@@ -142,7 +142,7 @@ class _Upgrade:
             for path, new in writes.items():
                 write_atomically(path, new)
             if release:
-                generate_in(self.course, assignment)
+                generate_in(self.course, assignment, is_backed_up=True)
         except BaseException:
             for path, old in before.items():
                 if path.read_bytes() != old:
