@@ -383,7 +383,7 @@ def test_a_damaged_file_stops_only_its_assignment(
 
 
 def test_an_interrupted_upgrade_is_undone_and_the_next_finishes_it(course, package, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     correct(package, CORRECTION)
