@@ -1,15 +1,18 @@
 """The manual is true: its commands run, its examples give what it shows, and its links work."""
 
+import csv
 import json
 import re
 import shlex
 import tomllib
+import zipfile
 from pathlib import Path
 
 import pytest
 import typer
 
 from examples.sample_class import make_class, write_canvas_download, write_canvas_gradebook
+from examples.sample_exam import write_exam_download
 from stridewise import CheckFailed, check
 from stridewise.authoring.course_init import init_course
 from stridewise.cli.main import app
@@ -44,19 +47,45 @@ def test_the_learners_guide(tmp_path):
     assert "def column(" in (tmp_path / "workspace/exercises/02_views/02_views.py").read_text()
 
 
+def table(path):
+    with path.open(encoding="utf-8-sig", newline="") as stream:
+        return list(csv.DictReader(stream))
+
+
+def give_a_point_each(sheet):
+    rows = [row | {"score": "1", "comment": "Name the strides."} for row in table(sheet)]
+    with sheet.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.DictWriter(stream, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
 def test_the_instructors_guide(tmp_path):
-    set_up, *week = blocks("docs/instructors.md", "sh")
+    page = "docs/instructors.md"
+    set_up, hand_out, grade, mark, give_back, set_exam, grade_exam = blocks(page, "sh")
     course = follow(set_up, tmp_path)
+    follow(hand_out, course)
     students = [student for student in make_class(course, 4) if student.mishap != "cut short"]
     write_canvas_download(students, tmp_path / "submissions.zip")
     write_canvas_gradebook(students, tmp_path / "grades.csv")
-    for block in week:
-        follow(block, course)
-    text = (ROOT / "docs/instructors.md").read_text(encoding="utf-8")
-    promised = re.findall(r"^\| `((?:feedback|reports|grades)/[^`]+)`", text, re.MULTILINE)
-    assert len(promised) == 4
-    for path in promised:
-        assert list(course.glob(path.replace("STUDENT", "*"))), path
+    follow(grade, course)
+    for sheet in course.glob("marking/*.csv"):
+        give_a_point_each(sheet)
+    follow(mark, course)
+    follow(give_back, course)
+    uploaded = table(course / "grades/02_views-canvas.csv")
+    scores = {row["ID"]: float(row["02_views (7001)"]) for row in uploaded if row["ID"]}
+    assert scores == {str(student.canvas_id): student.deserved + 1 for student in students}
+    with zipfile.ZipFile(tmp_path / "feedback.zip") as archive:
+        assert len(archive.namelist()) == len(students)
+
+    follow(set_exam, course)
+    write_exam_download(course, 2, tmp_path / "exams.zip")
+    follow(grade_exam, course)
+    text = (ROOT / page).read_text(encoding="utf-8")
+    promised = set(re.findall(r"`((?:handouts|reports|grades)/[^`]+)`", text))
+    assert len(promised) == 6
+    assert [path for path in promised if not (course / path).is_file()] == []
 
 
 def test_the_authors_exercise_is_graded_like_a_bundled_one(tmp_path):
