@@ -28,11 +28,15 @@ from stridewise.grading.pages.variants import VariantComparison
 from stridewise.grading.seed import keep_seed
 from stridewise.lms import gradescope_run
 from stridewise.lms.gradescope import build_autograder
+from stridewise.marking.exporting import export_marks
+from stridewise.marking.importing import import_marks
 from stridewise.notebooks.nodes import new_cell, new_notebook
 from stridewise.notebooks.packed import packed_in, unpack
 from stridewise.notebooks.reading import read_notebook
 from tests.exams.courses import FAMILIES, files_in, hand_in, new_course
 from tests.grading.pages.pages import words
+from tests.lms.samples import rows_of
+from tests.marking.assistants import save
 
 REQUEST = ExamRequest("midterm", ["every_nth", "stride_of"], 2, variants=20)
 CLASS = [
@@ -332,3 +336,16 @@ def test_an_impossible_request_writes_nothing(root, changes, complaint):
     with pytest.raises(StridewiseError, match=complaint):
         new_exam(Course.open(root), replace(REQUEST, **{"name": "final"} | changes))
     assert files_in(root) == before
+
+
+def test_marking_sheets_show_each_variant_and_nobody(graded, tmp_path):
+    course = Course.open(shutil.copytree(graded.root, tmp_path / "course"))
+    (sheet,) = export_marks(course, "midterm", exercises=["q1"]).sheets
+    book, text = Standings.load(course, "midterm"), sheet.path.read_text("utf-8")
+    assert [word for word in (*CLASS, "tpyo", "ariant") if word in text] == []
+    rows = rows_of(sheet.path)
+    (slip,) = (row for row in rows if "flip" in row["answer"])
+    variant = book.of("slipped").record.sitting.variants["q1"]
+    assert slip["question"] == Asked.of(book.exam, "q1", variant).markdown
+    import_marks(course, "midterm", [save(sheet.path, [slip | {"score": "1"}])])
+    assert Standings.load(course, "midterm").of("slipped").score == book.of("slipped").score + 1

@@ -20,13 +20,18 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from stridewise.errors import StridewiseError
+from stridewise.grading.gradebook.extending import extend
 from stridewise.grading.gradebook.waiving import waive
 from stridewise.grading.pages.feedback import write_feedback
 from stridewise.grading.pages.report import make_report
 from stridewise.lms.collect import collect
 from stridewise.lms.export import export_csv, export_sheet
+from stridewise.marking.exporting import export_marks
+from stridewise.marking.importing import import_marks
 from tests.grading.classroom import NAME, Classroom, answer, essay, graded
 from tests.lms.samples import rows_of, zipped
+from tests.marking.assistants import save
 
 CANVAS_IDS = {"sample_a": "101", "sample_b": "102"}
 SHEET = """Student,ID,SIS User ID,SIS Login ID,Section,homework (5)
@@ -58,7 +63,8 @@ def cells_for(tests):
 class Attempt:
     # None if the file is damaged.
     answers: dict | None
-    is_late: bool
+    # None if it is not known.
+    time: datetime | None
 
 
 class Term(RuleBasedStateMachine):
@@ -72,6 +78,9 @@ class Term(RuleBasedStateMachine):
         self.graded, self.failed = {}, {}
         # By student, exercise and the answer that it was given for.
         self.marks = {}
+        self.deadlines = dict.fromkeys(CANVAS_IDS, DUE)
+        # A row of a marking sheet that is still out, with its student, answer and mark then.
+        self.out = None
 
     def teardown(self):
         shutil.rmtree(self.scratch)
@@ -89,7 +98,8 @@ class Term(RuleBasedStateMachine):
             given = attempt.answers.get(name)
             mark = self.marks.get((student, name, given), most * (given == value))
             points.append(most if name == "b" and self.is_waived else None if mark > most else mark)
-        total = sum(filter(None, points)) * (0.9 if attempt.is_late else 1)
+        is_late = attempt.time and attempt.time > self.deadlines[student]
+        total = sum(filter(None, points)) * (0.9 if is_late else 1)
         return "partial" if None in points else "graded", round(total, 2)
 
     @initialize(answers=work)
@@ -102,7 +112,7 @@ class Term(RuleBasedStateMachine):
         self.now += timedelta(minutes=1)
         answers = {name: each for name, each in answers.items() if name in (*self.tests, "why")}
         texts = {name: f"def {name}():\n    return {each}" for name, each in answers.items()}
-        texts["why"] = answers["why"]
+        texts["why"] = f"{student[-1]}) {answers['why']}"
         draft = self.room.submit("draft", texts, scratch=[f"# Saved at {self.now}"])
         notebook = (draft / "main.ipynb").read_bytes()
         shutil.rmtree(draft.parent)
@@ -119,18 +129,45 @@ class Term(RuleBasedStateMachine):
             (self.scratch / "download.zip").write_bytes(zipped(files))
             collect(self.room.course, NAME, self.scratch / "download.zip")
         # Canvas gives no time.
-        self.submitted[student] = Attempt(answers, route != "canvas" and self.now > DUE)
+        self.submitted[student] = Attempt(answers, None if route == "canvas" else self.now)
 
     @rule(student=students)
     def damage(self, student):
         if student in self.submitted:
             self.now += timedelta(minutes=1)
             (self.room.folder(student) / "main.ipynb").write_text(f"Cut off at {self.now}")
-            self.submitted[student] = Attempt(None, False)
+            self.submitted[student] = Attempt(None, None)
 
     @rule()
     def pass_the_deadline(self):
         self.now = max(self.now, DUE)
+
+    @rule(student=students, days=st.sampled_from([0, 1]))
+    def extend(self, student, days):
+        extend(self.room.course, NAME, student, days)
+        self.deadlines[student] = DUE + timedelta(days=days)
+
+    @rule(score=st.sampled_from([0, 1, 2]))
+    def exchange_sheets(self, score):
+        """The sheet that is out comes back, and the next goes out."""
+        course, returned = self.room.course, self.scratch / "returned.csv"
+        if self.out:
+            row, student, text, then = self.out
+            save(returned, [row | {"score": score}])
+            is_scored = self.expected(student)[1] is not None
+            is_same = is_scored and self.submitted[student].answers["why"] == text
+            if is_same and self.marks.get((student, "why", text)) in (then, score):
+                import_marks(course, NAME, [returned])
+                self.marks[student, "why", text] = score
+            else:
+                with pytest.raises(StridewiseError, match="Nothing was imported"):
+                    import_marks(course, NAME, [returned])
+        self.out = None
+        for sheet in export_marks(course, NAME, exercises=["why"]).sheets:
+            row = min(rows_of(sheet.path), key=lambda row: row["answer"])
+            student = f"sample_{row['answer'][0]}"
+            text = self.submitted[student].answers["why"]
+            self.out = row, student, text, self.marks.get((student, "why", text))
 
     @rule(
         student=students, name=st.sampled_from(["why", "a", "c"]), score=st.sampled_from([0, 1, 2])

@@ -40,9 +40,13 @@ def export_csv(course: Course, assignment: str, output: Path | None = None) -> E
     titles = [f"{t} (exercise)" if t in (*_HEADER, "notes") else t for t in scores.exercises]
     rows = [[*_HEADER, *titles, "notes"], *(_row(each, scores) for each in scores.standings)]
     path = output or course.root / OUTPUT_FOLDER / f"{assignment}.csv"
+    write_csv(path, rows)
+    return Export(path, scores)
+
+
+def write_csv(path: Path, rows: list[list[str]]) -> None:
     # Without the byte-order mark, Excel garbles every accent.
     _write(path, render([as_text(cell) for cell in row] for row in rows).encode("utf-8-sig"))
-    return Export(path, scores)
 
 
 def _row(standing: ScoreRow, scores: Scores) -> list[str]:

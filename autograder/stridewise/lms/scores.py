@@ -55,6 +55,8 @@ def _row(standing: Standing, person: Person | None, book: Standings) -> ScoreRow
         notes.append(f"Awaits manual grading: {', '.join(awaiting)}.")
     if standing.has_score and standing.late and not standing.timestamp:
         notes.append("Late in Canvas, which gives no time: no penalty is applied.")
+    if standing.extension and standing.deadline:
+        notes.append(f"Has an extension until {standing.deadline:%Y-%m-%d %H:%M} UTC.")
     return ScoreRow(
         standing.student,
         person or Person(logins=(standing.student,)),

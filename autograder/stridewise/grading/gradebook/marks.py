@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nbformat import NotebookNode
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, insert, inspect, select
 
 from stridewise.course.outline import Outline
 from stridewise.digests import digest_files
@@ -48,6 +48,8 @@ def _text_of(cell: NotebookNode) -> str:
 
 
 def stored_answers(db: Connection, assignment: str, student: str) -> Answers | None:
+    if not inspect(db).has_table(PROVENANCE.name):
+        return None
     stored = select(PROVENANCE.c.answers).filter_by(assignment=assignment, student=student)
     try:
         return {name: dict(texts) for name, texts in json.loads(db.scalar(stored) or "").items()}

@@ -29,6 +29,9 @@ def read_students(db: Connection, found: api.Assignment, *, brief: bool) -> dict
     for student, *names in db.execute(select(columns.id, columns.first_name, columns.last_name)):
         students[student] = Standing(student, " ".join(filter(None, names)), is_enrolled=True)
     _read_scores(db, found, students)
+    for _, student, extension in rows_of(db, tables.EXTENSIONS, found.name):
+        if student in students:
+            students[student].extension = students[student].extension or extension
     for _, student, digest, text in rows_of(db, tables.RECORDS, found.name):
         students[student].failed_on = digest
         try:

@@ -1,11 +1,13 @@
 """The cells that the gradebook scores. It decides what counts, even if the notebook has changed."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from nbgrader import api
 
 from stridewise.course.outline import CHECK_SUFFIX
+from stridewise.errors import StridewiseError
 
 # A notebook's name and a grade id.
 CellKey = tuple[str, str]
@@ -37,6 +39,18 @@ def scored_cells(assignment: api.Assignment) -> dict[CellKey, ScoredCell]:
         )
         for notebook, cell, title in found
     }
+
+
+def cell_named(scored: Mapping[CellKey, ScoredCell], exercise: str, assignment: str) -> CellKey:
+    """By its title, or else by its grade id."""
+    keys = [key for key, cell in scored.items() if exercise == cell.title]
+    keys = keys or [key for key in scored if exercise == key[1]]
+    if len(keys) != 1:
+        titles = ", ".join(cell.title for cell in scored.values())
+        raise StridewiseError(
+            f"{exercise!r} is not one exercise of {assignment}. Choose from: {titles}."
+        )
+    return keys[0]
 
 
 def commented_cells(assignment: api.Assignment) -> dict[CellKey, str]:

@@ -93,6 +93,8 @@ class Standing:
     # In UTC. None if unknown.
     timestamp: datetime | None = None
     extension: timedelta | None = None
+    # The assignment's, with the extension.
+    deadline: datetime | None = None
     late: bool | None = None
     # For the student too, and for the instructor to act on.
     notes: list[str] = field(default_factory=list)

@@ -208,10 +208,12 @@ class Standings:
 
     def _apply_lateness(self, standing: Standing) -> None:
         seconds = 0.0
-        if self.due and standing.timestamp:
-            due = self.due + (standing.extension or timedelta())
-            seconds = (standing.timestamp - due).total_seconds()
+        standing.deadline = self.due and self.due + (standing.extension or timedelta())
+        if standing.deadline and standing.timestamp:
+            seconds = (standing.timestamp - standing.deadline).total_seconds()
             standing.late = seconds > 0
+        elif standing.extension and standing.receipt.said_late:
+            standing.late = None  # By the LMS's deadline, which may not be this one.
         else:
             standing.late = standing.receipt.said_late
         # With no policy, a penalty that was entered by other means stands.

@@ -7,8 +7,10 @@ from nbgrader import api
 from sqlalchemy import (
     Column,
     Connection,
+    DateTime,
     Float,
     Integer,
+    Interval,
     MetaData,
     String,
     Table,
@@ -54,6 +56,32 @@ EARLIER_MARKS = Table(
     Column("manual_comment", Text),
 )
 WAIVERS = Table("stridewise_waiver", METADATA, *_key("notebook", "cell"))
+# nbgrader keeps an extension in the submission's row. It waits here until there is one.
+EXTENSIONS = Table(
+    "stridewise_extension",
+    METADATA,
+    *_key("student"),
+    Column("extension", Interval, nullable=False),
+)
+# The rows of the marking sheets that were written: whose answer each is, and how it stood then.
+SHEET_ROWS = Table(
+    "stridewise_sheet_row",
+    METADATA,
+    *_key("code", "student"),
+    *(Column(name, String(128)) for name in ("notebook", "cell", "answer", "shown")),
+    *(Column(name, Float) for name in ("points", "score")),
+    Column("comment", Text),
+)
+# Every score and comment that was taken from a marking sheet. Nothing here is ever changed.
+ENTRIES = Table(
+    "stridewise_entry",
+    METADATA,
+    Column("number", Integer, primary_key=True),
+    Column("assignment", String(128), index=True),
+    *(Column(name, String(128)) for name in ("student", "notebook", "cell", "part", "code")),
+    *(Column(name, Text) for name in ("value", "answer", "marker", "sheet", "sheet_digest")),
+    Column("time", DateTime),
+)
 
 STUDENTS: Table = api.Student.__table__
 SUBMISSIONS: Table = api.SubmittedAssignment.__table__

@@ -7,21 +7,15 @@ from stridewise.errors import StridewiseError
 from stridewise.grading.course import Course, find_assignment
 from stridewise.grading.gradebook import marks, tables
 from stridewise.grading.gradebook.reading import read_students
-from stridewise.grading.gradebook.scored_cells import CellKey, scored_cells
+from stridewise.grading.gradebook.scored_cells import CellKey, cell_named, scored_cells
 
 
 def waive(course: Course, assignment: str, exercise: str, *, undo: bool = False) -> list[str]:
     """Give everybody who has a score the exercise's points. Returns what to tell the instructor."""
     with course.lock(), course.gradebook() as gradebook:
         scored = scored_cells(find_assignment(gradebook, assignment))
-        keys = [key for key, cell in scored.items() if exercise == cell.title]
-        keys = keys or [key for key in scored if exercise == key[1]]
-        if len(keys) != 1:
-            titles = ", ".join(cell.title for cell in scored.values())
-            raise StridewiseError(
-                f"{exercise!r} is not one exercise of {assignment}. Choose from: {titles}."
-            )
-        (key,), backup = keys, course.back_up_gradebook()
+        key = cell_named(scored, exercise, assignment)
+        backup = course.back_up_gradebook()
         cell, row = scored[key], {"assignment": assignment, "notebook": key[0], "cell": key[1]}
         tables.METADATA.create_all(gradebook.engine)
         db = gradebook.db.connection()

@@ -155,6 +155,7 @@ class GradeWriter:
     def save_penalties(self, standings: Iterable[Standing]) -> None:
         """So that Formgrader and nbgrader's own export show the penalties as they now are."""
         with self._engine.begin() as db:
+            hand_over_extensions(db, self.name, self._id)
             submissions, notebooks = tables.SUBMISSIONS.c, tables.NOTEBOOKS.c
             columns = notebooks.notebook_id, notebooks.id, notebooks.late_submission_penalty
             rows = select(submissions.student_id, *columns).join_from(
@@ -188,6 +189,16 @@ class GradeWriter:
         # A write comes first, so that SQLite holds its lock for all that follows.
         db.execute(_where(table, delete, *key), _keys(key))
         db.execute(_insert(table), key | values)
+
+
+def hand_over_extensions(db: Connection, assignment: str, assignment_id: str) -> None:
+    """Move each waiting extension into nbgrader's own column, if its row is there by now."""
+    for _, student, extension in list(tables.rows_of(db, tables.EXTENSIONS, assignment)):
+        for row in _find(db, tables.SUBMISSIONS, assignment_id=assignment_id, student_id=student):
+            _upsert(
+                db, tables.SUBMISSIONS, {"extension": row["extension"] or extension}, id=row["id"]
+            )
+            db.execute(delete(tables.EXTENSIONS).filter_by(assignment=assignment, student=student))
 
 
 # Building a statement takes longer than running it, so each is built once.

@@ -1,0 +1,1 @@
+"""Marking in spreadsheets: answers go out without names, and scores and comments come back."""

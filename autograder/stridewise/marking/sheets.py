@@ -1,0 +1,136 @@
+"""The marking sheet as a file: writing one, and reading it as a spreadsheet saved it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from stridewise.digests import digest_files
+from stridewise.errors import StridewiseError
+from stridewise.lms.encodings import check_encoding
+from stridewise.lms.people import words
+from stridewise.lms.sheets.tables import (
+    as_text,
+    find_column,
+    read_sheet_text,
+    render,
+    split_tables,
+    text_at,
+)
+from stridewise.marking.answers import digest_text
+
+# With no digit and no vowel, a code is neither a number, a date nor a word to be corrected.
+_LETTERS = "bcdfghjklmnpqrstvwxz"
+_CODE_LENGTH = 12
+_MOST_TITLE_ROWS = 20
+_FILLED = ("score", "comment", "marker")
+
+
+class SheetRow(NamedTuple):
+    code: str
+    exercise: str
+    question: str
+    answer: str
+    # The automatic score, and what has been given by hand.
+    so_far: str
+    points: float
+
+
+class FilledRow(NamedTuple):
+    code: str
+    answer: str
+    score: str
+    comment: str
+    marker: str
+
+
+@dataclass(frozen=True)
+class FilledSheet:
+    path: Path
+    digest: str
+    rows: list[FilledRow]
+    warnings: list[str]
+
+
+def code_of(secret: str) -> str:
+    """From a hexadecimal digest."""
+    return _grouped(
+        "".join(_LETTERS[byte % len(_LETTERS)] for byte in bytes.fromhex(secret))[:_CODE_LENGTH]
+    )
+
+
+def _grouped(letters: str) -> str:
+    return "-".join(re.findall(".{1,4}", letters))
+
+
+def gist_of(answer: str) -> str:
+    """A digest of what no code page and no spreadsheet changes. Empty if that is nothing."""
+    letters = re.sub("[^a-zA-Z0-9]", "", answer)
+    return letters and digest_text(letters)
+
+
+def sheet_bytes(rows: Sequence[SheetRow], delimiter: str) -> bytes:
+    lines = [["code", "exercise", "question", "answer", "so far", "out of", *_FILLED]]
+    for row in rows:
+        points = f"{row.points:g}".replace(".", "," if delimiter == ";" else ".")
+        lines.append([*(_inert(text, delimiter) for text in row[:-1]), points, "", "", ""])
+    if not any(row.so_far for row in rows):
+        lines = [line[:4] + line[5:] for line in lines]
+    # Without the byte-order mark, Excel garbles every accent.
+    return render(lines, delimiter).encode("utf-8-sig", "replace")
+
+
+def _inert(text: str, delimiter: str) -> str:
+    """Neither a formula, nor a number or a date that a spreadsheet would rewrite."""
+    text = re.sub(r"[\0-\x08\x0b-\x1f\x7f]", "", text)
+    # A spreadsheet that expects another delimiter starts a cell at each of these.
+    breaks = ",;\t\n".replace(delimiter, "")
+    text = re.sub(rf'(?<=[{breaks}])(?="*[-=+@])', " ", text)
+    is_figure = re.fullmatch(r"[\W\d]*\d[\W\deE]*", text[:100]) and len(text) < 100
+    return f"'{text}" if is_figure else as_text(text)
+
+
+def read_filled(path: Path, encoding: str | None) -> FilledSheet:
+    check_encoding(encoding)
+    if not path.is_file():
+        raise StridewiseError(f"{path} is not a file. Give the sheets that were filled in.")
+    text, taken = read_sheet_text(path, encoding)
+    for table in split_tables(text):
+        for start, header in enumerate(table.rows[:_MOST_TITLE_ROWS]):
+            if None not in (find_column(header, "code"), find_column(header, "score", "comment")):
+                rows = _rows_below(path, header, table.rows[start + 1 :])
+                typed = (text for row in rows for text in (row.comment, row.marker))
+                digest = digest_files({"": path.read_bytes()})
+                return FilledSheet(path, digest, rows, taken.doubts(path.name, typed))
+    raise StridewiseError(
+        f"{path} has no header with the columns `code` and `score`. "
+        "Give a sheet that `stridewise marks export` wrote, and keep its header row."
+    )
+
+
+def _rows_below(path: Path, header: list[str], body: list[list[str]]) -> list[FilledRow]:
+    titles = [" ".join(words(title)) for title in header]
+    for name in ("code", *_FILLED):
+        if titles.count(name) > 1:
+            raise StridewiseError(f"{path} has two columns called `{name}`. Rename or remove one.")
+    for name in ("score", "comment"):
+        if name not in titles:
+            raise StridewiseError(
+                f"{path} has no column `{name}`. Give it its name back, or add an empty one."
+            )
+    columns = [find_column(header, name) for name in FilledRow._fields]
+    rows, width = [], max(len(header), min(map(len, body), default=0))
+    for cells in body:
+        if len(cells) > width or any(cell.strip() for cell in cells[len(header) :]):
+            raise StridewiseError(
+                f"In {path}, the row that begins {cells[0][:40]!r} has more cells than the header, "
+                "so its columns cannot be trusted. Put quotes around any cell that holds a comma."
+            )
+        row = FilledRow(*(text_at(cells + [""] * len(header), column) for column in columns))
+        # Pasting one sheet below another repeats the header.
+        if cells != header:
+            letters = "".join(words(row.code))
+            code = _grouped(letters) if len(letters) == _CODE_LENGTH else row.code
+            rows.append(row._replace(code=code, comment=re.sub("\r\n?", "\n", row.comment)))
+    return rows
