@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from nbformat import NotebookNode
 from nbgrader import api
 
-from stridewise.course.outline import Outline, Question, heading_of
+from stridewise.course.outline import Outline, Question
 from stridewise.grading.course import Course
 from stridewise.grading.exams.asked import Asked
 from stridewise.grading.gradebook.entries import Entry, MarkPart, MarkPlace, read_entries
@@ -17,6 +17,7 @@ from stridewise.grading.gradebook.provenance import read_autograded
 from stridewise.grading.gradebook.scored_cells import CellKey
 from stridewise.grading.gradebook.standing import Mark, Standing
 from stridewise.grading.gradebook.standings import Standings
+from stridewise.grading.pages.statements import Given, statements
 from stridewise.notebooks import cells
 
 
@@ -62,7 +63,7 @@ class StudentAnswer:
         notebook, cell = self.key
         if part == "comment" and not self.question.is_marked_by_hand and self.question.answers:
             cell = self.question.answers[-1]
-        return MarkPlace(self.standing.student, (notebook, cell), part)
+        return MarkPlace(self.standing.holder, (notebook, cell), part)
 
 
 class AnswerBook:
@@ -71,14 +72,17 @@ class AnswerBook:
     def __init__(self, course: Course, gradebook: api.Gradebook, assignment: str) -> None:
         self.standings, self._gradebook = Standings(course, gradebook, assignment), gradebook
         self.entries = read_entries(gradebook.db.connection(), assignment)
-        self._given: dict[str, NotebookNode] = {}
+        self._given: dict[str, Outline] = {}
+        self._statements: dict[str, dict[str, list[Given]]] = {}
         for step in ("source", "release"):
             folder = course.folder(step, assignment)
-            self._given |= read_autograded(folder, self.standings.notebooks)
+            for name, notebook in read_autograded(folder, self.standings.notebooks).items():
+                self._given[name] = Outline(notebook.cells)
+                self._statements[name] = statements(self._given[name], folder)
         self._questions = {
             (name, cell): question
-            for name, notebook in self._given.items()
-            for question in Outline(notebook.cells).questions
+            for name, outline in self._given.items()
+            for question in outline.questions
             for cell in question.graded
         }
         self.statement = functools.cache(self._statement)
@@ -87,7 +91,7 @@ class AnswerBook:
         """In the order of the notebooks. There are none without a current score."""
         if not standing.has_score:
             return {}
-        book, student = self.standings, standing.student
+        book, student = self.standings, standing.holder
         folder = book.course.folder("autograded", book.name, student)
         graded = read_autograded(folder, book.notebooks)
         stored = stored_answers(self._gradebook.db.connection(), book.name, student)
@@ -113,7 +117,7 @@ class AnswerBook:
         if not question.answers:
             return [cell for cell in graded.cells if not cells.is_locked(cell)], []
         # A cell of the instructor's need not have a grade id.
-        given = {cell.source for cell in self._given[name].cells if not cells.grade_id(cell)}
+        given = {cell["source"] for cell in self._given[name].cells if not cells.grade_id(cell)}
         own, added, is_within = [], [], False
         for cell in graded.cells:
             if cells.grade_id(cell) or cell.source in given:
@@ -129,23 +133,14 @@ class AnswerBook:
             return ""
         if exam and variant:
             return Asked.of(exam, question.title, variant).markdown
-        given = self._given[key[0]].cells
-        end = [cells.grade_id(cell) for cell in given].index(key[1])
-        own = (*question.answers, *question.graded)
-        parts = []
-        for cell in reversed(given[: end + 1]):
-            is_question = cells.is_answer(cell) or cells.is_graded(cell) or cells.is_task(cell)
-            if is_question and cells.grade_id(cell) not in own:
-                break
-            if not (cells.is_answer(cell) or cells.is_test(cell)):
-                parts.append(cell.source)
-                if cell.cell_type == "markdown" and heading_of(cell.source):
-                    break
-        return "\n\n".join(reversed(parts))
+        return "\n\n".join(each.text for each in self._statements[key[0]][question.title])
 
     def giver(self, answer: StudentAnswer, part: MarkPart) -> Entry | None:
         """The entry that the score or the comment comes from, if it comes from a sheet."""
         place = answer.place(part)
-        theirs = [e for e in self.entries.get(place, ()) if e.answer == digest_text(answer.text)]
-        value = place.value_in(answer.standing)
-        return theirs[-1] if theirs and theirs[-1].value == value and value is not None else None
+        # A group's marks move with its submission when another member comes to hold it.
+        team, given_for = self.standings.team_of(place.student), digest_text(answer.text)
+        entries = (e for each in team for e in self.entries.get(place._replace(student=each), ()))
+        theirs = sorted((e for e in entries if e.answer == given_for), key=lambda e: e.time)
+        is_in_force = theirs and theirs[-1].value == place.value_in(answer.standing)
+        return theirs[-1] if is_in_force and theirs[-1].value is not None else None

@@ -10,6 +10,7 @@ from stridewise.files import Files, write_atomically
 from stridewise.grading.course import Course
 from stridewise.grading.gradebook.entries import IssuedRow, save_issued
 from stridewise.grading.gradebook.scored_cells import cell_named
+from stridewise.grading.gradebook.standing import Standing
 from stridewise.grading.seed import course_seed, derive
 from stridewise.lms.people import Person
 from stridewise.lms.roster import person_of
@@ -51,7 +52,7 @@ def export_marks(
         book, result = AnswerBook(course, gradebook, assignment), SheetExport()
         named = {cell_named(book.standings.cells, name, assignment) for name in exercises}
         chosen: list[StudentAnswer] = []
-        for standing in book.standings:
+        for standing in (each for each in book.standings if not each.shares_with):
             wanted = [
                 answer
                 for key, answer in book.answers(standing).items()
@@ -86,32 +87,20 @@ def _rows(
     book: AnswerBook, answers: list[StudentAnswer], people: dict[str, Person]
 ) -> tuple[list[SheetRow], list[IssuedRow], dict[str, Files]]:
     seed, anonymiser = course_seed(book.standings.course), Anonymiser(people.values())
-    by_code: dict[str, list[StudentAnswer]] = {}
-    for answer in answers:
-        by_code.setdefault(code_of(derive(seed, _identity(book, answer))), []).append(answer)
     rows, issued, files = [], [], {}
-    for code, same in by_code.items():
-        first = same[0]
-        authors = [_author(answer, people) for answer in same]
-        hide = functools.partial(anonymiser.hide, authors=authors)
-        text, files[code] = answer_cell(first, code, hide)
-        title, points = book.standings.cells[first.key].title, first.mark.max_score
-        question = book.statement(first.key, first.variant)[:MOST_CHARACTERS]
-        so_far = hide(so_far_cell(first))[:MOST_CHARACTERS]
-        rows.append(SheetRow(code, title, question, text, so_far, points))
-        issued += [
-            IssuedRow(
-                code,
-                answer.standing.student,
-                *answer.key,
-                answer.version,
-                gist_of(text),
-                points,
-                answer.mark.manual_score,
-                answer.standing.comments.get(answer.place("comment").key),
-            )
-            for answer in same
-        ]
+    for answer in answers:
+        standing, mark = answer.standing, answer.mark
+        code = code_of(derive(seed, _identity(book, answer)))
+        team = book.standings.team_of(standing.student)
+        hide = functools.partial(anonymiser.hide, authors=list(_authors(standing, team, people)))
+        text, files[code] = answer_cell(answer, code, hide)
+        title = book.standings.cells[answer.key].title
+        question = book.statement(answer.key, answer.variant)[:MOST_CHARACTERS]
+        so_far = hide(so_far_cell(answer))[:MOST_CHARACTERS]
+        rows.append(SheetRow(code, title, question, text, so_far, mark.max_score))
+        comment = standing.comments.get(answer.place("comment").key)
+        state = answer.version, gist_of(text), mark.max_score, mark.manual_score, comment
+        issued.append(IssuedRow._make((code, standing.student, *answer.key, *state)))
     # By question, so that few markers share one. The codes shuffle the students anew for each.
     order = list(dict.fromkeys(row.exercise for row in rows))
     rows.sort(key=lambda row: (order.index(row.exercise), row.question, row.code))
@@ -128,12 +117,14 @@ def _identity(book: AnswerBook, answer: StudentAnswer) -> str:
     return digest_text("marking", whose, answer.version, answer.mark.max_score, marks)
 
 
-def _author(answer: StudentAnswer, people: dict[str, Person]) -> Person:
-    standing = answer.standing
-    person = people.get(standing.student, Person())
-    sitting = standing.record and standing.record.sitting
-    ids = standing.student, *standing.receipt.keys.values(), sitting.typed if sitting else ""
-    return replace(person, logins=(*person.logins, *ids))
+def _authors(standing: Standing, team: list[str], people: dict[str, Person]) -> Iterator[Person]:
+    for student in team:
+        person = people.get(student, Person())
+        yield replace(person, logins=(*person.logins, student))
+    sitting, receipt = standing.record and standing.record.sitting, standing.receipt
+    # A group called "1" or "Views" is not told by that word.
+    group = receipt.group if " " in receipt.group else ""
+    yield Person(logins=(*receipt.keys.values(), group, sitting.typed if sitting else ""))
 
 
 def _shares(rows: list[SheetRow], count: int) -> Iterator[list[SheetRow]]:

@@ -80,7 +80,8 @@ def import_marks(
         scored = [each for each in Standings(course, gradebook, assignment) if each.has_score]
         if review.changes:
             GradeWriter(gradebook, assignment).save_penalties(scored)
-    result.awaiting = sum(mark.is_pending for each in scored for mark in each.marks.values())
+    held = (each for each in scored if not each.shares_with)
+    result.awaiting = sum(mark.is_pending for each in held for mark in each.marks.values())
     return result
 
 
@@ -96,15 +97,13 @@ def _refused(problems: list[str]) -> StridewiseError:
 class _Review:
     """Holds each row to the gradebook and to the rows before it, and writes nothing."""
 
-    def __init__(
-        self, book: AnswerBook, issued: dict[str, list[IssuedRow]], overwrite: bool
-    ) -> None:
+    def __init__(self, book: AnswerBook, issued: dict[str, IssuedRow], overwrite: bool) -> None:
         self._book, self._issued, self._overwrite = book, issued, overwrite
-        self._gists = {row.shown for rows in issued.values() for row in rows} - {""}
+        self._gists = {row.shown for row in issued.values()} - {""}
         self._standing = functools.cache(book.standings.of)
         self._answers = functools.cache(lambda student: book.answers(self._standing(student)))
         self._imported = {
-            (entry.code, entry.student, entry.part): entry
+            (entry.code, entry.part): entry
             for entries in book.entries.values()
             for entry in entries
         }
@@ -125,12 +124,12 @@ class _Review:
         marker = marker or (names.pop() if len(names) == 1 else sheet.path.stem)
         for row in filled:
             try:
-                for issued in self._issued_for(row):
-                    self._take_row(sheet, row._replace(marker=row.marker or marker), issued)
+                signed = row._replace(marker=row.marker or marker)
+                self._take_row(sheet, signed, self._issued_for(row))
             except _Refusal as cause:
                 yield f"{sheet.path.name}, {_quoted(row.code or row.score or row.comment)}: {cause}"
 
-    def _issued_for(self, row: FilledRow) -> list[IssuedRow]:
+    def _issued_for(self, row: FilledRow) -> IssuedRow:
         if not row.code:
             raise _Refusal("the row has no code. Restore it, or delete the row.")
         if row.code not in self._issued:
@@ -139,7 +138,7 @@ class _Review:
                 "Check the assignment, or copy the code from the sheet as it was exported."
             )
         issued, gist = self._issued[row.code], gist_of(row.answer)
-        if gist != issued[0].shown and gist in self._gists:
+        if gist != issued.shown and gist in self._gists:
             raise _Refusal(
                 "the answer beside this code is another row's, as when only some columns are "
                 "sorted. Undo that, or start again from the sheet as it was exported."
@@ -154,7 +153,7 @@ class _Review:
             given["comment"] = _comment(row.comment)
         for part, value in given.items():
             self._require_agreement((issued.code, part), value, sheet)
-            before = self._imported.get((issued.code, issued.student, part))
+            before = self._imported.get((issued.code, part))
             if before and before.value == value:
                 self._count_as_imported(before, issued)
                 continue
@@ -163,11 +162,13 @@ class _Review:
                 raise _Refusal(
                     "this test has no answer cell to hold a comment. Remove the comment."
                 )
-            source = row.marker, sheet.path.name, sheet.digest, self._now
             place = answer.place(part)
             self._require_agreement(place, value, sheet)
-            what = part, issued.code, value, digest_text(answer.text)
-            self._take_entry(Entry(place.student, *place.key, *what, *source), issued, answer)
+            entry = Entry(
+                place.student, place.key[0], place.key[1], part, issued.code, value,
+                digest_text(answer.text), row.marker, sheet.path.name, sheet.digest, self._now,
+            )  # fmt: skip
+            self._take_entry(entry, issued, answer)
 
     def _require_agreement(
         self, about: tuple[str, MarkPart] | MarkPlace, value: Value, sheet: FilledSheet

@@ -20,7 +20,7 @@ Value = float | str | None
 
 
 class IssuedRow(NamedTuple):
-    """One student's answer in a sheet. The members of a group share a `code`."""
+    """An answer in a sheet. For a group, `student` is the holder of its submission."""
 
     code: str
     student: str
@@ -68,19 +68,17 @@ class MarkPlace(NamedTuple):
         return standing.marks[self.key].manual_score
 
 
-def read_issued(db: Connection, assignment: str) -> dict[str, list[IssuedRow]]:
+def read_issued(db: Connection, assignment: str) -> dict[str, IssuedRow]:
     """By code."""
-    issued: dict[str, list[IssuedRow]] = {}
-    for row in tables.rows_of(db, tables.SHEET_ROWS, assignment, *IssuedRow._fields):
-        issued.setdefault(row.code, []).append(IssuedRow(*row))
-    return issued
+    rows = tables.rows_of(db, tables.SHEET_ROWS, assignment, *IssuedRow._fields)
+    return {row.code: IssuedRow(*row) for row in rows}
 
 
 def save_issued(gradebook: api.Gradebook, assignment: str, rows: Sequence[IssuedRow]) -> None:
     tables.METADATA.create_all(gradebook.engine)
     db = gradebook.db.connection()
     for row in rows:
-        key = {"assignment": assignment, "code": row.code, "student": row.student}
+        key = {"assignment": assignment, "code": row.code}
         db.execute(delete(tables.SHEET_ROWS).filter_by(**key))
         db.execute(insert(tables.SHEET_ROWS), key | row._asdict())
     gradebook.db.commit()

@@ -29,9 +29,10 @@ def extend(course: Course, assignment: str, student: str, days: float) -> list[s
         if not (extension or before.extension):
             return [f"{before.student} has no extension for {assignment}."]
         _store(gradebook, assignment, before.student, extension)
-        after = Standings(course, gradebook, assignment).of(before.student)
-        GradeWriter(gradebook, assignment).save_penalties([after] if after.has_score else [])
-    return _effects(book, before, after)
+        book = Standings(course, gradebook, assignment)
+        held = book.of(before.holder)
+        GradeWriter(gradebook, assignment).save_penalties([held] if held.has_score else [])
+    return _effects(book, before, book.of(before.student))
 
 
 def _enrolled(gradebook: api.Gradebook, typed: str) -> str:
@@ -83,6 +84,8 @@ def _effects(book: Standings, before: Standing, after: Standing) -> list[str]:
 
     was = f", not {clock(before.deadline)}" if before.deadline != after.deadline else ""
     lines = [f"For {after.student}, {book.name} is due at {clock(after.deadline)}{was}."]
+    if len(team := book.team_of(after.student)) > 1:
+        lines.append(f"The group of {', '.join(team)} shares its members' longest extension.")
     if after.timestamp and after.deadline:
         verdict = "late" if after.late else "in time"
         lines.append(f"The submission of {clock(after.timestamp)} is {verdict}.")

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from nbgrader import api
-from sqlalchemy import delete
+from sqlalchemy import delete, insert
 
 from stridewise.grading.course import find_assignment
 from stridewise.grading.gradebook import marks, tables
@@ -59,6 +59,11 @@ def hand_over(gradebook: api.Gradebook, assignment: str, heirs: Mapping[str, str
             db.execute(delete(table).filter_by(assignment=assignment, student=student))
     for submission in found.submissions:
         if submission.student_id in heirs:
+            if submission.extension:
+                # It is the student's, and outlasts the submission.
+                key = {"assignment": assignment, "student": submission.student_id}
+                db.execute(delete(tables.EXTENSIONS).filter_by(**key))
+                db.execute(insert(tables.EXTENSIONS), key | {"extension": submission.extension})
             for notebook in submission.notebooks:
                 for row in (*notebook.grades, *notebook.comments, notebook):
                     gradebook.db.delete(row)

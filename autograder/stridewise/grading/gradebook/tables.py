@@ -67,8 +67,8 @@ EXTENSIONS = Table(
 SHEET_ROWS = Table(
     "stridewise_sheet_row",
     METADATA,
-    *_key("code", "student"),
-    *(Column(name, String(128)) for name in ("notebook", "cell", "answer", "shown")),
+    *_key("code"),
+    *(Column(name, String(128)) for name in ("student", "notebook", "cell", "answer", "shown")),
     *(Column(name, Float) for name in ("points", "score")),
     Column("comment", Text),
 )

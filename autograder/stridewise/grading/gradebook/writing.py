@@ -165,7 +165,7 @@ class GradeWriter:
                 (r[0], r[1]): r[2:]
                 for r in db.execute(rows.where(submissions.assignment_id == self._id))
             }
-            for standing in standings:
+            for standing in (each for each in standings if not each.shares_with):
                 for name, penalty in standing.penalties.items():
                     row, old = stored[standing.student, self._notebook_ids[name]]
                     if old != penalty:

@@ -1,0 +1,47 @@
+from datetime import timedelta
+
+import pytest
+
+from stridewise.grading.gradebook.extending import extend
+from stridewise.grading.gradebook.groups import hand_over
+from stridewise.grading.gradebook.standings import Standings
+from stridewise.grading.submissions.receipts import Receipt, Receipts
+from stridewise.marking.importing import import_marks
+from stridewise.marking.listing import list_marks
+from tests.grading.classroom import NAME
+from tests.lms.samples import rows_of
+from tests.marking.assistants import by_nbgrader, exported, fill, sheet_of
+
+
+@pytest.fixture
+def pair(room):
+    receipts = Receipts.open(room.course, NAME)
+    receipts.students |= {"cyd": Receipt(group="A"), "eve": Receipt(group="A", holder="cyd")}
+    receipts.save()
+    return room
+
+
+def test_a_groups_answer_is_marked_once_for_all_its_members(pair):
+    pair.query("UPDATE student SET last_name = 'Copies' WHERE id = 'eve'")
+    sheet = sheet_of(pair)
+    assert len(rows_of(sheet)) == 3
+    filled = fill(sheet, **{'[hidden]; or "views"': (2, "Good.", "Sample Assistant")})
+    assert import_marks(pair.course, NAME, [filled]).awaiting == 2
+    assert (exported(pair)["cyd"], exported(pair)["eve"]) == ("8.1", "8.1")
+    rows = rows_of(list_marks(pair.course, NAME)[0])
+    given = [(row["student"], row["comment"], row["scored_by"]) for row in rows]
+    assert given == [(student, "Good.", "Sample Assistant") for student in ("cyd", "eve")]
+
+
+def test_one_members_extension_is_the_groups(pair):
+    assert "group of cyd, eve" in extend(pair.course, NAME, "eve", 1)[1]
+    assert (exported(pair)["cyd"], by_nbgrader(pair, "cyd")[1]) == ("7", 0)
+    extend(pair.course, NAME, "eve", 0)
+    assert exported(pair)["eve"] == "6.3"
+
+
+def test_an_extension_stays_when_a_students_work_goes_to_a_teammate(room):
+    extend(room.course, NAME, "cyd", 1)
+    with room.course.gradebook() as gradebook:
+        hand_over(gradebook, NAME, {"cyd": "eve"})
+    assert Standings.load(room.course, NAME).of("cyd").extension == timedelta(days=1)
