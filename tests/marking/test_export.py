@@ -71,7 +71,7 @@ def test_no_text_is_a_formula_whichever_delimiter_a_spreadsheet_expects(written,
     assert [cell for row in rows for cell in row if cell.startswith(tuple("=+-@"))] == []
 
 
-@pytest.mark.parametrize("text", ["1/2", "007", "(3)", "1e5", "3-4"])
+@pytest.mark.parametrize("text", ["1/2", "007", "(3)", "1e5", "3-4", "Mar 4"])
 def test_no_answer_is_turned_into_a_number_or_a_date(text):
     assert f",'{text},".encode() in sheet_bytes([SheetRow("b", "", "", text, "", 1)], ",")
 

@@ -135,7 +135,7 @@ def reordered(rows):
 
 def test_sheets_as_spreadsheets_save_them(room, tmp_path):
     comment = "Très bien; déjà vu,\n“presque” complète."
-    rows = rows_of(fill(sheet_of(room), ada=("1,5", comment), cyd=" 2.00"))
+    rows = rows_of(fill(sheet_of(room), ada=("1,5", comment), cyd=" 2.00E+00"))
     shouted = [row | {"code": row["code"].upper().replace("-", "–"), "mine": "x"} for row in rows]
     bare = [{name: row[name] for name in ("code", "score", "comment")} for row in rows]
     saved = [
@@ -150,6 +150,13 @@ def test_sheets_as_spreadsheets_save_them(room, tmp_path):
         warnings = take(twin, path).warnings
         assert listed(twin, "score", "comment") == {"ada": ("1.5", comment), "cyd": ("2", "")}
         assert ["read as cp1252" in each for each in warnings] == [True] * (path == saved[0])
+
+
+def test_an_average_at_the_foot_is_no_mark(room, tmp_path):
+    rows = rows_of(fill(sheet_of(room), ada=1))
+    result = take(room, save(tmp_path / "a.csv", [*rows, {"code": "Mean", "score": "1"}]))
+    assert len(result.entries) == 1
+    assert result.warnings == ["a.csv: ignored '1', in a row with no answer."]
 
 
 def test_a_wrong_guess_of_the_encoding_can_be_put_right(room):

@@ -227,13 +227,11 @@ class _Review:
 def _score(text: str, most: float) -> float | None:
     if text.lower() == CLEAR:
         return None
-    score = parse_number(text)
+    is_scientific = re.fullmatch(r"\d([.,]\d+)?E[-+]\d\d", text)
+    score = float(text.replace(",", ".")) if is_scientific else parse_number(text)
     if score is None or not 0 <= score <= most:
-        date = " A spreadsheet may have made a date of it." if score is None else ""
-        raise _Refusal(
-            f"the score {_quoted(text)} is not a number from 0 to {most:g}.{date} Correct it."
-        )
-    return abs(score)
+        raise _Refusal(f"the score {_quoted(text)} is not a number from 0 to {most:g}. Correct it.")
+    return abs(score)  # Not -0.
 
 
 def _comment(text: str) -> str | None:

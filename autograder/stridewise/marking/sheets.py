@@ -1,6 +1,7 @@
 """The marking sheet as a file: writing one, and reading it as a spreadsheet saved it."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from stridewise.digests import digest_files
 from stridewise.errors import StridewiseError
+from stridewise.formatting import shortened
 from stridewise.lms.encodings import check_encoding
 from stridewise.lms.people import words
 from stridewise.lms.sheets.tables import (
@@ -24,6 +26,8 @@ from stridewise.marking.answers import digest_text
 _LETTERS = "bcdfghjklmnpqrstvwxz"
 _CODE_LENGTH = 12
 _MOST_TITLE_ROWS = 20
+# Digits with at most one word, such as 1/2, 1e5 or Mar 4.
+_FIGURE, _LONGEST_FIGURE = re.compile(r"(?=.*\d)[\W\d]*[^\W\d]*[\W\d]*"), 30
 _FILLED = ("score", "comment", "marker")
 
 
@@ -83,12 +87,18 @@ def sheet_bytes(rows: Sequence[SheetRow], delimiter: str) -> bytes:
 
 def _inert(text: str, delimiter: str) -> str:
     """Neither a formula, nor a number or a date that a spreadsheet would rewrite."""
-    text = re.sub(r"[\0-\x08\x0b-\x1f\x7f]", "", text)
+    text = _plain(text)
     # A spreadsheet that expects another delimiter starts a cell at each of these.
     breaks = ",;\t\n".replace(delimiter, "")
     text = re.sub(rf'(?<=[{breaks}])(?="*[-=+@])', " ", text)
-    is_figure = re.fullmatch(r"[\W\d]*\d[\W\deE]*", text[:100]) and len(text) < 100
+    is_figure = len(text) < _LONGEST_FIGURE and _FIGURE.fullmatch(text)
     return f"'{text}" if is_figure else as_text(text)
+
+
+def _plain(text: str) -> str:
+    """Without colour codes and control characters, and with one kind of line end."""
+    lines = re.sub("\r\n?", "\n", unicodedata.normalize("NFC", text))
+    return re.sub(r"\x1b\[[\d;]*m|[\0-\x08\x0b-\x1f\x7f]", "", lines)
 
 
 def read_filled(path: Path, encoding: str | None) -> FilledSheet:
@@ -99,17 +109,20 @@ def read_filled(path: Path, encoding: str | None) -> FilledSheet:
     for table in split_tables(text):
         for start, header in enumerate(table.rows[:_MOST_TITLE_ROWS]):
             if None not in (find_column(header, "code"), find_column(header, "score", "comment")):
-                rows = _rows_below(path, header, table.rows[start + 1 :])
+                rows, warnings = _rows_below(path, header, table.rows[start + 1 :])
                 typed = (text for row in rows for text in (row.comment, row.marker))
                 digest = digest_files({"": path.read_bytes()})
-                return FilledSheet(path, digest, rows, taken.doubts(path.name, typed))
+                return FilledSheet(path, digest, rows, warnings + taken.doubts(path.name, typed))
     raise StridewiseError(
         f"{path} has no header with the columns `code` and `score`. "
         "Give a sheet that `stridewise marks export` wrote, and keep its header row."
     )
 
 
-def _rows_below(path: Path, header: list[str], body: list[list[str]]) -> list[FilledRow]:
+def _rows_below(
+    path: Path, header: list[str], body: list[list[str]]
+) -> tuple[list[FilledRow], list[str]]:
+    """With a warning for each row that is no answer's, such as an average at the foot."""
     titles = [" ".join(words(title)) for title in header]
     for name in ("code", *_FILLED):
         if titles.count(name) > 1:
@@ -120,17 +133,22 @@ def _rows_below(path: Path, header: list[str], body: list[list[str]]) -> list[Fi
                 f"{path} has no column `{name}`. Give it its name back, or add an empty one."
             )
     columns = [find_column(header, name) for name in FilledRow._fields]
-    rows, width = [], max(len(header), min(map(len, body), default=0))
+    rows, warnings = [], []
+    width = max(len(header), min(map(len, body), default=0))
     for cells in body:
         if len(cells) > width or any(cell.strip() for cell in cells[len(header) :]):
             raise StridewiseError(
                 f"In {path}, the row that begins {cells[0][:40]!r} has more cells than the header, "
                 "so its columns cannot be trusted. Put quotes around any cell that holds a comma."
             )
-        row = FilledRow(*(text_at(cells + [""] * len(header), column) for column in columns))
-        # Pasting one sheet below another repeats the header.
-        if cells != header:
-            letters = "".join(words(row.code))
-            code = _grouped(letters) if len(letters) == _CODE_LENGTH else row.code
-            rows.append(row._replace(code=code, comment=re.sub("\r\n?", "\n", row.comment)))
-    return rows
+        padded = [*map(_plain, cells), *[""] * len(header)]
+        row = FilledRow(*(text_at(padded, column) for column in columns))
+        letters = "".join(words(row.code))
+        if len(letters) == _CODE_LENGTH:
+            rows.append(row._replace(code=_grouped(letters)))
+        elif "answer" in titles and not words(row.answer):
+            if ignored := shortened(f"{row.score} {row.comment}", 40):
+                warnings.append(f"{path.name}: ignored {ignored!r}, in a row with no answer.")
+        elif letters != "code":  # Pasting one sheet below another repeats the header.
+            rows.append(row)
+    return rows, warnings
