@@ -106,6 +106,7 @@ class Term(RuleBasedStateMachine):
     def start(self, answers):
         self.submit("sample_a", answers, "copy")
         self.grade()
+        self.send_a_sheet_out()
 
     @rule(student=students, answers=work, route=st.sampled_from(["copy", "exchange", "canvas"]))
     def submit(self, student, answers, route):
@@ -162,8 +163,11 @@ class Term(RuleBasedStateMachine):
             else:
                 with pytest.raises(StridewiseError, match="Nothing was imported"):
                     import_marks(course, NAME, [returned])
+        self.send_a_sheet_out()
+
+    def send_a_sheet_out(self):
         self.out = None
-        for sheet in export_marks(course, NAME, exercises=["why"]).sheets:
+        for sheet in export_marks(self.room.course, NAME, exercises=["why"]).sheets:
             row = min(rows_of(sheet.path), key=lambda row: row["answer"])
             student = f"sample_{row['answer'][0]}"
             text = self.submitted[student].answers["why"]
