@@ -210,6 +210,8 @@ class Term(RuleBasedStateMachine):
     def upgrade_and_grade(self, force):
         self.version += 1
         self.grade(force)
+        # At random, a sheet seldom comes back while the scores are current.
+        self.exchange_sheets(self.version % 3)
 
     @rule()
     def grade(self, force=False):
