@@ -54,7 +54,7 @@ def test_the_smallest_case_comes_first_and_degenerate_ones_last():
 
 def test_a_seed_fixes_the_cases_and_another_changes_sizes_and_values():
     def drawn(seed):
-        return [case.code("f", ["x"]) for case in _draw_cases(samples.TRANSPOSE, seed)]
+        return [case.code("f", ["x"]) for case in _draw_cases(samples.TRANSPOSE, seed, VARIANTS)]
 
     assert drawn(1) == drawn(1) != drawn(2)
     assert {x.shape for x in tensors(IMAGES, 1)} != {x.shape for x in tensors(IMAGES, 2)}

@@ -88,7 +88,8 @@ def test_every_question_in_words_has_hints_that_stop_short_of_the_answer(run, wo
             assert (chapter.name in second, " ".join(answer[:4]) in second) == (True, False)
             assert (" ".join(answer[:4]) in last, " ".join(answer[-8:]) in last) == (True, False)
             assert f"stridewise solution {name}" in last
-    assert "`view` regroups," in " ".join(run("hint", "explain_view_against_permute").out.split())
+    hints = " ".join(run("hint", "explain_view_against_permute").out.split())
+    assert "Attention heads are views" in hints
 
 
 def test_an_instructors_question_in_words_has_a_hint(run):
