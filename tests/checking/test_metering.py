@@ -7,7 +7,8 @@ from torch.utils.checkpoint import checkpoint
 
 from stridewise.checking import Exercise, Gradients, Grid, LoopsAllowed, Peak, Retained
 from stridewise.checking.judge.plan import plan_for
-from stridewise.checking.judge.verdicts import evaluate
+from stridewise.checking.judge.verdicts import evaluate, judge
+from stridewise.checking.observe.observation import decode, encode
 from stridewise.checking.observe.running import observe
 
 COUNT = 25_000
@@ -105,3 +106,63 @@ def test_a_sparse_gradient_is_read():
         return plain(x.gather(0, torch.arange(len(x), device=x.device), sparse_grad=True))
 
     assert evaluate(exercise(Gradients()), by_lookup).passed
+
+
+def freezing(x):
+    return plain(x.requires_grad_(False))
+
+
+def going_back(x):
+    result = plain(x)
+    if result.requires_grad:
+        result.backward()
+    return result
+
+
+def switching_off(x):
+    torch.set_grad_enabled(False)
+    return plain(x)
+
+
+def freezing_for_a_while(x):
+    was = x.requires_grad
+    result = freezing(x)
+    x.requires_grad_(was)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind", "said"),
+    [
+        (freezing, "untouched", "no longer requires a gradient"),
+        (going_back, "untouched", "adds to an argument's `grad`"),
+        (switching_off, "untouched", "leaves gradients switched off"),
+        (freezing_for_a_while, "passed", "arguments untouched"),
+    ],
+)
+def test_a_graph_may_not_be_freed_at_the_cost_of_the_callers_training(answer, kind, said):
+    plan = plan_for(exercise(Peak(2 * SIZE, "", large, tracked=True), LoopsAllowed()))
+    verdict = judge(plan, decode(encode(observe(answer, plan.cases))))
+    assert verdict.kind == kind
+    assert said in verdict.message
+    assert torch.is_grad_enabled()
+
+
+def test_a_checkpoint_that_runs_differently_is_explained():
+    def forgetful(x):
+        f = plain
+        result = checkpoint(lambda x: f(x), x, use_reentrant=False)
+        f = torch.sum
+        return result
+
+    assert "read a loop's variable" in evaluate(exercise(Gradients()), forgetful).message
+
+
+def test_einsum_is_measured_without_its_planner(monkeypatch):
+    planner, planned = torch.backends.opt_einsum.m, []
+    monkeypatch.setattr(planner, "is_available", lambda: True)
+    monkeypatch.setattr(planner, "strategy", "auto")
+    monkeypatch.setattr(planner, "enabled", True)
+    tensors_held(lambda x: planned.append(torch.backends.opt_einsum.enabled), Peak(0, "", large))
+    assert planned == [False]
+    assert torch.backends.opt_einsum.enabled

@@ -24,12 +24,22 @@ _STANDING_RULES = {
     "error": "the answer handles every input that the statement admits",
 }
 _COPIED = (
-    "A kernel may copy an input to other strides or another dtype. Run the lines below inside "
-    "`measure()` to see what is alive at the peak."
+    "A step holds its inputs beside its result, and a kernel may copy an input to other strides "
+    "or another dtype. Run the lines below inside `measure()` to see what is alive at the peak."
 )
 _SAVED = (
     "Autograd keeps the whole storage of each tensor that it saves, as long as the graph lives."
 )
+_GRADIENTS = f"{_SAVED} And a gradient has the shape of the tensor that it is for."
+_RAN_AGAIN = (
+    "A checkpointed function did something else when it ran again. Does it read a loop's "
+    "variable? By then the loop has ended, so pass that as an argument."
+)
+_DISTURBANCES = {
+    "frozen": "an argument no longer requires a gradient afterwards, so it would stop learning",
+    "grad": "the call adds to an argument's `grad`, which the next training step would apply",
+    "no_grad": "the call leaves gradients switched off for whatever runs next",
+}
 
 
 def passed(exercise: Exercise, trials: Sequence[Trial], peak: SeenPeak | None) -> Diagnosis:
@@ -66,15 +76,27 @@ def peaked(
     if rule.metering.backward:
         example[-1] += ".sum().backward()"
     culprit = f"`{peak.operation}` allocated {peak.share:,} of them"
+    note = _GRADIENTS if rule.metering.backward else _SAVED if rule.tracked else _COPIED
     return Diagnosis(
         f"the values are right, but on a large input {rule.observed(peak.total)}"
         f"{f'; {culprit}' if peak.operation else ''}.",
         explanation=known.explanation if known else "",
-        remark="" if known else _SAVED if rule.tracked else _COPIED,
+        remark="" if known else note,
         example=tuple(example),
         expected=f"at most {counted(rule.limit, 'byte')}",
         got=held,
         rule=f"{rule.word} ({rule.meaning})",
+    )
+
+
+def disturbed(exercise: Exercise, case: Case, peak: SeenPeak) -> Diagnosis | None:
+    if peak.disturbed not in _DISTURBANCES:
+        return None
+    return Diagnosis(
+        f"the values are right, but {_DISTURBANCES[peak.disturbed]}.",
+        remark="`with torch.no_grad():` and `detach()` leave the caller's training as it was.",
+        example=tuple(case.code(exercise.id, exercise.parameters)),
+        rule=_STANDING_RULES["untouched"],
     )
 
 
@@ -113,6 +135,8 @@ def failed(
     if error and error.in_backward and failure.kind == "error":
         example[-1] += ".sum().backward()" if len(trial.tensors) == 1 else "[0].sum().backward()"
         rule = rules["gradients"]
+    if error and "CheckpointError" in error.types:
+        pattern = _RAN_AGAIN
     line = failure.line or Line()
     return Diagnosis(
         failure.headline + ("" if failure.headline[-1] in ".?" else "."),

@@ -55,6 +55,8 @@ def _judge(plan: Plan, observed: Callable[[slice], Sequence[Observation]]) -> Ve
     output = next((seen.output for seen in observations if seen.output), "")
     probes = list(zip(plan.cases[large], observed(large), strict=True))
     rule, peak = task.rule(Peak), probes[-1][1].peak if probes else None
+    if peak and (spoiled := diagnoses.disturbed(task, plan.cases[-1], peak)):
+        return Verdict(task.id, "untouched", spoiled, None, task.section, (), output)
     if rule and peak and peak.total > rule.limit:
         known = recognise_peak(task, plan, peak)
         diagnosis = diagnoses.peaked(task, rule, plan.cases[-1], peak, known)

@@ -72,6 +72,8 @@ class SeenPeak(NamedTuple):
     total: int
     operation: str
     share: int
+    # What the call did to the caller's training, if anything: "frozen", "grad" or "no_grad".
+    disturbed: str = ""
 
 
 class Observation(NamedTuple):
@@ -153,6 +155,10 @@ def _step(lines: list[Line], name: str, line: int, *fields: Any) -> SeenCall:
     return SeenCall(name, lines[line], operations, allocated, *regrouped)
 
 
+def _peak(total: Any, operation: Any, share: Any, disturbed: Any) -> SeenPeak:
+    return SeenPeak(int(total), str(operation), int(share), str(disturbed))
+
+
 def _observation(raw: Any, lines: list[Line], calls: list[frozenset[str]]) -> Observation:
     return Observation(
         _result(raw.result),
@@ -169,5 +175,5 @@ def _observation(raw: Any, lines: list[Line], calls: list[frozenset[str]]) -> Ob
         str(raw.output),
         raw.edited,
         calls[raw.called],
-        raw.peak and SeenPeak(int(raw.peak[0]), str(raw.peak[1]), int(raw.peak[2])),
+        raw.peak and _peak(*raw.peak),
     )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -21,10 +21,12 @@ def peak_of(answer: Any, case: Case, args: Sequence[Any]) -> SeenPeak | None:
     """None if another profiler is in the way."""
     metering = case.peak or Metering()
     results: list[Any] = []
+    tracked = [tensor for tensor in tensors_in(args) if tensor.requires_grad]
     try:
         with (
             internals.unrecorded(),
             internals.uncompiled() or nullcontext(),
+            _einsum_from_the_left(),
             Allocations("cpu") as memory,
         ):
             _run(answer, case, args, results)
@@ -35,7 +37,22 @@ def peak_of(answer: Any, case: Case, args: Sequence[Any]) -> SeenPeak | None:
     for block in memory.at_peak:
         shares[_operation(block)] += block.size
     operation = max(shares, key=shares.__getitem__, default="")
-    return SeenPeak(memory.peak, operation, shares[operation])
+    return SeenPeak(memory.peak, operation, shares[operation], _disturbance(tracked, metering))
+
+
+def _einsum_from_the_left() -> AbstractContextManager[object]:
+    """Or a verdict would depend on whether the package `opt_einsum` is installed."""
+    planner = torch.backends.opt_einsum
+    return planner.flags(enabled=False) if planner.enabled else nullcontext()
+
+
+def _disturbance(tracked: Sequence[torch.Tensor], metering: Metering) -> str:
+    """Each of these frees a graph, and spoils the caller's next training step."""
+    if not all(tensor.requires_grad for tensor in tracked):
+        return "frozen"
+    if not metering.backward and any(tensor.grad is not None for tensor in tracked):
+        return "grad"
+    return "no_grad" if tracked and not torch.is_grad_enabled() else ""
 
 
 def _run(answer: Any, case: Case, args: Sequence[Any], results: list[Any]) -> None:
