@@ -42,7 +42,7 @@ print(
 #
 # ## Three numbers
 #
-# Every storage comes from torch's **allocator**, and goes back to it. `measure` listens to the
+# Torch takes each new storage from its **allocator**, and gives it back there. `measure` listens to the
 # allocator during a `with` block, and then has three numbers, in bytes:
 #
 # | | Is | Matters because |
@@ -51,8 +51,8 @@ print(
 # | `peak` | the most that was alive at one moment | this is what has to fit |
 # | `retained` | what was still alive at the end | the next step starts on top of it |
 #
-# Memory that is older than the block is in none of them. We count in MiB, which is $2^{20}$ bytes: the
-# size of `x` below. End a cell with a measurement, and it draws itself.
+# Memory that is older than the block is in none of them, and nor is NumPy's. We count in MiB, which is
+# $2^{20}$ bytes: the size of `x` below. End a cell with a measurement, and it draws itself.
 
 # %%
 x = torch.ones(512, 512)
@@ -65,7 +65,8 @@ memory
 # %% [markdown]
 # Read it from left to right. The sines arrive, then the cosines, and then their sum, which needs both
 # while it is being written. That is the peak, and the colours say what holds it. Then the two
-# temporaries go and the root arrives: 4 MiB allocated, 3 at the peak, 2 retained.
+# temporaries go and the root arrives, in grey since it has no part in the peak: 4 MiB allocated, 3 at
+# the peak, 2 retained.
 #
 # **Predict** the three numbers for a chain of four steps.
 
@@ -129,7 +130,8 @@ with ask("11.names") as question:
 # error. And objects that refer to each other in a circle wait for Python's garbage collector.
 #
 # To make no second tensor at all, work in place. The first step must still be out of place, because `x`
-# belongs to the caller.
+# belongs to the caller. (This is for tensors that need no gradient. Autograd may need the old values,
+# and then it either copies them or raises in the backward pass.)
 
 # %%
 peak_of(lambda: x.sin().cos_().exp_().sqrt_())
@@ -215,6 +217,8 @@ def saved_by(operation):
     return " and ".join(sorted(found)) or "nothing"
 
 
+picks = torch.zeros(512, 1, dtype=torch.int64)
+
 for name, operation in {
     "h + h": lambda h: h + h,
     "h.mean(0)": lambda h: h.mean(0),
@@ -228,13 +232,15 @@ for name, operation in {
     "h.masked_fill(h > 5, 0)": lambda h: h.masked_fill(h > 5, 0),
     "h.amax(1)": lambda h: h.amax(1),
     "h.max(1).values": lambda h: h.max(1).values,
+    "h.clamp(min=0)": lambda h: h.clamp(min=0),
+    "h.gather(1, picks)": lambda h: h.gather(1, picks),
 }.items():
     print(f"{name:24} saves {saved_by(operation)}")
 
 # %% [markdown]
 # You can derive most of that list:
 #
-# - What only adds or moves numbers (sums, means, views, copies) has a constant derivative, and saves
+# - What only adds or moves numbers (sums, means, views, copies) has a constant derivative, and needs
 #   none of them.
 # - A product, `*` or `@`, saves each factor for the gradient of the *other*. If the other needs no
 #   gradient, the factor is not saved.
@@ -243,8 +249,9 @@ for name, operation in {
 # - A choice saves what was chosen. `masked_fill` and `where` keep their mask, at one byte an element,
 #   and `max(1)` keeps 512 indices.
 #
-# But `amax` gives the same values as `max(1)`, and keeps the whole input so as to share the gradient
-# among ties. Where it matters, measure.
+# Some operations keep more than that. `amax` gives the same values as `max(1)`, and keeps the whole
+# input so as to share the gradient among ties. `clamp` keeps its input and not a mask, and so does
+# `gather`, which only moves numbers. Where it matters, measure.
 #
 # **Predict** what stays alive after two linear layers with an activation between them. Both weights
 # need gradients, and `batches[0] @ weight` takes 1 MiB. The result is too small to count.
@@ -320,7 +327,7 @@ with expect_error():
 # records as before.
 #
 # The other end of a saved tensor is `backward()` itself. Each step lets go of what it saved as soon as
-# it has used it. That is why a second backward pass fails.
+# it has used it. So a second backward pass fails at the first step that had saved anything.
 
 # %%
 loss = loss_of(batches[0])
@@ -359,8 +366,9 @@ with ask("11.accumulate") as question:
 
 # %% [markdown] tags=["why"]
 # The sum has all 20 graphs alive at once. The loop frees each before it builds the next. This is
-# **gradient accumulation**: chunking for a training step. Splitting a batch like this leaves its
-# gradient as it was, unless a layer mixes the samples, as batch normalisation does.
+# **gradient accumulation**: chunking for a training step. For the gradient of a *mean* over the whole
+# batch, multiply each loss by its share of the samples. Then splitting changes nothing, unless a layer
+# mixes the samples, as batch normalisation does.
 
 # %% [markdown] section="backward"
 # ## The backward pass
@@ -381,6 +389,13 @@ memory
 # layer, peaks near the turn, and falls as the backward pass uses them up. What remains is the weights'
 # gradients. (`memory.summary(by="module")` lists who holds the peak, and `by="line"` where.)
 #
+# The step ends in a `sum()` because `backward()` starts from a single number.
+
+# %%
+with expect_error():
+    model(tokens[:2]).backward()
+
+# %% [markdown]
 # The backward pass allocates too, by one rule: **a gradient has the shape of the tensor that it is
 # for.** **Predict** the peak of looking up 3 rows in a table of 16 MiB, and going back.
 
@@ -405,11 +420,14 @@ print("rows:", table.grad.coalesce().indices().tolist())
 
 with expect_error():
     torch.optim.Adam([table]).step()
+with expect_error():
+    torch.optim.SGD([table], lr=0.1, weight_decay=0.01).step()
 torch.optim.SGD([table], lr=0.1).step()
 
 # %% [markdown]
-# Not every optimiser takes one: `SGD` and `SparseAdam` do, and `Adam` does not. And if the table is
-# also used densely anywhere, the sum of its gradients is dense again.
+# Not every optimiser takes one: `SparseAdam` and plain `SGD` do, but `Adam` does not, and nor does
+# weight decay, which changes every row. And if the table is also used densely anywhere, the sum of its
+# gradients is dense again.
 #
 # Views follow the rule too. `stacked[k]` is free, but its backward pass makes a gradient for all of
 # `stacked`, with zeros round the one piece. `unbind` is a single step for all the pieces.
@@ -516,8 +534,9 @@ plot_lines(
 )
 
 # %% [markdown]
-# A checkpoint trusts its function to do the same thing twice. Torch sees to the random numbers, so
-# dropout is safe. The rest is up to you.
+# A checkpoint trusts its function to do the same thing twice. Torch rewinds its default random
+# generator, so dropout is safe. The rest is up to you: a `Generator` of your own draws other numbers,
+# and batch normalisation updates its running averages twice.
 #
 # **Find the bug.** This multiplies by 2 and then by 5, so its gradient should be 10. What is it?
 

@@ -54,7 +54,7 @@ print(f"two users: {peak_of(lambda: query @ keys.mT) // 1024:5,} KiB")
 # for columns. (This is for float32 and float64. Tiny matrices and other dtypes may take other routes.)
 
 # %%
-grid = torch.arange(24).view(4, 6)
+grid = torch.arange(24.0).view(4, 6)
 show(read_as_it_is=grid[:3, :3], copied_first=grid[:3, ::2])
 
 # %% [markdown]
@@ -82,8 +82,17 @@ with ask("12.operands") as question:
 # ## Batches of matrices
 #
 # With more than two axes, `@` multiplies the matrices on the last two, and the others are **batch
-# axes**. The routine underneath takes just one batch axis, with any stride. So `@` does this to each
-# operand:
+# axes**. `mT` swaps those last two. Forget it, and the message depends on the number of axes.
+
+# %%
+with expect_error():
+    query[0, 0] @ keys[0, 0]
+with expect_error():
+    query @ keys
+
+# %% [markdown]
+# The 8 in the second is users times heads. The routine underneath takes just one batch axis, with any
+# stride. So `@` does this to each operand:
 #
 # 1. `expand` its batch axes, so that they broadcast with the other's.
 # 2. `reshape` them into one.
@@ -126,9 +135,10 @@ mib(lambda: query.transpose(1, 2) @ keys[:, :1].mT)
 
 # %% [markdown]
 # When one operand is a plain matrix, such as a layer's weight, `@` has a second way: merge the other's
-# batch axes with its rows, and do a single product. It takes that way when the merge is free. But if the
-# weight needs a gradient, it does so even when the merge copies, because the first way would make a
-# gradient of the weight for every matrix in the batch.
+# batch axes with its rows, and do a single product. It takes that way when the merge is free. But if
+# the weight needs a gradient, it does so even when the merge copies, because the first way would make a
+# gradient of the weight for every matrix in the batch. It asks only for `requires_grad`, so `no_grad()`
+# does not help.
 
 # %%
 signals = torch.ones(4, 64, 4096)  # batch, channels, time: 4 MiB
@@ -136,6 +146,8 @@ frozen, trained = torch.ones(64, 2), torch.ones(64, 2, requires_grad=True)
 
 print("frozen: ", mib(lambda: signals.mT @ frozen), "MiB")
 print("trained:", mib(lambda: signals.mT @ trained), "MiB")
+with torch.no_grad():
+    print("no_grad:", mib(lambda: signals.mT @ trained), "MiB")
 
 # %% [markdown] section="einsum"
 # Measure a product as it will really run: with a batch of more than one, and with gradients on.
@@ -175,6 +187,8 @@ for equation, operands, meaning in [
 
 with expect_error():
     torch.einsum("ij,jk->ik", a, a)
+with expect_error():
+    torch.einsum("bij->bji", a)
 
 # %% [markdown]
 # **Predict** two results: the values of the first, and the shape of the second.
@@ -218,7 +232,19 @@ with ask("12.einsum-copies") as question:
 # hides the `reshape`, and it is there all the same.
 
 # %% [markdown]
-# Its result is the product's, cut and moved into the order that you asked for. So it is often not
+# The order within a group matters too, as in any merge. `einsum` does not look at the strides: it takes
+# the letters that stay in the order of the result, and those that it sums in that of the alphabet.
+
+# %%
+cache, one = torch.ones(4, 4096, 64), torch.ones(2, 64)  # 4 MiB
+
+for equation in ("bd,ktd->bkt", "bd,ktd->btk"):
+    print(equation, mib(lambda: torch.einsum(equation, one, cache)), "MiB")
+
+# %% [markdown]
+# So ask for the axes as they are stored, and transpose the small result.
+#
+# That result is the product's, cut and moved into the order that you asked for. So it is often not
 # contiguous, and its strides differ between versions of torch. Follow it with `reshape`, never `view`.
 
 # %%
@@ -279,14 +305,18 @@ x = torch.arange(12).view(2, 6)
 show(x, heads=rearrange(x, "token (head d) -> head token d", head=2))
 
 # %% [markdown]
-# That is chapter 2's `split_heads`, and it says what it does. It also checks it: a pattern that does not
-# fit the tensor, or that leaves a size open, raises.
+# That is chapter 2's `split_heads`, and it says what it does. It also checks it: a pattern that does
+# not fit the tensor, leaves a size open or loses a name raises.
 
 # %%
 with expect_error(EinopsError):
     rearrange(x, "token (head d) -> head token d", head=4)
 with expect_error(EinopsError):
     rearrange(x, "token (head d) -> head token d")
+with expect_error(EinopsError):
+    rearrange(x, "batch token d -> batch d token")
+with expect_error(EinopsError):
+    rearrange(x, "token d -> token")
 
 # %% [markdown]
 # What it cannot check is the order within a bracket. Both patterns below give four images of half the
@@ -342,13 +372,15 @@ with ask("12.patterns") as question:
 # %% [markdown] section="fused"
 # ## Fused attention
 #
-# Attention is `softmax(q @ k.mT / d ** 0.5) @ v`: each query scores every key, and takes the average of
-# the values with the softmax of its scores as weights. The softmax stands between the two products, so
-# no change of order avoids the scores, and they grow with the square of the number of tokens.
+# With `d` features, attention is `softmax(q @ k.mT / d ** 0.5) @ v`: each query scores every key, and
+# takes the average of the values with the softmax of its scores as weights. The softmax stands between
+# the two products, so no change of order avoids the scores, and they grow with the square of the number
+# of tokens.
 #
 # But no row of scores needs another, so chapter 11's chunks apply. `F.scaled_dot_product_attention` has
-# a **fused** kernel that takes the scores a small tile at a time, and for the backward pass computes them
-# again. It takes (batch, heads, tokens, features).
+# a **fused** kernel that takes the scores a small tile at a time, and for the backward pass computes
+# them again. It takes (batch, heads, tokens, features), and `scale=` for a factor other than `d **
+# -0.5`.
 
 # %%
 attention = F.scaled_dot_product_attention
@@ -398,25 +430,30 @@ with ask("12.stays-fused") as question:
         question.yes_or_no(f"`{name}`", peak < 8)
 
 # %% [markdown] tags=["why"]
-# Only the last stride matters. The first and the third are just what made `@` copy, and the kernel reads
-# them as they are. The second stores its features first, as a convolution's output does. There a
-# `contiguous()` of a quarter of a MiB would save all the rest.
+# Of the strides, only the last matters. The first and the third are just what made `@` copy, and the
+# kernel reads them as they are. The second stores its features first, as a convolution's output does.
+# There a `contiguous()` of a quarter of a MiB would save all the rest.
 
 # %% [markdown]
 # On the CPU, these fall back too:
 
 # %%
+learned = torch.zeros(1, 1, 1, 512, requires_grad=True)
+
 for name, call in {
     "dropout": lambda: attention(q, q, q, dropout_p=0.1),
     "values with fewer features": lambda: attention(q, q, q[..., :8]),
+    "keys that have to broadcast": lambda: attention(q, q[:, :1], q[:, :1]),
     "five axes": lambda: attention(q[None], q[None], q[None]),
     "a mask with three axes": lambda: attention(q, q, q, torch.zeros(1, 512, 512)),
+    "a mask that is learned": lambda: attention(q, q, q, learned),
 }.items():
     print(f"{name:27} writes out the scores: {mib(call) >= 8}")
 
 # %% [markdown]
-# The list differs on a GPU, and from one version to the next: older ones also fall back for three axes,
-# with no axis of heads, and for a mask whose last stride is not 1. Give every argument four axes.
+# So `expand` shared keys yourself, which is free. The list differs on a GPU, and from one version to
+# the next: torch 2.13 also falls back for three axes, with no axis of heads, and older ones for a mask
+# whose last stride is not 1. Give every argument four axes.
 #
 # To be sure, allow only a fused kernel, and a fallback becomes an error. It comes with warnings,
 # hidden here, that say why.
@@ -455,6 +492,15 @@ with ask("12.masks") as question:
 # becomes as large as the scores. The float mask needs no conversion, and is read through its strides of 0.
 
 # %% [markdown]
+# A mask of integers, such as a tokeniser makes, is refused: call `bool()` on it. Make a float mask in
+# the dtype of the queries. Torch 2.13 also takes a float32 mask for float64 queries, but its CPU kernel
+# then gives wrong numbers without a word.
+
+# %%
+with expect_error():
+    attention(q, q, q, keep.long())
+
+# %% [markdown]
 # A causal mask, under which a token sees only itself and those before it, needs no tensor at all.
 
 # %%
@@ -491,14 +537,20 @@ with measure() as memory:
 print(f"{memory.allocated / 2**20} MiB allocated")
 
 # %% [markdown]
+# The slice holds just what the new token may see, so it needs no mask. Do not pass `is_causal=True`
+# here. It pairs the *first* query with the first key, and so a single query would see nothing else.
+
+# %%
+q, k, v = torch.randn(1, 1, 1, 8), torch.randn(1, 1, 6, 8), torch.randn(1, 1, 6, 8)
+print("only the oldest value:", torch.allclose(attention(q, k, v, is_causal=True), v[:, :, :1]))
+
+# %% [markdown]
 # A model that looks only `L` tokens back can write token `t` into slot `t % L`, over the oldest. That is a
 # **ring**, and after it has wrapped, its slots are out of order.
 #
 # **True or false?** Attention on the ring as it lies gives the same result as on the tokens in order.
 
 # %%
-q, k, v = torch.randn(1, 1, 1, 8), torch.randn(1, 1, 6, 8), torch.randn(1, 1, 6, 8)
-
 with ask("12.ring") as question:
     in_order = attention(q, k, v)
     as_it_lies = attention(q, k.roll(2, dims=2), v.roll(2, dims=2))
@@ -509,9 +561,9 @@ with ask("12.ring") as question:
 # positions only through what is in the keys, or in the mask.
 
 # %% [markdown]
-# Behind several of this chapter's cures is one idea. When a large tensor and a small one do not line up,
-# **move the small one**: the queries and not the keys, the mask and not the cache, the labels and not the
-# scores.
+# Behind several of this chapter's cures is one idea. When a large tensor and a small one do not line
+# up, **move the small one**: the queries and not the keys, the mask and not the cache, and in the
+# exercises the labels and not the scores.
 #
 # ## Recap
 #

@@ -3,7 +3,8 @@
 #
 # These go with [chapter 11](../../chapters/11_lifetimes_and_peak.ipynb). Most have a limit in bytes,
 # on one large input that the contract names. Build that input, call your answer inside `measure()`,
-# and you see what the check sees. The arguments do not count, and the result does.
+# and you see what the check sees. The arguments do not count, and the result does. Leaving an argument
+# unchanged includes its `requires_grad` and its `grad`.
 
 # %%
 import torch
@@ -240,7 +241,8 @@ def predict_second_backward():
 #     return (total / len(texts)).item()
 # ```
 #
-# Return the same number, with a peak that does not grow with the number of texts.
+# Return the same number, with a peak that does not grow with the number of texts. Training goes on
+# afterwards.
 #
 # ```python
 # >>> table = torch.zeros(2, 1, requires_grad=True)  # two words with equal scores
@@ -270,7 +272,8 @@ def validation_loss(texts, table):
 # `(N,)` dot products of `table[left[n]]` and `table[right[n]]`.
 #
 # The table fills most of the memory, so there is no room for a second tensor of its size, in the
-# forward pass or in the backward pass. The gradient may be dense or sparse.
+# forward pass or in the backward pass. The gradient counts too. It has to hold the right values, but
+# need not be an ordinary strided tensor.
 #
 # ```python
 # >>> table = torch.tensor([[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]])

@@ -4,6 +4,9 @@
 # These go with [chapter 12](../../chapters/12_products_and_attention.ipynb). Use `@`, `einsum` or
 # einops as you like, and `measure` to see what your answer holds. Within one exercise, all
 # floating-point arguments have the same dtype. Nothing here needs a gradient.
+#
+# So that your answer holds as little on any machine, give `F.scaled_dot_product_attention` four axes,
+# and put the operands of `einsum` in a good order. The check takes them from the left.
 
 # %%
 import torch
@@ -346,7 +349,8 @@ def latent_attention(q, latent, up_k, up_v):
 #
 # `q` has shape `(K, d)`: one query for each beam. Its scores are its dot products with that beam's `T`
 # keys, divided by `d ** 0.5`. Return the sum of the beam's values, weighted by the softmax of the scores,
-# as `(K, d)`. There is no room to copy the cache, but `K` is small.
+# as `(K, d)`. There is no room to copy even one beam's history. But `K` is small, and a Python loop over
+# it is fine.
 #
 # ```python
 # >>> values = torch.tensor([[[1.0], [3.0]], [[100.0], [7.0]]])

@@ -64,6 +64,12 @@ def latent_fused(q, latent, up_k, up_v):
     return (mixed.transpose(0, 1) @ up_v).transpose(0, 1)
 
 
+def latent_with_three_axes(q, latent, up_k, up_v):
+    inner = torch.einsum("bhd,hcd->bhc", q, up_k)
+    mixed = attention(inner, latent, latent, scale=q.shape[-1] ** -0.5)
+    return torch.einsum("bhc,hcd->bhd", mixed, up_v)
+
+
 def latent_in_two_chains(q, latent, up_k, up_v):
     scores = torch.einsum("bhd,hcd,btc->bht", q, up_k, latent) / q.shape[-1] ** 0.5
     return torch.einsum("bht,btc,hcd->bhd", scores.softmax(-1), latent, up_v)
@@ -80,6 +86,19 @@ def beams_by_one_hot(q, keys, values, origin):
     chosen = (origin[..., None] == torch.arange(len(q), device=q.device)).permute(2, 0, 1)
     scores = ((q @ keys.mT) * chosen).sum(0) / q.shape[1] ** 0.5
     return ((scores.softmax(1) * chosen) @ values).sum(0)
+
+
+def beams_row_by_row(q, keys, values, origin):
+    scores = sum((q @ keys[row].T) * (origin == row) for row in range(len(q)))
+    weights = (scores / q.shape[1] ** 0.5).softmax(1)
+    return sum((weights * (origin == row)) @ values[row] for row in range(len(q)))
+
+
+def beams_with_a_float32_mask(q, keys, values, origin):
+    seen = origin[:, None] == torch.arange(len(q), device=q.device)[:, None]
+    mask = torch.where(seen, 0.0, -torch.inf).flatten(1)
+    arguments = q, keys.flatten(0, 1), values.flatten(0, 1), mask
+    return attention(*(t[None, None] for t in arguments))[0, 0]
 
 
 RIGHT = {
@@ -107,6 +126,11 @@ RIGHT = {
     ],
     "pixel_attention": [pixels_channels_last, pixels_stacked],
     "ring_attention": [ring_by_mask, ring_by_sorted_scores],
-    "latent_attention": [latent_fused, latent_in_two_chains],
-    "beam_attention": [beams_by_gathering_scores, beams_by_one_hot],
+    "latent_attention": [latent_fused, latent_in_two_chains, latent_with_three_axes],
+    "beam_attention": [
+        beams_by_gathering_scores,
+        beams_by_one_hot,
+        beams_row_by_row,
+        beams_with_a_float32_mask,
+    ],
 }

@@ -143,6 +143,11 @@ def _peak_freeing_too_early(sizes: Sequence[int], reads: _Reads) -> int:
     )
 
 
+def _peak_keeping_the_unread(sizes: Sequence[int], reads: _Reads) -> int:
+    unread = set(range(len(sizes))).difference(*reads)
+    return _plan_peak(sizes, [*reads[:-1], (*reads[-1], *unread)])
+
+
 plan_peak = Exercise(
     id="plan_peak",
     oracle=_plan_peak,
@@ -176,6 +181,12 @@ plan_peak = Exercise(
             _peak_freeing_too_early,
             "While a step runs, what it reads and what it makes are alive together.",
         ),
+        Mistake(
+            "unread-kept",
+            "values",
+            _peak_keeping_the_unread,
+            "A tensor that no step reads was kept. It is dropped when its own step has finished.",
+        ),
     ],
 )
 
@@ -194,6 +205,8 @@ def _nearest_distances_cases(draw: Draw) -> Arguments:
     yield draw.numbers(count, features), draw.numbers(others, features), k, draw.turn(2, 3, 1, 2, 9)
     if draw.once:
         yield draw.numbers(5, 2), draw.numbers(3, 2), 3, 2
+        # Among few points, even `topk(sorted=False)` comes out in order.
+        yield draw.numbers(4, 2), draw.numbers(12, 2), 8, 3
 
 
 def _squared_distances(queries: Tensor, points: Tensor) -> Tensor:
@@ -431,7 +444,7 @@ pooled_relu = Exercise(
             "peak",
             _pooled_by(lambda h: h.clamp(min=0)),
             "The sums before the ReLU are still alive, at 4 bytes each. `clamp`, `maximum` and "
-            "`relu_` all save that tensor.",
+            "`relu_` all save that tensor, and so does a checkpoint that is given it.",
         ),
         Mistake(
             "mask-as-floats",
@@ -495,6 +508,13 @@ pair_scores = Exercise(
             "size. Ask for a sparse gradient, in every look-up.",
         ),
         Mistake(
+            "one-dense-look-up",
+            "peak",
+            lambda table, left, right: table[torch.stack([left, right])].prod(0).sum(1),
+            "One gradient of the whole table's size is still too much. Ask for a sparse one, in "
+            "every look-up.",
+        ),
+        Mistake(
             "dense-embedding",
             "peak",
             _scores_by(F.embedding),
@@ -520,9 +540,9 @@ def _deep_stack(x: Grid, weights: Grid) -> Grid:
 
 def _deep_stack_cases(draw: Draw) -> Arguments:
     (rows,) = draw.sizes(1, smallest=0)
-    # Gradients are checked in turns 0, 4 and 5, so one of those has layers for several runs.
+    # Gradients are checked in turns 0, 4 and 5. The first has more layers than a run has room for.
     shallow = (2, 3), (3, 1), (1, 3)
-    layers, features = draw.turn((5, 2), *shallow, (3, 2), (27, 1), *shallow * 5)
+    layers, features = draw.turn((37, 1), *shallow, (3, 2), (5, 2), *shallow * 5)
     yield draw.numbers(rows, features, over=4), draw.numbers(layers, features, features, over=64)
 
 
@@ -618,6 +638,13 @@ def _losses(hidden: Tensor, weight: Tensor, targets: Tensor, chunk: int, how: st
     return torch.stack([_loss(rows, weight, wanted, how) for rows, wanted in pieces])
 
 
+def _loss_by_closure(hidden: Tensor, weight: Tensor, targets: Tensor, chunk: int) -> Tensor:
+    total = hidden.new_zeros(())
+    for rows, wanted in zip(hidden.split(chunk), targets.split(chunk), strict=True):
+        total = total + checkpoint(lambda h: _loss(h, weight, wanted), rows, use_reentrant=False)  # noqa: B023
+    return total / (targets >= 0).sum()
+
+
 chunked_cross_entropy = Exercise(
     id="chunked_cross_entropy",
     oracle=_chunked_cross_entropy,
@@ -662,6 +689,13 @@ chunked_cross_entropy = Exercise(
             ),
             "Each chunk's loss saves its log-probabilities, so together they save them all. "
             "Have them computed again in the backward pass.",
+        ),
+        Mistake(
+            "targets-in-a-closure",
+            "error",
+            _loss_by_closure,
+            "When the checkpointed function runs again, the loop has ended, and so every chunk "
+            "meets the last one's targets. Pass them as an argument.",
         ),
         Mistake(
             "mean-of-means",

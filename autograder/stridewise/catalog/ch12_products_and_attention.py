@@ -44,6 +44,11 @@ _ALL_SCORES = (
 )
 
 
+# On the CPU, the fused kernel misreads a float32 mask for float64 queries once the keys fill a
+# vector register. With so few keys, the verdict on such a mask does not depend on the processor.
+_MOST_KEYS_IN_FLOAT64 = 3
+
+
 def _grid(shape: Sequence[int], rows: Rows) -> Grid:
     return Grid(shape, itertools.chain(*rows))
 
@@ -271,7 +276,8 @@ mix_channels = Exercise(
             "einsum-merges",
             "peak",
             lambda img, weight: torch.einsum("bchw,oc->bohw", img, weight),
-            "`einsum` merges all the letters that only the image has, and `c` lies between them.",
+            "`einsum` merges all the letters that only the image has, and `c` lies between them. "
+            "Keep `b` apart, as a batch axis.",
         ),
         Mistake(
             "not-moved",
@@ -339,6 +345,13 @@ next_token_loss = Exercise(
             "`log_softmax` packs an input that has gaps. Slice after it, not before.",
         ),
         Mistake(
+            "classes-on-the-second-axis",
+            "peak",
+            lambda logits, tokens: F.cross_entropy(logits[:, :-1].mT, tokens[:, 1:]),
+            "The slice is a view, but `F.cross_entropy` packs it before it begins. Leave the "
+            "logits whole, and shift the labels.",
+        ),
+        Mistake(
             "labels-wrap-round",
             "values",
             lambda logits, tokens: _entropy(logits, tokens.roll(-1, 1)),
@@ -367,6 +380,8 @@ def _padded_attention(q: Grid, k: Grid, v: Grid, keep: Grid) -> Grid:
 
 def _padded_attention_cases(draw: Draw) -> Arguments:
     batch, heads, tokens = draw.sizes(3)
+    if draw.variant.dtype == "float64":
+        tokens = min(tokens, _MOST_KEYS_IN_FLOAT64)
     queries, d = draw.turn((2, 2), (1, 3), (3, 2), (2, 1))
     # Padding lies at either end or between, and each sample keeps a key.
     keep = [[(t + b) % 3 != 1 or tokens == 1 for t in range(tokens)] for b in range(batch)]
@@ -408,6 +423,15 @@ padded_attention = Exercise(
             _padded_with_a_full_mask,
             "The mask was converted to floats at the size of the scores. Pass it with its axes "
             "of size 1.",
+        ),
+        Mistake(
+            "expanded-over-the-queries",
+            "peak",
+            lambda q, k, v, keep: F.scaled_dot_product_attention(
+                q, k, v, keep[:, None, None].expand(-1, 1, q.shape[2], -1)
+            ),
+            "The mask was converted to floats with a row for every query. That axis broadcasts "
+            "too, so leave it at size 1.",
         ),
         Mistake(
             "by-hand",
@@ -475,7 +499,7 @@ pixel_attention = Exercise(
     difficulty="hard",
     section=FUSED,
     hints=[
-        "Only the fused kernel stays below the limit. What does it ask of its arguments?",
+        "The fused kernel does without the scores. What does it ask of its arguments?",
         "Four axes, `(B, heads, tokens, features)`, and a last stride of 1. What is the stride of "
         "the channels?",
         'Rearrange each to `"b 1 (h w) c"` and call `contiguous()` on it. Afterwards, move the '
@@ -630,6 +654,12 @@ def _absorbed(q: Tensor, up_k: Tensor) -> Tensor:
     return torch.einsum("bhd,hcd->bhc", q, up_k)
 
 
+def _latent_unfused(q: Tensor, latent: Tensor, up_k: Tensor, up_v: Tensor) -> Tensor:
+    queries, shared = _absorbed(q, up_k)[:, :, None], latent[:, None]
+    mixed = F.scaled_dot_product_attention(queries, shared, shared, scale=q.shape[2] ** -0.5)
+    return (mixed @ up_v)[:, :, 0]
+
+
 def _latent_for_each_head(q: Tensor, latent: Tensor, up_k: Tensor, up_v: Tensor) -> Tensor:
     scores = _absorbed(q, up_k)[:, :, None] @ latent[:, None].mT / math.sqrt(q.shape[-1])
     return (scores.softmax(-1) @ latent[:, None] @ up_v)[:, :, 0]
@@ -649,6 +679,7 @@ latent_attention = Exercise(
                 draw.numbers(8, 32, 32),
                 draw.numbers(8, 32, 32),
             ),
+            attention=True,
         )
     ],
     points=3,
@@ -678,6 +709,13 @@ latent_attention = Exercise(
             "to broadcast over the heads, so make them the rows of one matrix.",
         ),
         Mistake(
+            "attention-broadcasts",
+            "peak",
+            _latent_unfused,
+            "Attention fell back on `@`, which copies `latent` for each head. The fused kernel "
+            "does not broadcast keys: `expand` them, or let the heads be the queries of one head.",
+        ),
+        Mistake(
             "scaled-by-the-latent-size",
             "values",
             lambda q, latent, up_k, up_v: torch.einsum(
@@ -702,7 +740,10 @@ def _beam_attention(q: Grid, keys: Grid, values: Grid, origin: Grid) -> Grid:
 
 
 def _beam_attention_cases(draw: Draw) -> Arguments:
-    beams, tokens, d = draw.sizes(3)
+    tokens, d = draw.sizes(2)
+    beams = draw.turn(3, 1, 4, 2, 3)  # Not one of the sizes, so that a loop may run over it.
+    if draw.variant.dtype == "float64":
+        beams, tokens = draw.turn((_MOST_KEYS_IN_FLOAT64, 1), (1, _MOST_KEYS_IN_FLOAT64))
     keys, values = (draw.numbers(beams, tokens, d, over=4) for _ in range(2))
     yield draw.numbers(beams, d, over=8), keys, values, random_ids(draw, beams, tokens, below=beams)
 
@@ -714,6 +755,20 @@ def _followed(cache: Tensor, origin: Tensor) -> Tensor:
 def _beams_gathered(q: Tensor, keys: Tensor, values: Tensor, origin: Tensor) -> Tensor:
     keys, values = (t.gather(0, origin[..., None].expand_as(t)) for t in (keys, values))
     return _attend(q[:, None], keys, values)[:, 0]
+
+
+def _beams_in_turn(q: Tensor, keys: Tensor, values: Tensor, origin: Tensor) -> Tensor:
+    def for_beam(b: int) -> Tensor:
+        scores = _followed(keys, origin[b, None]) @ q[b] / math.sqrt(q.shape[1])
+        return scores.softmax(1) @ _followed(values, origin[b, None])[0]
+
+    return torch.cat([for_beam(b) for b in range(len(q))])
+
+
+def _beams_weighted(scores: Tensor, values: Tensor, origin: Tensor) -> Tensor:
+    weights = (scores / math.sqrt(values.shape[2])).softmax(1)
+    rows = torch.arange(len(origin), device=origin.device)
+    return ((weights * (origin == rows[:, None, None])) @ values).sum(0)
 
 
 _HISTORIES = (
@@ -728,12 +783,12 @@ beam_attention = Exercise(
     contract=[
         Peak(
             200_000,
-            "contiguous float32 `keys` and `values` of `(4, 256, 128)`",
+            "contiguous float32 `keys` and `values` of `(4, 128, 512)`",
             lambda draw: (
-                draw.numbers(4, 128),
-                draw.numbers(4, 256, 128),
-                draw.numbers(4, 256, 128),
-                many_ids(4, 256, below=4),
+                draw.numbers(4, 512),
+                draw.numbers(4, 128, 512),
+                draw.numbers(4, 128, 512),
+                many_ids(4, 128, below=4),
             ),
         )
     ],
@@ -757,6 +812,27 @@ beam_attention = Exercise(
             _HISTORIES,
         ),
         Mistake("histories-gathered", "peak", _beams_gathered, _HISTORIES),
+        Mistake("one-history-at-a-time", "peak", _beams_in_turn, _HISTORIES),
+        Mistake(
+            "letters-out-of-order",
+            "peak",
+            lambda q, keys, values, origin: _beams_weighted(
+                torch.einsum("bd,ktd->btk", q, keys).gather(2, origin[..., None])[..., 0],
+                values,
+                origin,
+            ),
+            "`einsum` copied the cache, to merge its first two axes in another order. It merges "
+            "letters in the order of the result, and those that it sums in that of the alphabet.",
+        ),
+        Mistake(
+            "query-of-the-ancestor",
+            "values",
+            lambda q, keys, values, origin: _beams_weighted(
+                (keys @ q[..., None])[..., 0].gather(0, origin), values, origin
+            ),
+            "Each key was scored with the query of the row that it lies in. A beam brings its own "
+            "query to every row.",
+        ),
         Mistake(
             "own-row-of-values",
             "values",
