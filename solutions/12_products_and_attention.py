@@ -5,8 +5,9 @@
 # einops as you like, and `measure` to see what your answer holds. Within one exercise, all
 # floating-point arguments have the same dtype. Nothing here needs a gradient.
 #
-# So that your answer holds as little on any machine, give `F.scaled_dot_product_attention` four axes,
-# and put the operands of `einsum` in a good order. The check takes them from the left.
+# So that your answer holds as little on any machine, give `F.scaled_dot_product_attention` four axes
+# and as many heads of keys as of queries. And put the operands of `einsum` in a good order, since the
+# check takes them from the left.
 
 # %%
 import torch

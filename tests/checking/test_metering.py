@@ -73,7 +73,7 @@ def test_attention_counts_outside_its_fused_kernel():
         return F.scaled_dot_product_attention(q, q, q, mask)
 
     def masked(x):
-        return attending(x, torch.tensor(True).expand(500, 500))
+        return attending(x, torch.ones(500, dtype=torch.bool).expand(500, 500))
 
     assert tensors_held(attending, Peak(0, "", large, attention=True)) == 0
     assert tensors_held(masked, Peak(0, "", large, attention=True)) == 10

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
+from torch.backends import opt_einsum
 
 from stridewise.checking.define.cases import Case, Metering
 from stridewise.checking.define.rules import Peak
@@ -42,8 +43,7 @@ def peak_of(answer: Any, case: Case, args: Sequence[Any]) -> SeenPeak | None:
 
 def _einsum_from_the_left() -> AbstractContextManager[object]:
     """Or a verdict would depend on whether the package `opt_einsum` is installed."""
-    planner = torch.backends.opt_einsum
-    return planner.flags(enabled=False) if planner.enabled else nullcontext()
+    return opt_einsum.flags(enabled=False) if opt_einsum.enabled else nullcontext()
 
 
 def _disturbance(tracked: Sequence[torch.Tensor], metering: Metering) -> str:
