@@ -443,7 +443,6 @@ learned = torch.zeros(1, 1, 1, 512, requires_grad=True)
 for name, call in {
     "dropout": lambda: attention(q, q, q, dropout_p=0.1),
     "values with fewer features": lambda: attention(q, q, q[..., :8]),
-    "keys that have to broadcast": lambda: attention(q, q[:, :1], q[:, :1]),
     "five axes": lambda: attention(q[None], q[None], q[None]),
     "a mask with three axes": lambda: attention(q, q, q, torch.zeros(1, 512, 512)),
     "a mask that is learned": lambda: attention(q, q, q, learned),
@@ -451,9 +450,9 @@ for name, call in {
     print(f"{name:27} writes out the scores: {mib(call) >= 8}")
 
 # %% [markdown]
-# So `expand` shared keys yourself, which is free. The list differs on a GPU, and from one version to
-# the next: torch 2.13 also falls back for three axes, with no axis of heads, and older ones for a mask
-# whose last stride is not 1. Give every argument four axes.
+# The list differs on a GPU, and from one version to the next. Before 2.14, torch also falls back for three
+# axes, with no axis of heads, and for keys that have to broadcast. Version 2.6 does so for a mask whose
+# last stride is not 1. So give every argument four axes, and `expand` shared keys yourself, which is free.
 #
 # To be sure, allow only a fused kernel, and a fallback becomes an error. It comes with warnings,
 # hidden here, that say why.
@@ -493,7 +492,7 @@ with ask("12.masks") as question:
 
 # %% [markdown]
 # A mask of integers, such as a tokeniser makes, is refused: call `bool()` on it. Make a float mask in
-# the dtype of the queries. Torch 2.13 also takes a float32 mask for float64 queries, but its CPU kernel
+# the dtype of the queries. Torch also takes a float32 mask for float64 queries, but its CPU kernel
 # then gives wrong numbers without a word.
 
 # %%

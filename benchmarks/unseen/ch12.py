@@ -341,7 +341,7 @@ def ring_attention__wrong_2(q, keys, values, count, bias):
 
 
 def ring_attention__wrong_3(q, keys, values, count, bias):
-    """Wrong: with three axes, attention falls back and copies the keys."""
+    """Wrong: before torch 2.14, attention with three axes falls back and copies the keys."""
     mask = bias.flip(0).roll(count)
     mask[count:] = -math.inf
     return F.scaled_dot_product_attention(q[:, None], keys, values, mask.view(1, 1, -1))[:, 0]

@@ -1,5 +1,3 @@
-import torch
-
 from benchmarks.checker import UNSEEN, score_unseen
 from stridewise import catalog
 
@@ -40,10 +38,6 @@ def test_the_unseen_answers_are_judged_as_the_manual_says(capsys):
     score_unseen(UNSEEN, list(catalog.bundled()), [0])
     lines = capsys.readouterr().out.splitlines()
     misjudged = [line.partition(":")[0] for line in lines if "__" in line.partition(":")[0]]
-    # It uses `enable_gqa`, for which torch 2.6 does copy the keys for each head.
-    right_on_newer_torch = "latent_attention__right_5"
-    if torch.__version__ < "2.13" and right_on_newer_torch in misjudged:
-        misjudged.remove(right_on_newer_torch)
     assert misjudged == [
         "shares_elements__wrong_1",
         "unsort__wrong_1",

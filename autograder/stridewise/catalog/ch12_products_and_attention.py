@@ -654,12 +654,6 @@ def _absorbed(q: Tensor, up_k: Tensor) -> Tensor:
     return torch.einsum("bhd,hcd->bhc", q, up_k)
 
 
-def _latent_unfused(q: Tensor, latent: Tensor, up_k: Tensor, up_v: Tensor) -> Tensor:
-    queries, shared = _absorbed(q, up_k)[:, :, None], latent[:, None]
-    mixed = F.scaled_dot_product_attention(queries, shared, shared, scale=q.shape[2] ** -0.5)
-    return (mixed @ up_v)[:, :, 0]
-
-
 def _latent_for_each_head(q: Tensor, latent: Tensor, up_k: Tensor, up_v: Tensor) -> Tensor:
     scores = _absorbed(q, up_k)[:, :, None] @ latent[:, None].mT / math.sqrt(q.shape[-1])
     return (scores.softmax(-1) @ latent[:, None] @ up_v)[:, :, 0]
@@ -679,7 +673,6 @@ latent_attention = Exercise(
                 draw.numbers(8, 32, 32),
                 draw.numbers(8, 32, 32),
             ),
-            attention=True,
         )
     ],
     points=3,
@@ -707,13 +700,6 @@ latent_attention = Exercise(
             _latent_for_each_head,
             "`@` made a tensor with all the tokens for each head. It copies `latent` if that has "
             "to broadcast over the heads, so make them the rows of one matrix.",
-        ),
-        Mistake(
-            "attention-broadcasts",
-            "peak",
-            _latent_unfused,
-            "Attention fell back on `@`, which copies `latent` for each head. The fused kernel "
-            "does not broadcast keys: `expand` them, or let the heads be the queries of one head.",
         ),
         Mistake(
             "scaled-by-the-latent-size",
