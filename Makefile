@@ -46,4 +46,13 @@ $(BIN)/python:
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -c constraints.txt -e '.[dev]'
-	touch $@ .venv/installed
+	touch $@ .venv/installed .venv/installed-site
+
+.PHONY: site
+site: .venv/installed-site
+	PYTHONPATH=autograder $(BIN)/python -m website --repository "$(REPOSITORY)" --revision "$(REVISION)"
+
+# The extra without the package, because the site needs no torch.
+.venv/installed-site: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install $$($(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['site'])")
+	touch $@
