@@ -1,10 +1,13 @@
 """Every right answer passes. `verify` does the same for the solutions and the known mistakes."""
 
+import re
+
 import pytest
 
 from stridewise import catalog
 from stridewise.authoring.mistakes import SEEDS, mistake_problems
 from stridewise.checking import Exercise
+from stridewise.checking.judge import verdicts
 from stridewise.checking.judge.plan import plan_for
 from stridewise.checking.judge.verdicts import evaluate, judge
 from stridewise.checking.observe.observation import decode, encode
@@ -18,6 +21,13 @@ EXERCISES = [
     if isinstance(task, Exercise)
 ]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+# Their indices are checked by the kernel, where a failure leaves CUDA unusable.
+INDEXING = re.compile(r"index|gather|scatter|take|put|embedding|nll_loss|one_hot|unpool")
+
+
+def would_stop_cuda(seen):
+    is_out_of_range = seen.error and re.search("out of (bounds|range)", seen.error.message)
+    return is_out_of_range and any(INDEXING.search(s.operations[-1]) for s in seen.steps[-1:])
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -32,7 +42,13 @@ def test_right_answers_pass(assignment, exercise, device):
 
 
 @pytest.mark.parametrize(("assignment", "exercise"), EXERCISES)
-def test_mistakes_fail_for_their_reason_on_another_seed(assignment, exercise):
+def test_mistakes_fail_for_their_reason_on_another_seed(assignment, exercise, monkeypatch):
+    def observe_in_range(*arguments):
+        observations = observe(*arguments)
+        assert not any(map(would_stop_cuda, observations))
+        return observations
+
+    monkeypatch.setattr(verdicts, "observe", observe_in_range)
     assert len(exercise.mistakes) >= 2
     assert len(exercise.hints) >= 2
     assert list(mistake_problems(exercise, 2)) == []

@@ -13,25 +13,10 @@ from stridewise.grading.grader import Resources
 from stridewise.notebooks.code import cut_short
 from tests.grading.classroom import RIGHT, Classroom, answer, given, graded, sums
 from tests.learner import studying
+from tests.stand_ins import CARD, OUT_OF_RANGE
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sends signals and reads /proc")
 
-# Stands in for CUDA: after an index out of range, every later operation in the process fails.
-CARD = """
-import torch
-from stridewise.recording.internals import DispatchMode
-class Card(DispatchMode):
-    is_dead = False
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        if not Card.is_dead:
-            try:
-                return operation(*args, **(kwargs or {}))
-            except IndexError:
-                Card.is_dead = True
-        raise RuntimeError("CUDA error: device-side assert triggered")
-_ = Card().__enter__()
-"""
-OUT_OF_RANGE = "torch.ones(2)[torch.tensor([99])]"
 BREAKS_CARD = f"def column(x, j):\n    {OUT_OF_RANGE}\n    return x[:, j]"
 CHECKED = ("column", "token_scores", "channels_first")
 ANSWERS = {name: studying.RIGHT[name] for name in CHECKED}

@@ -255,7 +255,8 @@ def _fill_through_a_copy(x: Tensor, rows: Tensor, j: int, value: float) -> Tenso
 
 
 def _fill_by_mask_as_numbers(x: Tensor, rows: Tensor, j: int, value: float) -> Tensor:
-    x[rows.long(), j] = value
+    # One row has no row 1, and on CUDA an index out of range stops the device.
+    x[rows.long().clamp(max=len(x) - 1), j] = value
     return x
 
 

@@ -3,6 +3,7 @@
 import torch
 
 from stridewise.layout import Layout
+from stridewise.recording.internals import StorageBase
 
 _CONTAINERS = (tuple, list, dict)
 
@@ -30,6 +31,27 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
         return tensor.untyped_storage()
     except (RuntimeError, ValueError):
         return None
+
+
+def has_addresses(device: torch.device) -> bool:
+    """On MPS a storage's `data_ptr` is the address of a buffer object, and not of its bytes."""
+    return device.type != "mps"
+
+
+def addresses_of(storage: torch.UntypedStorage) -> range:
+    """Two storages on a device share memory if these meet. Empty for meta tensors and wrappers."""
+    try:
+        start = 0 if storage.device.type == "meta" else StorageBase.data_ptr(storage)
+    except RuntimeError:
+        start = 0
+    size = storage.nbytes() if has_addresses(storage.device) else min(storage.nbytes(), 1)
+    return range(start, start + size) if start else range(0)
+
+
+def overlap(a: torch.UntypedStorage, b: torch.UntypedStorage) -> bool:
+    """Whether they cover some of the same bytes, as two from NumPy or DLPack can."""
+    mine, theirs = addresses_of(a), addresses_of(b)
+    return a.device == b.device and max(mine.start, theirs.start) < min(mine.stop, theirs.stop)
 
 
 def sharing(a: torch.Tensor, b: torch.Tensor) -> str:

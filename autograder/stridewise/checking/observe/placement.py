@@ -55,10 +55,10 @@ _PLACING = _FACTORIES | _MOVERS | _QUESTIONS
 
 
 class PlacementRecorder(Recorder):
-    def __init__(self, *, simulate: bool, told_device: bool) -> None:
+    def __init__(self, *, simulate: bool, on_gpu: bool, told_device: bool) -> None:
         super().__init__()
         self.violation: tuple[Call, str] | None = None
-        self._simulate = simulate
+        self._simulate, self._on_gpu = simulate, on_gpu
         self._knows_device = told_device
         self._strays: dict[int, torch.UntypedStorage] = {}
         self._mixed_call = False
@@ -100,7 +100,7 @@ class PlacementRecorder(Recorder):
                 self._mark(result, stray=call.name not in _MOVERS)
             elif any(tensor.ndim for tensor in strays):
                 self._violate(call, _MIXES)
-        if self._simulate and call.operations[-1] in _UPDATES:
+        if (self._simulate or self._on_gpu) and call.operations[-1] in _UPDATES:
             target = layout_of(args[0])
             if target and target.overlaps_itself:
                 self._violate(call, _RACES)

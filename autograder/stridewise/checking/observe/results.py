@@ -10,7 +10,8 @@ import torch
 from stridewise.checking.define.cases import dtype_name
 from stridewise.checking.observe.observation import MOST_VALUES, Odd, SeenTensor
 from stridewise.layout import Layout
-from stridewise.recording.internals import StorageBase, TensorBase
+from stridewise.recording.internals import TensorBase
+from stridewise.recording.tensors import addresses_of
 
 _LONGEST_TUPLE = 1000
 _DEEPEST_TUPLE = 4
@@ -93,10 +94,10 @@ class ResultReader:
             if home is storage:
                 return number, 0, home.nbytes()
         # NumPy and DLPack wrap an argument's memory in a new storage object.
+        start = addresses_of(storage).start
         for number, home in enumerate(homes):
-            shift = StorageBase.data_ptr(storage) - StorageBase.data_ptr(home)
-            if home.device == storage.device and 0 <= shift < home.nbytes():
-                return number, shift, home.nbytes()
+            if home.device == storage.device and start in (addresses := addresses_of(home)):
+                return number, start - addresses.start, home.nbytes()
         if not any(other is storage for other in self._others):
             self._others.append(storage)
         number = next(n for n, other in enumerate(self._others) if other is storage)

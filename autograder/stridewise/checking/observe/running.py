@@ -3,8 +3,8 @@
 import collections
 import functools
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -23,14 +23,23 @@ from stridewise.checking.observe.observation import (
 from stridewise.checking.observe.peak import peak_of
 from stridewise.checking.observe.placement import PlacementRecorder
 from stridewise.checking.observe.results import ResultReader, flat_values, true_layout
+from stridewise.checking.observe.settings import usual_settings
 from stridewise.recording.calls import COPYING, Call
 from stridewise.recording.frames import is_users_file
 from stridewise.recording.internals import TensorBase, ignoring_subclasses, is_about_devices
-from stridewise.recording.tensors import first_tensor, layout_of, storage_of, tensors_in
+from stridewise.recording.tensors import (
+    first_tensor,
+    has_addresses,
+    layout_of,
+    storage_of,
+    tensors_in,
+)
 
 _MOST_REPEATS = 200
 # The operators such as `&=` that torch does not report as a method such as `add_`.
 _AUGMENTED = ("__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__", "__ipow__")
+_ADDRESSING = ("data_ptr", "const_data_ptr", "untyped_storage", "storage")
+_NOT_ON_MPS = ("float64", "complex128", "float8", "float4")
 _prepared: dict[tuple[int, str], "_Run"] = {}
 _UNWATCHED = nullcontext()
 _device = functools.cache(torch.device)
@@ -41,15 +50,18 @@ def observe(answer: object, cases: Sequence[Case], device: str = "cpu") -> list[
     capture = Capture()
     source_line.cache_clear()
     observations: list[Observation] = []
-    with capture.capturing(), _usual_settings(device):
+    with capture.capturing(), usual_settings(device):
         for case in cases:
             run = None
             try:
                 run = _prepared.pop((id(case), device), None) or _Run(case, device)
                 seen = run.observe(answer, capture)
+                if not run.is_on_cpu and _needs_the_cpu(seen, run.error, run.device):
+                    run = _Run(case, "cpu")
+                    seen = run.observe(answer, capture)
                 if case.probe and run.watcher and run.watcher.looped_in_another_file:
                     # A library that looks like the learner's own may plan once for each shape.
-                    seen = _Run(case, device).observe(answer, capture)
+                    seen = _Run(case, str(run.device)).observe(answer, capture)
                 observations.append(seen)
             except Exception as raised:
                 # After an error inside a CUDA kernel, every later call fails, ours too.
@@ -66,22 +78,15 @@ def prepare(cases: Sequence[Case]) -> None:
     _prepared.update(((id(case), "cpu"), _Run(case, "cpu")) for case in cases)
 
 
-@contextmanager
-def _usual_settings(device: str) -> Iterator[None]:
-    """What a learner switched on or off further up must not cost a right answer its points."""
-    theirs = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float32)
-    # By default cuDNN convolves float32 in TF32, whose errors exceed the tolerance.
-    flags = torch.backends.cudnn.flags
-    try:
-        with (
-            torch.inference_mode(False),
-            torch.enable_grad(),
-            flags(enabled=True, allow_tf32=False) if "cuda" in device else nullcontext(),
-        ):
-            yield
-    finally:
-        torch.set_default_dtype(theirs)
+def _needs_the_cpu(seen: Observation, error: Error | None, device: torch.device) -> bool:
+    """Whether the GPU itself may have kept the answer from showing that it is right.
+
+    CUDA multiplies no integer matrices, and MPS has no `take`, no `put_` and no float64. What is
+    an error on the CPU too then reads the same everywhere.
+    """
+    if error:
+        return not error.is_about_devices and is_alive(str(device))
+    return not (has_addresses(device) or seen.called.isdisjoint(_ADDRESSING))
 
 
 class _StepRecorder(PlacementRecorder):
@@ -150,9 +155,8 @@ class _Run:
 
     def __init__(self, case: Case, device: str) -> None:
         self.case = case
-        # MPS has no float64, so those cases stay on the CPU.
-        # So does a peak, which has to be the same wherever the answer is checked.
-        if case.peak or (device == "mps" and any(b.dtype == "float64" for b in case.buffers)):
+        # A peak has to be the same wherever the answer is checked.
+        if case.peak or (_device(device).type == "mps" and not _fits_mps(case)):
             device = "cpu"
         self.device = _device(device)
         self.is_on_cpu = device == "cpu"
@@ -164,7 +168,9 @@ class _Run:
         self.args = case.arguments(self._build, self.device)
         self.has_device = bool(self.homes) or case.names_device
         simulate = self.has_device and self.is_on_cpu and not case.probe
-        self.recorder = _StepRecorder(simulate=simulate, told_device=case.names_device)
+        self.recorder = _StepRecorder(
+            simulate=simulate, on_gpu=not self.is_on_cpu, told_device=case.names_device
+        )
         self.recorder.wants_view_operations = case.operations
         self.watcher = None
         if case.probe or case.pure:
@@ -289,6 +295,11 @@ class _Run:
         # Not `autograd.grad`, which a reentrant checkpoint refuses.
         torch.autograd.backward(outputs, weights)
         return [None if leaf.grad is None else flat_values(leaf.grad.to_dense()) for leaf in leaves]
+
+
+def _fits_mps(case: Case) -> bool:
+    dtypes = {name for spec in case.inputs for name in (spec.dtype, spec.buffer.dtype)}
+    return not any(name.startswith(_NOT_ON_MPS) for name in dtypes)
 
 
 def _unchanged(before: Any, after: Any) -> bool:

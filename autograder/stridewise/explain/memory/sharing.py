@@ -3,17 +3,13 @@
 import torch
 
 from stridewise.layout import Layout
+from stridewise.recording.tensors import overlap
 
 
 def same_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
     """One storage, or two over the same bytes, as NumPy and DLPack can give."""
     first, second = a.untyped_storage(), b.untyped_storage()
-    if first is second:
-        return True
-    if a.device != b.device or a.is_meta:
-        return False
-    starts = first.data_ptr(), second.data_ptr()
-    return max(starts) < min(starts[0] + first.nbytes(), starts[1] + second.nbytes())
+    return first is second or overlap(first, second)
 
 
 def overlaps_itself(layout: Layout) -> bool:

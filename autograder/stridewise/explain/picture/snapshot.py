@@ -10,6 +10,7 @@ from stridewise.explain.picture.panel import Panel, Scalar
 from stridewise.explain.picture.scene import Scene
 from stridewise.layout import Layout
 from stridewise.recording.internals import unrecorded
+from stridewise.recording.tensors import addresses_of, overlap
 
 
 def panels_of(named: Sequence[tuple[str, object]]) -> list[Panel]:
@@ -47,33 +48,22 @@ def _outline(name: str, tensor: torch.Tensor, others: list[tuple[str, torch.Tens
     )
 
 
-def _addresses(tensor: torch.Tensor) -> range:
-    """The bytes of the tensor's storage: none for meta tensors and for wrappers around others."""
-    storage = tensor.untyped_storage()
-    try:
-        start = 0 if storage.device.type == "meta" else storage.data_ptr()
-    except RuntimeError:
-        start = 0
-    return range(start, start + storage.nbytes()) if start else range(0)
-
-
 def _storage_key(tensor: torch.Tensor) -> Hashable:
     # Two from_numpy calls make two storage objects for the same bytes, while every empty or meta
     # storage has address 0. Neither the object nor the address is enough alone.
-    addresses = _addresses(tensor)
+    addresses = addresses_of(tensor.untyped_storage())
     return (str(tensor.device), addresses) if addresses else id(tensor.untyped_storage())
 
 
 def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Whether different storages cover some of the same bytes, as NumPy slices can."""
-    mine, theirs = _addresses(a), _addresses(b)
-    common = range(max(mine.start, theirs.start), min(mine.stop, theirs.stop))
-    return a.device == b.device and mine != theirs and bool(common)
+    mine, theirs = a.untyped_storage(), b.untyped_storage()
+    return overlap(mine, theirs) and addresses_of(mine) != addresses_of(theirs)
 
 
 def read_slots(tensor: torch.Tensor, slots: Sequence[int]) -> dict[int, Scalar]:
     """What the tensor's storage holds in `slots`, which ascend; nothing if it has no data."""
-    if not slots or not _addresses(tensor):
+    if not slots or not addresses_of(tensor.untyped_storage()):
         return {}
     # Gathering bytes serves every dtype, and bypasses autograd and the conjugate and negative bits.
     size = tensor.element_size()
