@@ -1,5 +1,6 @@
 """Runs jobs side by side on this machine."""
 
+import contextlib
 import os
 import queue
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -43,6 +44,9 @@ def seats(recipe: Recipe, jobs: int) -> list[Hardware]:
     kind, _, number = resolve_device(recipe.device).partition(":")
     if kind != "cuda":
         return [Hardware(kind)] * min(jobs, recipe.jobs_per_card)
+    # The driver makes /dev/nvidia-uvm on first use, with a helper that no sandbox lets run.
+    with contextlib.suppress(RuntimeError, AssertionError):  # The kernel will say why.
+        torch.cuda.init()
     count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     cards = named.split(",")[:count] if named else [str(card) for card in range(count)]
     cards = [cards[int(number)]] if number else cards

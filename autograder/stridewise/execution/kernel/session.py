@@ -203,4 +203,4 @@ def _reseed(seed: int) -> None:
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
+        torch.manual_seed(seed)

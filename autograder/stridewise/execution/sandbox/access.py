@@ -1,5 +1,6 @@
 """Which paths and environment variables student code gets, on the machine that runs it."""
 
+import glob
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -15,6 +16,8 @@ _SYSTEM = (
     "/sys/devices/system/cpu",
 )
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+# The second is WSL2's.
+_GPU_NODES = ("/dev/nvidia*", "/dev/dxg")
 # The rest of a prefix may be anything: `python -m venv .` makes the course folder one.
 _IN_A_PREFIX = ("bin", "lib", "lib64", "pyvenv.cfg")
 _INHERITED = ("LD_LIBRARY_PATH", "SYSTEMROOT", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
@@ -46,6 +49,10 @@ def _answers_in_the_package() -> list[Path]:
     return [path.relative_to(PACKAGE) for path in (BUNDLED, Path(catalog.origin).resolve().parent)]
 
 
+def _gpu_nodes() -> list[str]:
+    return [node for pattern in _GPU_NODES for node in glob.glob(pattern)]  # noqa: PTH207
+
+
 def access_for(private: Iterable[str], shared: Iterable[str], *, gpu: bool) -> Access:
     """Python and its libraries, and the `shared` paths, without the `private` ones."""
     secrets = [path.resolve() for path in (*map(Path, private), Path.home(), material_root())]
@@ -58,7 +65,7 @@ def access_for(private: Iterable[str], shared: Iterable[str], *, gpu: bool) -> A
     for prefix in (sys.prefix, sys.base_prefix, "/usr", "/usr/local"):
         installed.update(Path(prefix).resolve().glob("lib*/python*/*-packages/stridewise"))
     secrets += [package / name for package in installed for name in _answers_in_the_package()]
-    devices = [*_DEVICES, *(map(str, Path("/dev").glob("nvidia*")) if gpu else ())]
+    devices = [*_DEVICES, *(_gpu_nodes() if gpu else ())]
     # The CUDA driver reads the machine's topology from /sys.
     readable = {*_SYSTEM, *map(str, python), *shared, *(("/sys",) if gpu else ())}
     return Access(tuple(sorted(readable)), tuple(sorted(map(str, secrets))), tuple(devices))

@@ -38,6 +38,17 @@ class Recipe:
     environment: dict[str, str] = field(default_factory=dict)
 
 
+def interpreter(platform: str) -> tuple[str, dict[str, str]]:
+    """The program and the variables that start this Python as one process, whose id we then know.
+
+    In a virtual environment on Windows, `python.exe` only starts the interpreter as its child.
+    """
+    base: str = getattr(sys, "_base_executable", sys.executable)
+    if platform == "win32" and base != sys.executable:
+        return base, {"__PYVENV_LAUNCHER__": sys.executable}
+    return sys.executable, {}
+
+
 class _Server:
     """A running `kernel.server`, in a temporary folder and a session of its own."""
 
@@ -46,14 +57,15 @@ class _Server:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._forks = launch.forks
         self.control, theirs = socket.socketpair()
+        python, variables = interpreter(sys.platform)
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "stridewise.execution.kernel.server"],
+                [python, "-P", "-m", "stridewise.execution.kernel.server"],
                 stdin=subprocess.PIPE if sys.platform == "win32" else theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=self._log,
                 cwd=self._folder.name,
-                env=environment,
+                env=environment | variables,
                 start_new_session=True,
             )
             if sys.platform == "win32":
