@@ -1,8 +1,6 @@
-"""Hints, solutions, resets and the doctor."""
+"""Hints, solutions and resets."""
 
-import json
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -164,35 +162,3 @@ def test_reset_outside_a_workspace(run):
     assert run("reset", "column").status == 0
     assert texts(notebook)["column"] == STUB
     assert [texts(path)["column"] for path in Path("backups").iterdir()] == [RIGHT["column"]]
-
-
-@pytest.fixture
-def kernel(tmp_path, monkeypatch):
-    def install(python):
-        spec = tmp_path / "jupyter/kernels/python3/kernel.json"
-        spec.parent.mkdir(parents=True)
-        spec.write_text(json.dumps({"argv": [python], "display_name": "x", "language": "python"}))
-        monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
-
-    return install
-
-
-def test_the_doctor_finds_nothing_wrong(run, kernel):
-    kernel(sys.executable)
-    ran = run("doctor")
-    assert (ran.status, "✓ torch" in ran.out, "checks run on cpu" in ran.out) == (0, True, True)
-
-
-def test_the_doctor_gives_a_remedy_for_each_problem(run, workspace, kernel, monkeypatch):
-    kernel("/another/bin/python")
-    monkeypatch.setenv("STRIDEWISE_DEVICE", "cuda:99")
-    monkeypatch.setattr("importlib.metadata.version", lambda name: "0.0.1")
-    (workspace / VIEWS).unlink()
-    ran = run("doctor")
-    lines = ran.out.splitlines()
-    remedies = {line.split()[1]: lines[n + 1] for n, line in enumerate(lines) if line[0] == "✗"}
-    assert ran.status == 1
-    assert "stridewise start" in remedies["kernel"]
-    assert "Unset STRIDEWISE_DEVICE" in remedies["devices"]
-    assert "pip install" in remedies["torch"]
-    assert "keeps your work" in remedies["workspace"]

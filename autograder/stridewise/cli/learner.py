@@ -196,12 +196,17 @@ def stubs(
 
 
 @app.command()
-def doctor() -> None:
+def doctor(
+    device: Annotated[
+        str | None,
+        typer.Option(help="Also run every solution and known mistake on cpu, cuda or mps."),
+    ] = None,
+) -> None:
     """Check the installation, and say how to mend each problem."""
-    from stridewise.learner.doctor import examine
+    from stridewise.learner.doctor.installation import examine
 
     failed = False
-    for finding in examine(Path.cwd()):
+    for finding in examine(Path.cwd(), device):
         say(f"{'✗' if finding.remedy else '✓'} {finding.topic:11} {finding.found}")
         if finding.remedy:
             say(f"  {finding.remedy}")

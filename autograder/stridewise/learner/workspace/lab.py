@@ -8,6 +8,7 @@ from pathlib import Path
 
 import zmq
 from ipykernel.kernelspec import get_kernel_dict
+from jupyter_client.manager import KernelManager
 from jupyterlab.labapp import main
 
 from stridewise.files import write_atomically
@@ -81,8 +82,9 @@ def launch(workspace: Workspace, *, browser: bool = True, port: int | None = Non
         "--LabApp.log_level=ERROR",
         "--allow-root",
     ]
-    if zmq.has("curve"):
-        # Without it each kernel prints a warning about eavesdroppers.
+    # Without it each kernel prints a warning about eavesdroppers. An older jupyter_client would
+    # be handed the option all the same, and then start no kernel.
+    if zmq.has("curve") and hasattr(KernelManager, "transport_encryption"):
         options.append("--MappingKernelManager.transport_encryption=auto")
     options += [] if browser else ["--no-browser"]
     options += [] if port is None else [f"--port={port}"]

@@ -1,4 +1,4 @@
-"""Looks for what would stop the course from working here, and says how to mend it."""
+"""The packages, the devices, the kernel and the workspace, each with a remedy if it needs one."""
 
 import platform
 import shutil
@@ -6,31 +6,29 @@ import sys
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
 
 from stridewise.course import chapters
 from stridewise.device_choice import DEVICE_VARIABLE
 from stridewise.errors import StridewiseError
+from stridewise.learner.doctor.finding import Finding
 from stridewise.learner.workspace.folder import Workspace
 from stridewise.material import material_root
 
 _NAMED = ("torch", "jupyterlab", "ipykernel", "nbgrader", "matplotlib")
 
 
-class Finding(NamedTuple):
-    topic: str
-    found: str
-    # Empty if all is well.
-    remedy: str = ""
-
-
-def examine(folder: Path) -> Iterator[Finding]:
+def examine(folder: Path, device: str | None = None) -> Iterator[Finding]:
     yield Finding("python", f"{platform.python_version()}, {sys.executable}")
     yield from _packages()
-    yield _devices()
+    yield (devices := _devices(device))
+    yield _start()
     yield _kernel()
     yield _course()
     yield _workspace(folder)
+    if device and not devices.remedy:
+        from stridewise.learner.doctor.device import try_device
+
+        yield from try_device(device)
 
 
 def _pip(what: str) -> str:
@@ -61,7 +59,7 @@ def _packages() -> Iterator[Finding]:
             yield Finding(wanted.name, version)
 
 
-def _devices() -> Finding:
+def _devices(chosen: str | None) -> Finding:
     try:
         import torch
 
@@ -72,9 +70,24 @@ def _devices() -> Finding:
     names = ["cpu", *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]
     found = ", ".join([*names, *(["mps"] if torch.backends.mps.is_available() else [])])
     try:
-        return Finding("devices", f"{found}; checks run on {resolve_device()}")
+        return Finding("devices", f"{found}; checks run on {resolve_device(chosen)}")
     except StridewiseError as error:
-        return Finding("devices", found, f"{error} Unset {DEVICE_VARIABLE} to use the CPU.")
+        unset = "" if chosen else f" Unset {DEVICE_VARIABLE} to use the CPU."
+        return Finding("devices", found, f"{error}{unset}")
+
+
+def _start() -> Finding:
+    try:
+        from stridewise.learner.doctor.lab_kernel import why_no_kernel
+
+        why = why_no_kernel()
+    except ImportError as error:
+        why = str(error)
+    if not why:
+        return Finding("start", "JupyterLab starts, and its kernel runs a cell")
+    remedy = _pip("--upgrade jupyterlab jupyter_server jupyter_client ipykernel pyzmq")
+    settings = "If that does not help, look at the settings that `jupyter --paths` lists."
+    return Finding("start", f"no cell runs in JupyterLab: {why}", f"{remedy}\n  {settings}")
 
 
 def _kernel() -> Finding:

@@ -1,0 +1,1 @@
+"""Looks for what would stop the course from working here, and says how to mend it."""

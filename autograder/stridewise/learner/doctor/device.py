@@ -1,0 +1,84 @@
+"""Runs the bundled solutions and known mistakes on a device, and holds it to the CPU's verdicts."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from stridewise import catalog
+from stridewise.checking.define.exercise import Guess, Mistake
+from stridewise.course import chapters
+from stridewise.course.outline import Outline
+from stridewise.errors import StridewiseError
+from stridewise.execution.kernel.protocol import Step
+from stridewise.execution.program import Program, program_of
+from stridewise.execution.results import CellResult
+from stridewise.execution.trusted import TrustedRunner
+from stridewise.learner.doctor.finding import Finding
+from stridewise.notebooks.reading import read_notebook
+from stridewise.notebooks.rebuild import Recovered
+from stridewise.verdict import PASSED
+
+_MISTAKE = "__import__('stridewise.catalog').catalog.find({!r}).mistakes[{}].answer"
+
+
+class _Answer(NamedTuple):
+    name: str
+    # What `stridewise verify` holds it to on the CPU.
+    kind: str
+
+
+def try_device(device: str) -> Iterator[Finding]:
+    """A finding for each chapter, then one for all. A kernel whose device stops is replaced."""
+    with TrustedRunner(device) as runner:
+        yield from _findings(runner)
+
+
+def _findings(runner: TrustedRunner) -> Iterator[Finding]:
+    device, running = runner.device, []
+    for chapter in chapters.bundled():
+        program, answers = _program(chapter)
+        running.append((chapter.name, answers, runner.submit(program, {})))
+    agreeing = total = 0
+    for name, answers, wait in running:
+        total += len(answers)
+        try:
+            differences = list(_differences(answers, wait(), device))
+        except StridewiseError as error:
+            yield Finding(device, f"{name} did not run", str(error))
+            continue
+        agreeing += len(answers) - len(differences)
+        found = f"{name}: {len(answers) - len(differences)} of {len(answers)} verdicts agree"
+        yield Finding(device, found, "\n  ".join(differences))
+    if agreeing == total:
+        found = f"gives the CPU's verdict on all {total} solutions and known mistakes"
+        yield Finding(device, found)
+        return
+    remedy = "Check on the CPU. If `stridewise doctor --device cpu` fails too, torch is the cause."
+    if device == "cpu":
+        remedy = "This torch differs from those that the course is tested on. Install another."
+    yield Finding(device, f"gives the expected verdict on only {agreeing} of {total}", remedy)
+
+
+def _program(chapter: chapters.Chapter) -> tuple[Program, list[_Answer]]:
+    """The solved notebook, with each check repeated for the exercise's known mistakes."""
+    solved = read_notebook(chapter.solved)
+    program, answers = [], []
+    for block in program_of(Recovered(solved, []), Outline(solved.cells).tests):
+        program.append(block)
+        if not (exercise := block.exercise):
+            continue
+        answers.append(_Answer(f"the solution to {exercise}", PASSED))
+        mistakes: Sequence[Mistake | Guess] = catalog.find(exercise).mistakes
+        for number, mistake in enumerate(mistakes):
+            step = Step(_MISTAKE.format(exercise, number), exercise)
+            program.append(block._replace(steps=[step]))
+            answers.append(_Answer(f"the mistake {exercise}/{mistake.name}", mistake.kind))
+    return program, answers
+
+
+def _differences(answers: list[_Answer], results: list[CellResult], device: str) -> Iterator[str]:
+    verdicts = (result.verdict for result in results if result.block.exercise)
+    for answer, verdict in zip(answers, verdicts, strict=True):
+        assert verdict
+        if verdict.kind != answer.kind:
+            cause = verdict.message.partition("\n")[0]
+            yield f"On {device}, {answer.name} is `{verdict.kind}`, not `{answer.kind}`: {cause}"
