@@ -6,6 +6,7 @@ NBVAL := $(BIN)/pytest -n auto --dist loadscope --nbval-current-env
 test lint pytest notebooks course: export OMP_NUM_THREADS = 1
 
 .PHONY: start test lint pytest notebooks course build demo
+.PHONY: oldest
 
 start: .venv/installed
 	$(BIN)/stridewise start workspace
@@ -37,11 +38,49 @@ build: .venv/installed
 demo: .venv/installed
 	$(BIN)/python -m examples.demo
 
+# The main jobs, with every requirement but torch at its lower bound.
+OLDEST := .venv/oldest
+oldest: export OMP_NUM_THREADS = 1
+oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/stridewise doctor
+	$(OLDEST)/bin/stridewise build --check
+	$(OLDEST)/bin/pytest --nbval-lax --nbval-current-env chapters/*.ipynb
+	$(OLDEST)/bin/pytest tests/test_week.py tests/test_guides.py tests/lms tests/grading/pages \
+		tests/grading/test_cluster.py tests/checking/test_libraries.py tests/explain/test_show.py \
+		tests/explain/test_in_jupyterlab.py tests/learner/test_in_jupyterlab.py \
+		tests/learner/questions
+
+$(OLDEST)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv --clear $(OLDEST)
+	grep -oE '"[A-Za-z0-9_-]+>=[0-9.]+' pyproject.toml | grep -v '"torch>' \
+		| sed 's/"//; s/>/=/' | cat constraints.txt - > $(OLDEST)/bounds.txt
+	$(OLDEST)/bin/pip install -c $(OLDEST)/bounds.txt hatchling editables
+	$(OLDEST)/bin/pip install -c $(OLDEST)/bounds.txt --no-build-isolation -e '.[cluster]' \
+		hypothesis nbval playwright pytest pytest-xdist
+	touch $@
+
 $(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "Stridewise needs Python 3.11 or later. Name one: make start PYTHON=python3.12"; \
+		exit 1; }
 	$(PYTHON) -m venv .venv
 
+SUPPORTED_TORCH = $(shell grep -oE '"torch>=[^"]+"' pyproject.toml)
+define NO_TORCH
+pip could not install any torch that the course supports. Unless it reports a fault of the
+network or the disk above, PyPI has none for this machine and this Python.
+  On an Intel Mac, use conda: conda env create -f environment.yml
+  With a very new Python, remove .venv and name an older one: make start PYTHON=python3.12
+  Otherwise use Colab, which needs no installation. See docs/install.md.
+endef
+
+# The pinned torch has no wheel for some machines, such as Macs before macOS 14.
+.venv/installed: export NO_TORCH := $(NO_TORCH)
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -c constraints.txt -e .
+	$(BIN)/python -m pip install -c constraints.txt torch \
+		|| $(BIN)/python -m pip install $(SUPPORTED_TORCH) \
+		|| { echo "$$NO_TORCH"; exit 1; }
+	$(BIN)/python -m pip install -e .
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python

@@ -8,7 +8,7 @@ dependencies:
   # For an NVIDIA GPU, write pytorch-gpu.
   - pytorch-cpu>=2.6,<3
   - anywidget>=0.9
-  - chardet>=7.4,<8
+  - chardet>=7.4.1,<8
   - dateparser>=1.4,<2
   - einops>=0.8,<1
   - filelock>=3.13
@@ -31,7 +31,7 @@ dependencies:
   - pyzmq>=25
   - rich>=13.7
   - safetensors>=0.4.3
-  - typer>=0.15
+  - typer>=0.18
   - pip
   - pip:
       # Stridewise itself. Everything that it needs is installed above.

@@ -166,6 +166,8 @@ def _loaded(font: Font) -> ImageFont.FreeTypeFont:
     # Where a distribution has moved the fonts, Pillow looks for the same name among the system's.
     path = Path(spec.origin).parent / "mpl-data" / "fonts" / "ttf" / f"{font.face}.ttf"
     try:
-        return ImageFont.truetype(path, font.size * _SCALE, layout_engine=ImageFont.Layout.BASIC)
+        return ImageFont.truetype(
+            str(path), font.size * _SCALE, layout_engine=ImageFont.Layout.BASIC
+        )
     except OSError:
         raise ImportError(f"Pictures need the font {path.name}: reinstall matplotlib") from None
