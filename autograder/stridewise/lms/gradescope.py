@@ -30,7 +30,7 @@ _SETUP = """\
 set -euo pipefail
 # The base image's Python may be too old, so uv fetches the instructor's version.
 apt-get update
-apt-get install -y python3-venv
+DEBIAN_FRONTEND=noninteractive apt-get install -y python3-venv
 python3 -m venv /opt/uv
 /opt/uv/bin/pip install uv
 export UV_PYTHON_INSTALL_DIR=/opt/python UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
