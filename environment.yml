@@ -23,7 +23,7 @@ dependencies:
   - nbformat>=5.10
   - nbgrader>=0.9.5,<0.10
   - numpy>=1.26
-  - packaging>=23
+  - packaging>=24.2
   - pillow>=10.1
   - psutil>=5.9
   - pygments>=2.17
