@@ -13,6 +13,7 @@ from stridewise import material
 from stridewise.authoring.assignments import built_assignment
 from stridewise.authoring.build import build, stale
 from stridewise.authoring.course_init import init_course
+from stridewise.authoring.linking import fit_links
 from stridewise.authoring.project import Project
 from stridewise.authoring.sources import sealed
 from stridewise.authoring.upgrade import applying
@@ -25,6 +26,7 @@ from stridewise.errors import StridewiseError
 from stridewise.grading.assignment import load_templates
 from stridewise.grading.course import Course
 from stridewise.grading.gradebook.standings import Standings
+from stridewise.notebooks.links import switched_on
 from stridewise.notebooks.submission import recover
 from tests.stock import run_module, submit
 
@@ -141,7 +143,7 @@ def test_the_first_releases_course_gets_todays_material_and_keeps_its_grades(gra
     before = standings(graded)
     report = upgrade(graded)
     assert (report.conflicts, report.errors) == ({}, {})
-    assert (graded / CHAPTER).read_bytes() == (ROOT / CHAPTER).read_bytes()
+    assert switched_on(text(graded / CHAPTER)) == text(ROOT / CHAPTER)
     assert not (graded / "solutions" / NEXT).exists()
     assert standings(graded) == before
     assert "stridewise.summary()" in text(graded / RELEASE) and is_built(graded)
@@ -234,6 +236,37 @@ def test_points_and_a_kernel_that_were_set_in_the_notebook_survive(course, packa
     upgrade(course)
     for kept in ("class-kernel", '"points": 77', CORRECTION[1]):
         assert kept in text(course / RELEASE)
+
+
+@pytest.mark.parametrize("mark", ['exercise="column"', 'written="explain_view_against_permute"'])
+def test_a_reweighted_cell_takes_a_correction_and_keeps_its_points(course, package, mark):
+    header = next(line for line in text(course / SOURCE).splitlines() if mark in line)
+    reweighted = f"{header.removesuffix(' points=2')} points=7.5"
+    edit(course / SOURCE, header, reweighted)
+    rebuild(course)
+    correct(package, CORRECTION, ("    # The integer adds", "    # An integer adds"))
+    correct(package, ("A test needs at least", "A good test needs at least"))
+    assert not upgrade(course).conflicts
+    assert reweighted in text(course / SOURCE) and "7.5 points" in text(course / RELEASE)
+    assert "An integer adds" in text(course / NOTEBOOK) and "A good test" in text(course / NOTEBOOK)
+    assert is_built(course)
+
+
+def test_links_that_were_switched_off_are_no_edit_and_copies_follow_the_chapter(course, package):
+    ship(package, NEXT)
+    manifest = Manifest.read(Course.open(course))
+    manifest.offered.add(NEXT)
+    manifest.write(Course.open(course))
+    fit_links(Course.open(course))
+    assert "(not in this course)" in text(course / CHAPTER)
+    edit(package / CHAPTER, "An image library", "A photo library")
+    correct(package, ("Next: [", "Go on to ["))
+    (course / SOURCE).unlink()
+    assert not upgrade(course).conflicts
+    assert "Go on to <span" in text(course / NOTEBOOK) and "(not in" in text(course / CHAPTER)
+    edit(package / CHAPTER, "A photo library", "A camera")
+    upgrade(course)
+    assert "A camera" in text(course / "exercises" / NAME / CHAPTER) and is_built(course)
 
 
 def test_a_draft_in_the_source_is_not_handed_out(course, package):
@@ -350,7 +383,7 @@ def test_a_damaged_file_stops_only_its_assignment(
 
 
 def test_an_interrupted_upgrade_is_undone_and_the_next_finishes_it(course, package, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     correct(package, CORRECTION)

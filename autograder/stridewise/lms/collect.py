@@ -120,7 +120,8 @@ def _read(
         if member.is_clutter or _is_lms_clutter(member, collection.system, expected):
             collection.ignored.append(str(member.path))
         else:
-            reason = f"its name does not show one student's {expected.assignment}"
+            unnamed = f"its name does not show one student's {expected.assignment}"
+            reason = exchange.why_not_theirs(member) or unnamed
             collection.unplaced.append(Unplaced(str(member.path), reason))
     return collection, uploads
 
