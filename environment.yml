@@ -8,7 +8,7 @@ dependencies:
   # For an NVIDIA GPU, write pytorch-gpu.
   - pytorch-cpu>=2.6,<3
   - anywidget>=0.9
-  - chardet>=7.4,<8
+  - chardet>=7.4.1,<8
   - dateparser>=1.4,<2
   - einops>=0.8,<1
   - filelock>=3.13
@@ -23,7 +23,7 @@ dependencies:
   - nbformat>=5.10
   - nbgrader>=0.9.5,<0.10
   - numpy>=1.26
-  - packaging>=23
+  - packaging>=24.2
   - pillow>=10.1
   - psutil>=5.9
   - pygments>=2.17
@@ -31,7 +31,7 @@ dependencies:
   - pyzmq>=25
   - rich>=13.7
   - safetensors>=0.4.3
-  - typer>=0.15
+  - typer>=0.18
   - pip
   - pip:
       # Stridewise itself. Everything that it needs is installed above.
