@@ -2,6 +2,7 @@ import os
 import shutil
 
 import pytest
+from filelock import FileLock
 
 # Tests run side by side and their tensors are tiny: more threads only compete.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -17,6 +18,21 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a CUDA device")
     if item.get_closest_marker("browser") and CHROMIUM is None:
         pytest.skip("needs Chromium on PATH")
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory):
+    """A folder that `make` fills, and that pytest-xdist's workers share."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def made(name, make):
+        with FileLock(base / f"{name}.lock"):
+            if not (base / name).exists():
+                make(base / name)
+        return base / name
+
+    return made
 
 
 @pytest.fixture

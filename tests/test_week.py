@@ -3,7 +3,6 @@
 import copy
 import csv
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -14,7 +13,6 @@ from urllib.parse import urlsplit
 
 import nbformat
 import pytest
-from filelock import FileLock
 
 from examples.demo import run_week
 from examples.sample_class import ASSIGNMENT, MISTAKES, make_class
@@ -60,13 +58,8 @@ ON_A_PHONE = """() => {
 
 
 @pytest.fixture(scope="module")
-def week(tmp_path_factory):
-    # It takes half a minute, so pytest-xdist's workers share one.
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "week"
-    with FileLock(folder.with_suffix(".lock")):
-        if not (folder / f"course/grades/{ASSIGNMENT}-canvas.csv").exists():
-            run_week(folder, CLASS_SIZE)
+def week(made_once):
+    folder = made_once("week", lambda folder: run_week(folder, CLASS_SIZE))
     return folder / "course", make_class(folder / "course", CLASS_SIZE)
 
 

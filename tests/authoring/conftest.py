@@ -7,7 +7,6 @@ from stridewise.authoring.course_init import init_course
 from stridewise.authoring.project import Project
 from stridewise.learner import handout
 from tests.authoring.shaping import NAME, drop, edit
-from tests.exams.conftest import made_once  # noqa: F401
 from tests.exams.courses import python_blocks
 
 
@@ -28,7 +27,7 @@ def make_shaped(root):
 
 
 @pytest.fixture
-def shaped(made_once, tmp_path):  # noqa: F811
+def shaped(made_once, tmp_path):
     """Chapters 2 and 4. Assignment 2 has other points, an exercise less, and one of its own."""
     return shutil.copytree(made_once("shaped", make_shaped), tmp_path / "shaped")
 

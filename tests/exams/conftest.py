@@ -1,7 +1,4 @@
-import os
-
 import pytest
-from filelock import FileLock
 
 from stridewise.sealed import opening
 
@@ -13,18 +10,3 @@ def fresh_kernel(monkeypatch, tmp_path):
     monkeypatch.setattr(opening, "_variants", {})
     (tmp_path / "student").mkdir()
     monkeypatch.chdir(tmp_path / "student")
-
-
-@pytest.fixture(scope="session")
-def made_once(tmp_path_factory):
-    """A folder that `make` fills, and that pytest-xdist's workers share."""
-    base = tmp_path_factory.getbasetemp()
-    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-
-    def made(name, make):
-        with FileLock(base / f"{name}.lock"):
-            if not (base / name).exists():
-                make(base / name)
-        return base / name
-
-    return made

@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 import pytest
-from filelock import FileLock
 
 from website.building import ROOT
 
@@ -18,15 +17,15 @@ build(ROOT, Path(sys.argv[1]), Repository.at("OWNER/NAME", "COMMIT"))
 """
 
 
+def build_into(folder):
+    folder.mkdir()
+    command = [sys.executable, "-c", _BUILD, folder / "site"]
+    (folder / "log").write_bytes(subprocess.run(command, cwd=ROOT, capture_output=True).stderr)
+
+
 @pytest.fixture(scope="session")
-def site(tmp_path_factory, worker_id):
-    """The whole site, built once for all workers. A dead link fails here."""
-    shared = tmp_path_factory.getbasetemp()
-    shared = shared if worker_id == "master" else shared.parent
-    site, log = shared / "site", shared / "site.log"
-    with FileLock(shared / "site.lock"):
-        if not log.exists():
-            command = [sys.executable, "-c", _BUILD, site]
-            log.write_bytes(subprocess.run(command, cwd=ROOT, capture_output=True).stderr)
-    assert site.is_dir(), log.read_text()
-    return site
+def site(made_once):
+    """The whole site. A dead link fails here."""
+    folder = made_once("website", build_into)
+    assert (folder / "site").is_dir(), (folder / "log").read_text()
+    return folder / "site"

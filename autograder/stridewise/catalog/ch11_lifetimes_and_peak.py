@@ -27,7 +27,6 @@ from stridewise.checking import (
     Retained,
 )
 
-MEASURING = "11_lifetimes_and_peak#measuring"
 LIFETIMES = "11_lifetimes_and_peak#lifetimes"
 CHUNKS = "11_lifetimes_and_peak#chunks"
 SAVED = "11_lifetimes_and_peak#saved"
