@@ -3,10 +3,9 @@ BIN := .venv/bin
 NBVAL := $(BIN)/pytest -n auto --dist loadscope --nbval-current-env
 
 # Tests run side by side on tiny tensors, where more threads only compete.
-test lint pytest notebooks course: export OMP_NUM_THREADS = 1
+test lint pytest notebooks course thorough: export OMP_NUM_THREADS = 1
 
-.PHONY: start test lint pytest notebooks course build demo
-.PHONY: oldest
+.PHONY: start test lint pytest notebooks course thorough oldest build demo site
 
 start: .venv/installed
 	$(BIN)/stridewise start workspace
@@ -20,7 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 pytest: .venv/installed-dev
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/pytest -n auto --dist worksteal -m "not thorough"
 
 notebooks: .venv/installed-dev
 	$(BIN)/stridewise build --check
@@ -31,6 +30,11 @@ notebooks: .venv/installed-dev
 # Everything that depends on the version of torch.
 course: notebooks
 	$(BIN)/pytest -n auto tests/layout tests/recording tests/explain tests/testing tests/checking tests/catalog -m "not browser"
+
+# What `make test` only samples.
+thorough: .venv/installed-dev
+	TERMS=20 SEEDS=40 $(BIN)/pytest -n auto --dist worksteal tests/catalog/test_families.py \
+		tests/grading/test_term.py tests/grading/test_crash.py tests/authoring/test_stock_nbgrader.py
 
 build: .venv/installed
 	$(BIN)/stridewise build
@@ -87,7 +91,6 @@ endef
 	$(BIN)/python -m pip install -c constraints.txt -e '.[dev]'
 	touch $@ .venv/installed .venv/installed-site
 
-.PHONY: site
 site: .venv/installed-site
 	PYTHONPATH=autograder $(BIN)/python -m website --repository "$(REPOSITORY)" --revision "$(REVISION)"
 

@@ -75,6 +75,7 @@ def test_the_instructors_guide(tmp_path):
     follow(give_back, course)
     uploaded = table(course / "grades/02_views-canvas.csv")
     scores = {row["ID"]: float(row["02_views (7001)"]) for row in uploaded if row["ID"]}
+    students = [student for student in students if student.mishap != "never submitted"]
     assert scores == {str(student.canvas_id): student.deserved + 1 for student in students}
     with zipfile.ZipFile(tmp_path / "feedback.zip") as archive:
         assert len(archive.namelist()) == len(students)

@@ -47,6 +47,16 @@ jobs:
       - run: echo "${{ matrix.torch }}" > constraints.txt
       - run: make course
 
+  thorough:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make thorough
+
   lower-bounds:
     runs-on: ubuntu-24.04
     timeout-minutes: 30

@@ -11,6 +11,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from stridewise.material import PACKAGE
 
 _UNUSED = "site-packages", "test", "idlelib", "lib2to3", "tkinter", "config-*", "*.opt-?.pyc", "*.a"
@@ -40,6 +42,9 @@ os._exit(0)
 def why_impossible():
     if sys.platform != "linux" or os.geteuid() != 0 or not shutil.which("useradd"):
         return "making Unix accounts needs root and useradd"
+    users = Path("/proc/self/uid_map")
+    if users.exists() and users.read_text().split()[2:] == ["1"]:
+        return "root is the only user of this namespace"
     if not all(map(is_public, (PACKAGE, Path(sys.prefix)))):
         return "other accounts cannot read this checkout or its environment"
     return ""
@@ -90,7 +95,9 @@ class Account:
 def account(role, folder, python, variables):
     name, home = f"sw_{role}_{secrets.token_hex(3)}", folder / role
     options = "--system", "--user-group", "--no-create-home", "--shell=/usr/sbin/nologin"
-    subprocess.run(["useradd", *options, f"--home-dir={home}", name], check=True)
+    if subprocess.run(["useradd", *options, f"--home-dir={home}", name]).returncode:
+        subprocess.run(["userdel", "--force", name])  # It may be half made.
+        pytest.skip("this system does not let root add an account")
     try:
         home.mkdir(mode=0o700)
         shutil.chown(home, name, name)

@@ -45,9 +45,18 @@ def test_autograde_feedback_and_export(tmp_path):
     assert "take care" in (course / "feedback/warns/02_views/02_views.html").read_text()
 
 
-def test_every_solved_notebook_gets_every_autograded_point(tmp_path):
-    assignments = init_course(tmp_path)
-    assert assignments == list(catalog.bundled())
+@pytest.mark.parametrize(
+    "chapters",
+    [
+        # These two run the profiler and other libraries, and nbgrader scores any stderr as 0.
+        ["12_products_and_attention", "14_borders"],
+        pytest.param([], marks=pytest.mark.thorough),
+    ],
+    ids=["two", "all"],
+)
+def test_a_solved_notebook_gets_every_autograded_point(tmp_path, chapters):
+    assignments = init_course(tmp_path, chapters)
+    assert assignments == (chapters or list(catalog.bundled()))
     for assignment in assignments:
         submit(tmp_path, "solved", assignment)
     nbgrader(tmp_path, "autograde", "*")

@@ -1,6 +1,5 @@
 """However a run is cut short, a rerun gives the gradebook of an uninterrupted one."""
 
-import itertools
 import multiprocessing
 import os
 import signal
@@ -18,6 +17,7 @@ from tests.grading.classroom import NAME, RIGHT, Classroom, essay, sums
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sends signals and reads /proc")
 POINTS = 20
+INTERRUPTIONS = {signal.SIGKILL: range(POINTS), signal.SIGINT: range(1, POINTS, 4)}
 STATEMENTS = ("INSERT", "UPDATE", "DELETE", "CREATE")
 
 
@@ -87,8 +87,9 @@ def week(tmp_path_factory):
 @pytest.mark.parametrize(
     ("signal_number", "point"),
     [
-        *itertools.product([signal.SIGKILL], range(POINTS)),
-        *itertools.product([signal.SIGINT], range(1, POINTS, 4)),
+        pytest.param(number, point, marks=[pytest.mark.thorough] if point % 3 != 1 else [])
+        for number, points in INTERRUPTIONS.items()
+        for point in points
     ],
 )
 def test_a_rerun_mends_an_interruption(week, tmp_path, signal_number, point):

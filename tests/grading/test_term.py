@@ -267,7 +267,7 @@ def test_every_output_agrees_with_a_model_of_the_term(tmp_path):
         for student, canvas_id in CANVAS_IDS.items():
             gradebook.add_student(student, lms_user_id=canvas_id)
     quick = settings(
-        max_examples=int(os.environ.get("TERMS", 6)),
+        max_examples=int(os.environ.get("TERMS", 3)),
         stateful_step_count=22,
         deadline=None,
         database=None,
