@@ -39,6 +39,7 @@ COMPILED_MODULE = "_orig_mod"
 
 _COMPILING = "_TorchDynamoContext.__call__."
 _KEYS = torch._C.DispatchKey
+_DISPATCH: Any = torch.utils._python_dispatch
 # Torch has no class of exception for these.
 _WRONG_DEVICE = ("same device", "to numpy", "indices should be either on cpu")
 
@@ -92,6 +93,19 @@ def is_higher_order(operation: Any) -> bool:
     return isinstance(operation, torch._ops.HigherOrderOperator)
 
 
+def admit_higher_order() -> None:
+    """Torch 2.6 raises for such an operation under a mode that has not registered with it."""
+    if hasattr(TorchDispatchMode, "supports_higher_order_operators"):
+        return
+
+    def dispatch(operation: Any, mode: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return mode.__torch_dispatch__(operation, (), args, kwargs)
+
+    for operation in torch._ops._higher_order_ops.values():
+        for kind in DispatchMode.__subclasses__():
+            operation.python_key_table.setdefault(kind, functools.partial(dispatch, operation))
+
+
 def written_parameters(operation: Any) -> list[tuple[int, str]]:
     """The position and the name of each parameter that an operation writes to."""
     parameters = () if is_higher_order(operation) else operation._schema.arguments
@@ -118,9 +132,17 @@ def without_modes(*kinds: type) -> Iterator[None]:
     """Takes modes of these classes off torch's stacks, where `unrecorded` would silence all."""
     with (
         _filtered(torch.overrides, torch._C._len_torch_function_stack, kinds),
-        _filtered(torch.utils._python_dispatch, torch._C._len_torch_dispatch_stack, kinds),
+        _filtered(_DISPATCH, torch._C._len_torch_dispatch_stack, kinds),
     ):
-        yield
+        # In torch 2.6 the compiler goes by this flag, and compiles nothing while it is set.
+        before = _DISPATCH._is_in_non_infra_torch_dispatch_mode
+        _DISPATCH._is_in_non_infra_torch_dispatch_mode = not all(
+            mode.is_infra_mode() for mode in _get_current_dispatch_mode_stack()
+        )
+        try:
+            yield
+        finally:
+            _DISPATCH._is_in_non_infra_torch_dispatch_mode = before
 
 
 @contextmanager

@@ -82,8 +82,9 @@ def test_generation_prints_a_screenful_with_lines_inside_the_library(make):
         model.generate(inputs["input_ids"][:1], min_new_tokens=16, max_new_tokens=16)
     assert len(t.steps) > 1000 and len(repr(t).splitlines()) < 25
     assert (t.lost_writes, t.format_changes, t.needless_copies) == ([], [], [])
-    # The cache of keys and values is copied whole for each token.
-    assert "torch.cat" in next(iter(t.summary().rows))
+    # The cache of keys and values is copied whole for each token. Torch 2.6 copies more still,
+    # inside grouped attention.
+    assert "torch.cat" in next(line for line in t.summary().rows if "scaled_dot" not in line)
     cached = [step for step in t.copies if Path(step.file).name == "cache_utils.py"]
     assert {step.module for step in cached} == {
         name for name, _ in model.named_modules() if name.endswith((".attn", ".self_attn"))

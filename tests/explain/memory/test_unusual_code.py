@@ -148,6 +148,8 @@ CODE = {
 
 @pytest.mark.parametrize("name", CODE)
 def test_the_result_is_the_same(name):
+    if "export" in name and torch.__version__ < "2.7":
+        pytest.skip("this torch cannot export while compiled code is held back")
     x, results = torch.arange(12.0).view(3, 4), []
     for tool in (trace(), measure(), budget(copied=10**9)):
         torch.manual_seed(0)

@@ -38,7 +38,8 @@ class Measurement:
                 "Memory cannot be measured inside trace(), because a trace changes what torch "
                 "allocates. Run the two blocks one after the other."
             )
-        _require_measurable(torch.get_default_device().type, "The default device is")
+        # In torch 2.6, `get_default_device` overlooks `with torch.device(...)`.
+        _require_measurable(torch.empty(0).device.type, "The default device is")
         self._recorder.__enter__()
         self._state = "open"
         return self

@@ -154,6 +154,7 @@ class Tracer(Recorder):
         self.current = self._node_site = None
         # The views that autograd takes are many, and tell the reader nothing.
         self.wants_lone_views = False
+        internals.admit_higher_order()
         try:
             return function(*args, **kwargs)
         finally:
