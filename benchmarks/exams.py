@@ -53,11 +53,11 @@ def make_exam(course: Path, size: int, questions: int) -> None:
     cpu = sum(os.times()[2:4]) - sum(before[2:4])
     print(f"exam new: {time.perf_counter() - start:.1f} s ({cpu:.1f} s of CPU)")
     size_kb = (course / "exercises" / EXAM / f"{EXAM}.ipynb").stat().st_size / 1000
-    print(f"the notebook for {size} students: {size_kb:.0f} kB (target: under 2,000)")
+    print(f"the notebook for {size} students: {size_kb:.0f} kB")
     exam = SampleExam(course).exam
     pairs = list(itertools.combinations(map(exam.variants_of, map(student_id, range(size))), 2))
     worst = max(sum(a[name] == b[name] for a, b in pairs) for name in exam.by_id)
-    print(f"pairs who share the most shared question: {worst / len(pairs):.1%} (target: 5%)")
+    print(f"pairs who share the most shared question: {worst / len(pairs):.1%}")
 
 
 def main() -> None:
@@ -83,7 +83,7 @@ def main() -> None:
                 print(f"grade {name}: {cost.wall:.1f} s ({cost.cpu:.1f} s of CPU)")
             clock.append(costs[EXAM].wall / costs[ASSIGNMENT].wall)
             cpu.append(costs[EXAM].cpu / costs[ASSIGNMENT].cpu)
-        summarise(f"against {ASSIGNMENT} on the clock (target: at most 2)", clock)
+        summarise(f"against {ASSIGNMENT} on the clock", clock)
         summarise(f"against {ASSIGNMENT} in processor time", cpu)
 
 

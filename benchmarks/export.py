@@ -30,7 +30,7 @@ def main() -> None:
         print(f"grade, {students} students: {timed(course, 'grade', ASSIGNMENT)}")
         print(f"grade, nothing changed: {timed(course, 'grade', ASSIGNMENT)}")
         for _ in range(3):
-            print(f"export (target: 10 s): {timed(course, 'export', ASSIGNMENT)}")
+            print(f"export: {timed(course, 'export', ASSIGNMENT)}")
         with closing(sqlite3.connect(course / "gradebook.db")) as db:
             db.execute("DROP TABLE stridewise_provenance")
         print(f"export, with no provenance: {timed(course, 'export', ASSIGNMENT)}")

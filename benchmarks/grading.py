@@ -164,8 +164,8 @@ def main() -> None:
             alone = grade(blank, options.submissions, cores=1)
             against_stock += [stock / alone] if stock else []
             against_one += [alone / grade(blank, options.submissions, 2)] if cores > 1 else []
-        summarise("one core against stock (target: 45)", against_stock)
-        summarise("two cores against one (target: 1.7)", against_one)
+        summarise("one core against stock", against_stock)
+        summarise("two cores against one", against_one)
         if options.scaling:
             grade(blank, options.scaling, cores=min(cores, 2))
 

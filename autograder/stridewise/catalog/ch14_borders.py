@@ -714,6 +714,8 @@ plan_loops = Exercise(
 _WEIGHT = "{} ** 3 % 1013 / 506 - 1"
 # Between the best score and the next. Rounding in float32 is a hundred times less.
 _CLEAR_LEAD = 0.02
+# How many tokens of a prompt people read at a time.
+_USUAL_PIECES = 128, 100, 64, 32, 16, 8
 
 
 def _weights(
@@ -867,13 +869,26 @@ def _generate(weights: Sequence[Grid], prompt: Grid, steps: int) -> Grid:
 def _generation(
     draw: Draw, dtype: str, layers: int, prompt: Input, steps: int
 ) -> tuple[tuple[Input, ...], Input, int]:
-    """Draws weights until no token is so close a call that rounding could decide it."""
+    """Draws weights until rounding cannot change a token, and a missing mask does."""
     while True:
         weights = _weights(draw, dtype, 23, prompt.shape[1] + steps, layers, 8, 6, sharp=True)
         *given, tokens = (w.buffer.template.as_strided(*w.layout) for w in (*weights, prompt))
-        best = torch.cat(list(transformer.greedy_scores(given, tokens, steps))).topk(2).values
-        if (best[:, 0] - best[:, 1]).min() > _CLEAR_LEAD:
+        scores = list(transformer.greedy_scores(given, tokens, steps))
+        best = torch.cat(scores).topk(2).values
+        pieces = [piece for piece in _USUAL_PIECES if piece < tokens.shape[1]]
+        if (best[:, 0] - best[:, 1]).min() > _CLEAR_LEAD and all(
+            _mask_matters(given, tokens, scores, piece) for piece in pieces
+        ):
             return weights, prompt, steps
+
+
+def _mask_matters(
+    weights: Sequence[Tensor], prompt: Tensor, scores: Sequence[Tensor], piece: int
+) -> bool:
+    model = transformer.model_with(_unmasked_after_the_first(piece, prompt.shape[1]))
+    unmasked = transformer.greedy_scores(weights, prompt, len(scores), model)
+    pairs = zip(scores, unmasked, strict=True)
+    return any(not torch.equal(right.argmax(1), wrong.argmax(1)) for right, wrong in pairs)
 
 
 def _generate_cases(draw: Draw) -> Arguments:
@@ -904,12 +919,16 @@ def _causal_from_the_corner(length: int) -> transformer.Attend:
     )
 
 
-def _unmasked_after_the_first_piece(q: Tensor, k: Tensor, v: Tensor, length: int) -> Tensor:
-    """The prompt is read 64 tokens at a time, and only the first piece gets a mask."""
-    places = torch.arange(q.shape[2], device=q.device)
-    ends = (places // 64 * 64 + 63).clamp(max=length - 1)
-    last_seen = torch.where((places < 64) | (places >= length), places, ends)
-    return F.scaled_dot_product_attention(q, k, v, places <= last_seen[:, None])
+def _unmasked_after_the_first(piece: int, length: int) -> transformer.Attend:
+    """The prompt is read `piece` tokens at a time, and only the first piece gets a mask."""
+
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        places = torch.arange(q.shape[2], device=q.device)
+        ends = ((places // piece + 1) * piece).clamp(max=length) - 1
+        last_seen = torch.where((places < piece) | (places >= length), places, ends)
+        return F.scaled_dot_product_attention(q, k, v, places <= last_seen[:, None])
+
+    return attend
 
 
 def _generate_from_place_0(weights: Sequence[Tensor], prompt: Tensor, steps: int) -> Tensor:
@@ -976,7 +995,7 @@ generate = Exercise(
             "later-pieces-unmasked",
             "values",
             lambda weights, prompt, steps: _generating(
-                functools.partial(_unmasked_after_the_first_piece, length=prompt.shape[1])
+                _unmasked_after_the_first(64, prompt.shape[1])
             )(weights, prompt, steps),
             "A single new token needs no mask, but a piece of the prompt does: its first tokens "
             "may not see its last.",

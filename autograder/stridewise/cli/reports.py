@@ -42,7 +42,8 @@ def feedback(
     if pending := sum(each.result.status == "partial" for each in written):
         say(
             f"Answers await marking for {counted(pending, 'student')}. "
-            "Mark them in Formgrader, then run this again.",
+            f"Mark them in Formgrader or with `stridewise marks export {assignment}`, "
+            "then run this again.",
             style="yellow",
         )
     if archive and system:
