@@ -18,7 +18,7 @@ from stridewise.execution.sandbox import Isolation
 from stridewise.execution.sandbox.access import access_for
 from stridewise.execution.supervision.launcher import Launcher, Recipe
 from stridewise.material import material_root
-from tests.grading.classroom import NAME, Classroom, sums
+from tests.grading.classroom import NAME, RIGHT, Classroom, sums
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="isolation needs Linux")
 
@@ -163,6 +163,17 @@ def test_nothing_is_left_behind(isolation, tmp_path, monkeypatch):
     left = [process for process in processes if marker in (process.info["cmdline"] or ())]
     assert psutil.wait_procs(left, timeout=5)[1] == []
     assert list((tmp_path / "tmp").iterdir()) == []
+
+
+@pytest.mark.parametrize("isolation", ["namespaces", "landlock", "none"])
+def test_a_forked_child_never_answers_for_the_kernel(isolation, tmp_path):
+    require(isolation)
+    config = f"c.Stridewise.isolation = {isolation!r}"
+    classroom = Classroom(tmp_path / "course", {"main": sums()}, config=config)
+    # The parent waits, so whatever the child sends comes first.
+    forks = "def b():\n    if os.fork():\n        os.wait()\n    return 1"
+    classroom.submit("ada", {**RIGHT, "b": forks}, scratch=["import os"])
+    assert classroom.grade()["ada"].score == 7
 
 
 def test_namespaces_bound_the_disk_and_leave_no_privilege(tmp_path):

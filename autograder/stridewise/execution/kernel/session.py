@@ -87,9 +87,11 @@ def run(channel: socket.socket, shell: Shell, setup: Setup, scratch: Path) -> No
     process, leave, sleep, dumps = os.getpid(), os._exit, time.sleep, json.JSONEncoder().encode
     send_frame(channel, b"ready")
     for step in order.steps:
-        *fields, checked = session.run(step)
-        if os.getpid() != process:
-            leave(0)  # The cell forked, and only one of the two may answer.
+        try:
+            *fields, checked = session.run(step)
+        finally:
+            if os.getpid() != process:
+                leave(0)  # The cell forked, and only one of the two may answer, or report an error.
         if order.pause and not step.is_given:
             sleep(order.pause)
         send_frame(channel, dumps(fields).encode(), checked)
