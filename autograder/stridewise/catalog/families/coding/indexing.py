@@ -69,7 +69,8 @@ def _needless_copies(dice: Dice, level: int) -> Problem:
 
     def cases(draw: Draw) -> Arguments:
         shape = [size + 2 for size in draw.sizes(3, 1)]
-        shape[axis] += step - 1
+        # The step shows only where the axis holds several of them.
+        shape[axis] += step - 1 + draw.turn(0, 2 * step)
         yield (draw.tensor(*shape),)
 
     example = [6 if each == axis else 4 for each in range(3)]
