@@ -226,6 +226,17 @@ def test_a_dry_run_shows_what_would_move_and_writes_nothing(room):
     assert [each["score"] for each in document["exercises"]] == [1, 2, 4, 3]
 
 
+def test_only_a_second_run_has_a_reason(room):
+    def reasons():
+        room.grade()
+        return {row.record.student: row.reasons for row in room.report.rows}
+
+    room.submit("new")
+    (room.submit("damaged") / "main.ipynb").write_bytes(b"\0")
+    assert reasons() == {"ada": [], "new": [], "damaged": []}
+    assert reasons() == {"ada": [], "new": [], "damaged": ["its last run failed"]}
+
+
 def test_an_upgrade_regrades_only_when_asked(room, monkeypatch):
     monkeypatch.setattr("stridewise.grading.batch.checker_digest", lambda: "another")
     assert "earlier version of Stridewise or torch, and kept: 1" in said("grade", NAME)

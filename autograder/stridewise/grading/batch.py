@@ -198,10 +198,10 @@ class _Batch:
     def _reasons(self, before: Standing, force: bool) -> list[Reason]:
         """Another version alone is no reason: an upgrade changes no score by itself."""
         reasons, given_for = list(before.stale), before.provenance
-        if not before.record or before.record.status == "failed":
-            return reasons or [
-                Reason.OVERWRITTEN if before.has_score and not before.record else Reason.INCOMPLETE
-            ]
+        if not before.record:
+            return reasons or [Reason.OVERWRITTEN] * before.has_score
+        if before.record.status == "failed":
+            return reasons or [Reason.FAILED]
         if given_for and given_for.settings != self._settings_digest:
             reasons.append(Reason.SETTINGS)
         if not reasons and not self._has_own_notebooks(before):

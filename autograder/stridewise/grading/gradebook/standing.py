@@ -21,6 +21,7 @@ class Reason(StrEnum):
     OVERWRITTEN = "nbgrader's own autograder has run"
     SEALED = "nbgrader's own autograder has scored sealed exercises by their examples alone"
     INCOMPLETE = "its grades or records are incomplete"
+    FAILED = "its last run failed"
     # These leave the score current until `grade` runs.
     SETTINGS = "the settings, the seed or the device have changed"
     VERSION = "Stridewise or torch is of another version"
