@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from stridewise import catalog, measure
-from stridewise.catalog import transformer
-from stridewise.catalog.ch14_borders import _unmasked_after_the_first
+from stridewise.catalog.ch14_borders import _generating, _unmasked_after_the_first
 from stridewise.checking import Peak
 from stridewise.checking.judge.plan import plan_for
 from stridewise.checking.judge.verdicts import evaluate
@@ -53,8 +52,8 @@ def test_the_chapter_and_the_assignment_give_the_same_drafts():
 @pytest.mark.parametrize("piece", [8, 32, 64, 128])
 def test_a_mask_that_is_missing_from_later_pieces_changes_a_token_on_every_seed(piece):
     def unmasked(weights, prompt, steps):
-        model = transformer.model_with(_unmasked_after_the_first(piece, prompt.shape[1]))
-        return transformer.best_tokens(transformer.greedy_scores(weights, prompt, steps, model))
+        attend = _unmasked_after_the_first(piece, prompt.shape[1])
+        return _generating(attend)(weights, prompt, steps)
 
     kinds = {evaluate(catalog.find("generate"), unmasked, seed=s).kind for s in range(100, 104)}
     assert kinds == {"values"}

@@ -120,8 +120,7 @@ def test_no_answer_of_a_pool_solves_another_variant(family, level):
 
 def test_the_diagonal_of_another_slice_is_wrong():
     """Above the main diagonal, `1::2` and `::3` both begin at 3."""
-    [family] = (each for each in families.bundled() if each.name == "needless_copies")
-    for problem in pool_of(family, 3):
+    for problem in pool_of(families.named("needless_copies"), 3):
         for written in ("::2", "1::2", "::3", "1::3", "2::3"):
             answer = re.sub(r"\d?::\d", written, problem.reference)
             verdict = evaluate(problem.task, function_from(answer), seed=problem.seed)
