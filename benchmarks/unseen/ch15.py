@@ -290,8 +290,8 @@ def adam_update___wrong_3(weight, mean, square, lr, eps, chunk):
     return weight
 
 
-def adam_update___right_4(weight, mean, square, lr, eps, chunk):
-    """A float32 buffer. First labelled wrong, but the contract does not say Exact."""
+def adam_update___wrong_4(weight, mean, square, lr, eps, chunk):
+    """A float32 buffer, which rounds a float64 update."""
     buffer = torch.empty(chunk, device=weight.device)
     for w, m, s in zip(weight.split(chunk), mean.split(chunk), square.split(chunk)):
         w -= lr * m / buffer[: len(s)].copy_(s).sqrt_().add_(eps)
@@ -381,8 +381,8 @@ def merge_adapter___wrong_3(weight, b, a, scale):
     return weight.div_(scale).addmm_(b, a).mul_(scale)
 
 
-def merge_adapter___right_4(weight, b, a, scale):
-    """A float32 product. First labelled wrong, but the contract does not say Exact."""
+def merge_adapter___wrong_4(weight, b, a, scale):
+    """A float32 product, which rounds a float64 weight."""
     for rows, part in zip(weight.split(16), b.split(16)):
         rows += scale * (part.float() @ a.float()).to(weight.dtype)
     return weight

@@ -37,7 +37,7 @@ def test_the_benchmark_names_and_counts_the_misjudged(tmp_path, capsys):
 
 
 def test_every_set_of_answers_is_found():
-    assert unseen_folders() == [UNSEEN, UNSEEN / "second"]
+    assert unseen_folders() == [UNSEEN, UNSEEN / "second", UNSEEN / "third"]
 
 
 # The answers that are still accepted differ from the right result by less than the tolerance.

@@ -156,3 +156,55 @@ def moved_if_it_differs(x):
 )
 def test_an_argument_may_not_be_moved_to_the_cpu(answer, kind):
     assert verdict_on(samples.COPY, answer).kind == kind
+
+
+def thirds(divisor):
+    return samples.exercise(
+        "thirds", lambda x, w: Grid.of(x.shape, lambda i: x[i] + w[i] / divisor), cases=two_vectors
+    )
+
+
+def with_a_float32_buffer(x, w):
+    buffer = torch.empty(len(w), device=w.device)
+    return x + buffer.copy_(w / 3)
+
+
+@pytest.mark.parametrize(
+    ("answer", "call"),
+    [
+        (lambda x, w: x + w.float() / 3, "`div`"),
+        (lambda x, w: x + w * torch.tensor(1 / 3), "`tensor`"),
+        (with_a_float32_buffer, "`copy_`"),
+    ],
+)
+def test_a_float64_result_may_not_have_a_step_in_float32(answer, call):
+    verdict = verdict_on(thirds(3), answer)
+    assert "rounded on the way" in verdict.message
+    assert f"{call} on line {verdict.diagnosis.line} gives float32 values" in verdict.message
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda x, w: x + w / 3,
+        lambda x, w: x + w / torch.full((len(w),), 3.0, device=w.device),
+        lambda x, w: (x + w / 3).maximum(torch.full((len(w),), -1e9, device=w.device)),
+    ],
+)
+def test_an_approximate_oracle_accepts_float32_that_rounds_nothing(answer):
+    assert verdict_on(thirds(3.00001), answer).passed
+
+
+def test_rounded_values_that_do_not_reach_the_result_are_harmless():
+    assert verdict_on(thirds(3), lambda x, w: x + w / 3 + 0 * (w.float() / 3)).passed
+
+
+@pytest.mark.parametrize("asked", [0, 1])
+def test_two_arguments_are_tried_in_different_layouts(asked):
+    def answer(*vectors):
+        step, length = vectors[asked].stride(0), len(vectors[0])
+        steps = [step if step < vector.stride(0) else vector.stride(0) for vector in vectors]
+        x, w = (vector.as_strided([length], [s]) for vector, s in zip(vectors, steps, strict=True))
+        return x * w
+
+    assert verdict_on(PRODUCT, answer).kind == "values"

@@ -83,10 +83,12 @@ Unless an exercise says otherwise:
   No axis is empty, and the target of an in-place exercise never overlaps itself.
 - Arguments stay unchanged, lists as well as tensors. The result has the dtype and the device of
   the first tensor argument.
-- Values are finite. Data that is summed, averaged or multiplied is float32 or float64. Indices
-  are int64.
-- Computed floats may differ from the exact result by 1e-4, or by 1e-4 of their size. But a float64
-  result must not be rounded to float32 on the way.
+- Data is float32, float64 or int64, and it is never int64 if it is summed, averaged or multiplied.
+  Indices are int64.
+- Floats are finite and of moderate size, so you need not guard against overflow or cancellation.
+  Sizes, counts and integer arguments are below ten million.
+- Computed floats may differ from the exact result by 1e-4, or by 1e-4 of their size. But no step
+  on the way to a float64 result may round to float32, not even for a constant or a buffer.
 - No Python loop runs over elements, rows or windows.
 
 Anything else that the statement and its contract do not forbid is accepted."""

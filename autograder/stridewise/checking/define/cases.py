@@ -166,6 +166,12 @@ class Case:
         return [self.buffers.index(tensor.buffer) for tensor in self.inputs]
 
     @functools.cached_property
+    def is_wide(self) -> bool:
+        """Whether there are tensor arguments, and none has a float dtype other than float64."""
+        floats = {spec.dtype for spec in self.inputs if is_float(spec)}
+        return bool(self.inputs) and floats <= {"float64"}
+
+    @functools.cached_property
     def names_device(self) -> bool:
         """Whether one of the arguments is a `torch.device`."""
         return any(value is Placeholder.DEVICE for value in self.args)

@@ -78,6 +78,13 @@ def reversed_axes(shape: Shape) -> Recipe | None:
     return _stored_in_order(shape, range(len(shape))[::-1]) if len(shape) > 1 else None
 
 
+def reversed_and_stepped(shape: Shape) -> Recipe | None:
+    if len(shape) < 2:
+        return stepped_last(shape)
+    size, expression = _stored_in_order((shape[0] * 2, *shape[1:]), range(len(shape))[::-1])
+    return size, f"{expression}[1::2]"
+
+
 def swapped_outer(shape: Shape) -> Recipe | None:
     """Store (B, T, D) with time outermost, or (B, H, T, d) as it is after heads are split."""
     rank = len(shape)
@@ -113,6 +120,8 @@ class Variant(NamedTuple):
     long: tuple[int, int] | None = None
     # Whether the floating-point tensors have values that half precision has to round.
     beyond_half: bool = False
+    # The layout of every tensor after the first, if it differs from `arrangement`.
+    others: Arrangement | None = None
 
 
 VARIANTS = (
@@ -133,6 +142,8 @@ VARIANTS = (
     Variant(offset, "equal", ones=range(_MOST_AXES)),
     *(Variant(contiguous, "rising", ones=[axis]) for axis in range(_MOST_AXES)),
     Variant(contiguous, "falling", "float64", beyond_half=True),
+    Variant(contiguous, "mixed", others=reversed_and_stepped),
+    Variant(reversed_and_stepped, "rising", others=contiguous),
 )
 
 
@@ -247,7 +258,7 @@ class Draw:
         """
         wanted = torch.tensor(values, dtype=getattr(torch, dtype))
         flat = wanted.flatten().tolist()
-        arrangement = self.variant.arrangement
+        arrangement = self._arrangement
         if arrangement in (expanded_first, expanded_last):
             arrangement = stepped_last
         size, expression = self._recipe(tuple(wanted.shape), arrangement)
@@ -269,6 +280,12 @@ class Draw:
         self._drew_floats = True
         return _BEYOND_HALF
 
+    @property
+    def _arrangement(self) -> Arrangement:
+        """The arrangement of the next tensor."""
+        others = self.variant.others if self._drew_tensor else None
+        return others or self.variant.arrangement
+
     def _recipe(self, shape: Shape, arrangement: Arrangement) -> Recipe:
         recipe = arrangement(shape)
         self._drew_tensor = True
@@ -276,7 +293,7 @@ class Draw:
         return recipe or contiguous(shape)
 
     def _lay_out(self, shape: Shape, dtype: str, code: Callable[[int], str]) -> Input:
-        size, expression = self._recipe(shape, self.variant.arrangement)
+        size, expression = self._recipe(shape, self._arrangement)
         added = (
             f".add({_BEYOND_FLOAT32[dtype]})" if self.delicate and dtype in _BEYOND_FLOAT32 else ""
         )

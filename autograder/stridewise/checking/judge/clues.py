@@ -35,8 +35,8 @@ _PROMOTED = (
     "and an operation on two dtypes gives the wider one."
 )
 _ROUNDED = (
-    "Converting back does not restore the lost digits. Look for `float()`, and for a new tensor "
-    "that was made without `dtype=`."
+    "Converting back does not restore the lost digits. Float32 comes from `float()`, from a new "
+    "tensor that was made without `dtype=`, and from dividing integer tensors."
 )
 _WROTE = (
     "A method that ends in `_`, an operator such as `+=` and an assignment to an index all write "

@@ -5,10 +5,12 @@ from array import array
 from collections.abc import Sequence
 from typing import Any
 
+from stridewise.checking.define.cases import is_float
 from stridewise.checking.define.grid import ANY_INT, AnyResult, Grid
 from stridewise.checking.judge.trial import (
     Failure,
     Trial,
+    call_name,
     contrasted,
     described,
     number,
@@ -18,7 +20,7 @@ from stridewise.checking.judge.trial import (
     why_no_view,
 )
 from stridewise.checking.observe.device_placement import TRANSFER
-from stridewise.checking.observe.observation import SeenTensor
+from stridewise.checking.observe.observation import SeenTensor, needs_most_of_float32
 from stridewise.formatting import counted
 from stridewise.layout import indices
 
@@ -184,41 +186,50 @@ def _compare_tensor(grid: Grid, tensor: SeenTensor, trial: Trial) -> Failure | N
     values = trial.values(tensor)
     if wrong := wrong_positions(grid, values):
         if trial.case.delicate and values == _as_float32(grid.values):
-            return rounding_failure(grid, values, wrong[0])
+            return rounding_failure(trial, grid, values, wrong[0])
         return _wrong_values(grid, values, wrong)
     if rounded := _rounded_to_float32(grid, values, trial):
-        return rounding_failure(grid, values, rounded[0])
+        return rounding_failure(trial, grid, values, rounded[0])
     return misplaced if tensor.misplaced else None
 
 
 def _rounded_to_float32(grid: Grid, values: list[Any], trial: Trial) -> list[int]:
-    """Return the positions that show that a float64 result was held in float32 on the way.
+    """Return the positions that show that a float64 result was rounded to float32 on the way.
 
-    A smaller tolerance would find this too, but it would also reject a right answer whenever the
-    oracle uses an approximate constant. So the evidence is that float32 can represent every value,
-    although some need nearly all of its digits. That does not happen by chance in float64.
+    A smaller tolerance alone would reject a right answer whenever the oracle uses an approximate
+    constant. So there must also be evidence of float32: one of the answer's calls gave rounded
+    float32 values, or the result itself consists of such values.
     """
-    floats = {spec.dtype for spec in trial.case.inputs if "float" in spec.dtype}
-    if not trial.case.delicate or floats | {grid.dtype} != {"float64"}:
+    has_floats = any(map(is_float, trial.case.inputs))
+    if not (trial.case.is_wide and has_floats and grid.dtype == "float64") or None in values:
         return []
-    if None in values or values != _as_float32(values):
+    saw_rounding = any(each.looks_rounded for each in trial.seen.narrowings)
+    if not (saw_rounding or (trial.case.delicate and values == _as_float32(values))):
         return []
+    tolerance = _FLOAT64_TOLERANCE
     return [
         position
         for position, (wanted, got) in enumerate(zip(grid.values, values, strict=True))
-        if not math.isclose(wanted, got, rel_tol=_FLOAT64_TOLERANCE, abs_tol=_FLOAT64_TOLERANCE)
-        and not (math.frexp(got)[0] * 2**16).is_integer()
+        if math.isfinite(wanted)
+        and not math.isclose(wanted, got, rel_tol=tolerance, abs_tol=tolerance * grid.scale)
+        and (saw_rounding or needs_most_of_float32(got))
     ]
 
 
-def rounding_failure(grid: Grid, values: list[Any], position: int) -> Failure:
+def rounding_failure(trial: Trial, grid: Grid, values: list[Any], position: int) -> Failure:
     """Return the failure for values that were rounded. It quotes the value at `position`."""
     index = list(list(indices(grid.shape))[position])
     wanted, got = repr(grid.values[position]), repr(values[position])
+    narrowings = trial.seen.narrowings
+    culprit = next((each for each in narrowings if each.looks_rounded), None)
     is_float32 = None not in values and _as_float32(values) == values
-    how = "were rounded on the way, to float32" if is_float32 else "are not exact"
+    how = "were rounded on the way, to float32" if culprit or is_float32 else "are not exact"
     headline = f"the values {how}: result{index} is {got}, not {wanted}"
-    return Failure("values", headline, wanted, got, is_rounding=True)
+    culprit = culprit or next(iter(narrowings), None)
+    if culprit:
+        headline += f". {call_name(culprit.name)}{on_line(culprit.line)} gives float32 values"
+    line = culprit.line if culprit else None
+    return Failure("values", headline, wanted, got, is_rounding=True, line=line)
 
 
 def _as_float32(values: list[Any]) -> list[float]:

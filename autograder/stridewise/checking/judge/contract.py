@@ -253,7 +253,7 @@ def _exact(rule: rules.Exact, trial: Trial) -> Failure | None:
     for part, (grid, tensor) in enumerate(zip(trial.expected.grids, trial.tensors, strict=True)):
         values = trial.values(tensor)
         if wrong := mismatches(grid.values, values, exact=grid.dtype == "float64"):
-            return about_part(rounding_failure(grid, values, wrong[0]), part, trial)
+            return about_part(rounding_failure(trial, grid, values, wrong[0]), part, trial)
     return None
 
 

@@ -57,7 +57,7 @@ _GENERAL_RULES = {
     "type": "the function returns what the statement describes",
     "error": "the answer handles every input that the statement allows",
 }
-_NOT_ROUNDED = "a float64 result is not rounded to float32 on the way"
+_NOT_ROUNDED = "a float64 result is computed in float64, with no step that rounds to float32"
 _NOTE_ON_COPIES = (
     "An operation's inputs and its result are alive at the same time, and a kernel may also copy "
     "an input to other strides or another dtype. Run the lines below inside `measure()` to see "

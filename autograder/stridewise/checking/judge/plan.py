@@ -218,6 +218,9 @@ def _draw_cases(exercise: Exercise, seed: Seed, variants: Sequence[Variant]) -> 
             Case(args, pure=pure, operations=operations, delicate=delicate)
             for args in exercise.cases(draw)
         ]
+        if variant.others:
+            # Only the first case has the first tensor, and it needs a second one to differ from.
+            drawn = [case for case in drawn[:1] if len(case.buffers) > 1]
         if exercise.rule(InPlace):
             if any(case.inputs[0].retyped for case in drawn):
                 raise ValueError("the target of `InPlace` has to have its storage's dtype")

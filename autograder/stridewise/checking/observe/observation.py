@@ -6,6 +6,7 @@ out of the student's process as JSON, so that the grader can judge them elsewher
 
 import inspect
 import json
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -70,6 +71,15 @@ class SeenCall(NamedTuple):
     allocated: int
     source: Layout | None = None
     shape: Shape | None = None
+
+
+class SeenNarrowing(NamedTuple):
+    """A call that gave float32 values, although every floating-point argument is float64."""
+
+    name: str
+    line: Line
+    # Whether some value needs nearly all of float32's digits, as a rounded value does.
+    looks_rounded: bool
 
 
 class SeenError(NamedTuple):
@@ -158,6 +168,7 @@ class Observation(NamedTuple):
     toggled: Sequence[int] = ()
     # The positions of the arguments with a list that was returned itself, and not as a copy.
     handed_back: Sequence[int] = ()
+    narrowings: Sequence[SeenNarrowing] = ()
 
 
 def true_layout(tensor: torch.Tensor) -> Layout:
@@ -171,6 +182,11 @@ def flat_values(tensor: torch.Tensor) -> list[Any]:
     """Return the tensor's elements in row-major order."""
     values: list[Any] = TensorBase.tolist(TensorBase.reshape(TensorBase.detach(tensor), -1))
     return values
+
+
+def needs_most_of_float32(value: float) -> bool:
+    """Whether the value has more than 16 significant binary digits. Float32 has 24."""
+    return not (math.frexp(value)[0] * 2**16).is_integer()
 
 
 class ResultReader:
@@ -346,4 +362,5 @@ def _observation(raw: Any, lines: list[Line], calls: list[frozenset[str]]) -> Ob
         peak=raw.peak and _peak(SeenPeak(*raw.peak)),
         toggled=raw.toggled,
         handed_back=raw.handed_back,
+        narrowings=[SeenNarrowing(str(n), lines[at], bool(r)) for n, at, r in raw.narrowings],
     )

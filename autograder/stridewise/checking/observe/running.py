@@ -14,13 +14,16 @@ from stridewise.checking.observe.device_placement import PlacementRecorder
 from stridewise.checking.observe.environment import Capture, is_alive, usual_settings
 from stridewise.checking.observe.metering import LineWatcher, TooManyLines, peak_of, source_line
 from stridewise.checking.observe.observation import (
+    MOST_VALUES,
     Line,
     Observation,
     OpaqueResult,
     ResultReader,
     SeenCall,
     SeenError,
+    SeenNarrowing,
     flat_values,
+    needs_most_of_float32,
     true_layout,
 )
 from stridewise.recording import internals
@@ -117,6 +120,9 @@ class _StepRecorder(PlacementRecorder):
     """A recorder that also keeps what is needed to explain why a call copied or raised."""
 
     _made_new_values: Call | None = None
+    # If this is not None, it collects the calls that give float32 values, by their name, file and
+    # line. Each maps to whether those values look rounded.
+    narrowings: dict[tuple[str, str, int], bool] | None = None
     # The last RuntimeError of a torch call, and the tensor that the call was to write into, if any.
     refusal: tuple[BaseException, torch.Tensor | None] | None = None
 
@@ -145,6 +151,9 @@ class _StepRecorder(PlacementRecorder):
                 call.allocated, call.scalar_bytes = before
             elif call.operations[-1] not in COPYING:
                 self._made_new_values = call
+        if self.narrowings is not None and getattr(result, "dtype", None) is torch.float32:
+            site = call.name, call.file, call.line
+            self.narrowings[site] = self.narrowings.get(site) or _looks_rounded(call, result)
         return result
 
     def steps(self) -> list[SeenCall]:
@@ -168,6 +177,16 @@ class _StepRecorder(PlacementRecorder):
             source, shape = call.regrouped or (None, None)
             steps[key] = SeenCall(call.name, line, operations, allocated, source, source and shape)
         return list(steps.values())
+
+
+def _looks_rounded(call: Call, tensor: torch.Tensor) -> bool:
+    """Whether an operation's float32 result has a value that seems to have been rounded."""
+    is_plain = type(tensor) is torch.Tensor and layout_of(tensor) and not tensor.is_meta
+    if not is_plain or "empty" in call.operations[-1]:
+        return False
+    # A larger value is more likely a constant for masking, such as -1e9.
+    values = flat_values(tensor) if tensor.numel() <= MOST_VALUES else ()
+    return any(abs(value) < 2**24 and needs_most_of_float32(value) for value in values)
 
 
 def _written_by(call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor | None:
@@ -201,6 +220,8 @@ class _Run:
             simulate=simulate, on_gpu=not self.is_on_cpu, told_device=case.names_device
         )
         self.recorder.wants_view_operations = case.operations
+        if case.is_wide and not case.probe:
+            self.recorder.narrowings = {}
         self.watcher = None
         if case.probe or case.pure:
             self.watcher, self.recorder.ignored = LineWatcher(case), ()
@@ -254,6 +275,7 @@ class _Run:
                 toggled=self._toggled(),
                 handed_back=self._handed_back(result) if self.case.mutable_arguments else (),
                 called=frozenset([call.name for call in self.recorder.calls]),
+                narrowings=self._narrowings() if self.recorder.narrowings else (),
             )
 
     def _call(self, answer: Any, modes: Modes) -> tuple[Any, SeenError | None]:
@@ -338,6 +360,12 @@ class _Run:
             number
             for number in self.case.mutable_arguments
             if any(id(given) in parts for given in instances_in(self.args[number], list))
+        ]
+
+    def _narrowings(self) -> list[SeenNarrowing]:
+        return [
+            SeenNarrowing(name, source_line(file, line), looks_rounded)
+            for (name, file, line), looks_rounded in (self.recorder.narrowings or {}).items()
         ]
 
     def _impure(self, watcher: LineWatcher) -> Line | None:
