@@ -201,8 +201,8 @@ def repeat_kv(kv, groups):
 # %% [markdown]
 # ## `upsample`
 #
-# `img` is a floating-point tensor of shape `(..., H, W)`, with any number of leading axes, or none.
-# Return `(..., H * k, W * k)`, in which each pixel has become a `k` by `k` block. `k >= 1`.
+# `img` is a float32 or float64 tensor of shape `(..., H, W)`, with any number of leading axes, or none.
+# Return `(..., H * k, W * k)`, in which each pixel has become a `k` by `k` block. `1 <= k <= 8`.
 #
 # ```python
 # >>> upsample(torch.tensor([[1.0, 2.0]]), 2)

@@ -161,7 +161,7 @@ def predict_indexed_writes():
 #     return x
 # ```
 #
-# `value` is a Python number that the dtype of `x` can hold.
+# `value` is any Python number that the dtype of `x` can hold, however large.
 #
 # ```python
 # >>> fill_column_where_(torch.zeros(2, 3), torch.tensor([False, True]), 2, 7)

@@ -1,11 +1,14 @@
 """Exercises of chapter 5: expand against repeat."""
 
+import itertools
 import math
+import operator
 
 import torch
 from torch import Tensor
 
 from stridewise.catalog import synonyms
+from stridewise.catalog.edge_cases import irregular, once_in_float64, strided
 from stridewise.checking import (
     Arguments,
     Budget,
@@ -49,6 +52,9 @@ def _batch_of_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield draw.tensor(1, 3), 2
         yield draw.tensor(2, 3), 1
+        for sizes, n in (((1, 2, 2, 3), 2), ((2, 1, 2, 1, 2), 2), ((2, 3), 1), ((1,), 300)):
+            yield strided(draw).tensor(*sizes), n
+        yield draw.tensor(3).then(".expand(2, 3)"), 2
 
 
 batch_of = Exercise(
@@ -96,6 +102,10 @@ def _gray_to_rgb_cases(draw: Draw) -> Arguments:
     yield (draw.tensor(*batch, 1, height, width),)
     if draw.once:
         yield (draw.tensor(2, 1, 1, 2, 3),)
+        # A leading axis may look like the channel axis, by having size 1 or size 3.
+        for leading in ((), (3, 2), (1, 3), (2, 3, 2)):
+            yield (strided(draw).tensor(*leading, 1, 2, 3),)
+        yield (draw.tensor(1, 1, 2, 2).then(".expand(3, 1, 2, 2)"),)
 
 
 gray_to_rgb = Exercise(
@@ -136,6 +146,14 @@ gray_to_rgb = Exercise(
 def _independent_rows_cases(draw: Draw) -> Arguments:
     n, length = draw.sizes(2)
     yield draw.tensor(length), n
+    if draw.once:
+        yield draw.tensor(1).then(".expand(3)"), 1
+    if once_in_float64(draw):
+        # Whether `contiguous()` and `reshape` copy depends on the layout and on both sizes.
+        for n, length in itertools.product((1, 2), (1, 3)):
+            yield strided(draw).tensor(length), n
+    if draw.delicate:
+        yield irregular(draw, 7), 2
 
 
 independent_rows = Exercise(
@@ -201,12 +219,14 @@ _REFUSED: tuple[tuple[Shape, Shape], ...] = (
     ((3,), (-1, 3)),
     ((2, 1), (2,)),
     ((2, 1), (2, 1, 1)),
-    ((2, 3), (4, 3)),
-    ((2, 3), (1, 3)),
+    ((2, 3), (3,)),
+    ((2, 3), (-1,)),
+    ((2, 3), (-1, -1, -1)),
+    ((1,), ()),
+    ((2, 3), (3, 2)),
+    ((1, 3), (3, 1)),
+    ((1, 1), (-2, -2)),
     ((1, 2, 3), (4, -1, 2)),
-    ((1, 3), (0, 3)),
-    ((2, 1), (-1, 0)),
-    ((2, 1), (2, -2)),
 )
 
 
@@ -226,6 +246,16 @@ def _safe_expand_cases(draw: Draw) -> Arguments:
         yield draw.tensor(2, 1, 1, 2), (2, 3, 1, -1)
         for shape, target in _REFUSED:
             yield draw.tensor(*shape), target
+        # Each kind of entry meets each kind of axis, as the first, a middle and the last axis.
+        for size, entry in itertools.product((1, 3), (-3, -1, 0, 1, 2, 6)):
+            yield draw.tensor(size, 3), (entry, -1)
+            yield draw.tensor(2, size, 1), (2, entry, 1)
+            yield draw.tensor(2, 1, size), (-1, 2, entry)
+        # An axis that is already expanded has a stride of 0, but its size is not 1.
+        for entry in (1, 2, 6):
+            yield draw.tensor(2, 1).then(".expand(2, 3)"), (2, entry)
+        # Python keeps one object for each small integer, so `is` compares only those correctly.
+        yield draw.tensor(1).then(".expand(257)"), (257,)
 
 
 def _expand_or_value_error(x: Tensor, shape: Shape) -> Tensor:
@@ -317,6 +347,11 @@ def _prepend_token(x: Grid, token: Grid) -> Grid:
 def _prepend_token_cases(draw: Draw) -> Arguments:
     batch, tokens, features = draw.sizes(3)
     yield draw.numbers(batch, tokens, features), draw.numbers(features)
+    if once_in_float64(draw):
+        for shape in ((1, 2, 3), (2, 1, 3), (2, 2, 2)):
+            yield strided(draw).numbers(*shape), strided(draw).numbers(shape[-1])
+    if draw.delicate and draw.variant.dtype == "float64":
+        yield irregular(draw, 2, 3, 2), draw.given([0.3, 0.0], "float64")
 
 
 prepend_token = Exercise(
@@ -365,6 +400,14 @@ def _repeat_kv_cases(draw: Draw) -> Arguments:
     batch, tokens, d = draw.sizes(3)
     heads, groups = draw.turn((2, 2), (2, 3), (3, 2), (1, 3), (2, 2), (3, 1), (2, 2))
     yield draw.tensor(batch, heads, tokens, d), groups
+    if draw.once:
+        # There are more than 256 heads, and in float32, 41 * (1 / 41) is less than 1.
+        yield draw.tensor(1, 7, 1, 1), 41
+    if once_in_float64(draw):
+        for heads, groups in ((1, 1), (3, 1), (1, 2), (3, 3), (4, 5)):
+            yield strided(draw).tensor(2, heads, 2, 2), groups
+    if draw.delicate:
+        yield irregular(draw, 1, 2, 2, 2), 2
 
 
 def _repeat_kv_by_view(kv: Tensor, groups: int) -> Tensor:
@@ -419,6 +462,12 @@ def _upsample_cases(draw: Draw) -> Arguments:
     yield draw.numbers(*draw.sizes(rank)), k
     if draw.once:
         yield draw.numbers(2, 2, 1, 2), 4
+        yield draw.numbers(1, 2), 8
+    if once_in_float64(draw):
+        for shape, k in (((2, 3, 2, 2), 1), ((2, 3, 2, 2), 2), ((2, 1, 2, 1, 2), 3), ((3, 1), 5)):
+            yield strided(draw).numbers(*shape), k
+    if draw.delicate and draw.variant.dtype == "float64":
+        yield irregular(draw, 3, 3), 2
 
 
 def _upsample_with_both_axes_last(img: Tensor, k: int) -> Tensor:
@@ -480,6 +529,16 @@ def _sum_to_shape_cases(draw: Draw) -> Arguments:
         yield draw.numbers(1, 3), (3,)
         yield draw.numbers(3, 3), (3, 1)
         yield draw.numbers(2, 2, 2, 2), (1, 2)
+        # A gradient is often expanded itself, and each of its repeated elements still counts.
+        for shape in ((3,), (2, 1)):
+            yield draw.numbers(3).then(".expand(2, 3)"), shape
+    if once_in_float64(draw):
+        # Where all sizes are equal, only the values show which axes were summed.
+        for rank in (1, 2, 3):
+            for shape in itertools.product((1, 2), repeat=rank):
+                yield strided(draw).numbers(2, 2, 2), shape
+        for shape in ((), (1, 1), (1, 3, 1, 1)):
+            yield strided(draw).numbers(2, 1, 3, 1, 2), shape
 
 
 def _stretched_axes(grad: Tensor, shape: Shape) -> list[int]:
@@ -543,7 +602,7 @@ def _additive_mask_cases(draw: Draw) -> Arguments:
     yield (_mask(draw, draw.turn((a, 1, c), (b, c), seen, (a, b, 1), (c,)), seen),)
     if draw.once:
         yield (_mask(draw, (4,), (4,)),)
-        yield (_mask(draw, (1,), (5,)),)
+        yield (_mask(draw, (1,), (81,)),)
         yield (_mask(draw, (3,), (3,)).then(".as_strided((1, 3), (0, 1))"),)
         yield (_mask(draw, (2, 3), (24, 2, 3)),)
         yield (_mask(draw, (2, 3, 1), (2, 3, 24)),)
@@ -551,9 +610,14 @@ def _additive_mask_cases(draw: Draw) -> Arguments:
         yield (_mask(draw, (2, 1, 1, 1), (2, 1, 48, 1)),)
         yield (_mask(draw, (1, 1), (81, 3)),)
         yield (_mask(draw, (1, 1), (3, 81)),)
+        yield (_mask(draw, (1, 1, 1), (2, 2, 81)),)
+        yield (_mask(strided(draw), (2, 1, 2, 1, 1), (2, 1, 2, 1, 32)),)
+        yield (_mask(strided(draw), (2, 1, 2, 1), (2, 8, 2, 8)),)
+        for flag in (True, False):
+            yield (draw.given([flag] * 2, "bool").then(".expand(48, 2)"),)
         # One column of a large mask, so that converting the whole storage is over the budget.
         large = Buffer("torch.arange(1024).remainder(3).bool()", "bool")
-        yield (Input.over(large, ".view(16, 64)[:, :1].expand(16, 8)"),)
+        yield (Input.over(large, ".view(16, 64)[:, :1].expand(16, 16)"),)
 
 
 def _as_additive(mask: Tensor) -> Tensor:
@@ -634,9 +698,12 @@ additive_mask = Exercise(
 def _grouped_scores(q: Grid, k: Grid) -> Grid:
     batch, heads, queries, d = q.shape
     groups = heads // k.shape[1]
+    q_rows, k_rows = (
+        {row: [x[*row, i] for i in range(d)] for row in indices(x.shape[:3])} for x in (q, k)
+    )
 
     def score(b: int, h: int, s: int, t: int) -> float:
-        return sum([q[b, h, s, i] * k[b, h // groups, t, i] for i in range(d)])
+        return math.fsum(map(operator.mul, q_rows[b, h, s], k_rows[b, h // groups, t]))
 
     return Grid.of([batch, heads, queries, k.shape[2]], score)
 
@@ -647,6 +714,12 @@ def _grouped_scores_cases(draw: Draw) -> Arguments:
     yield draw.numbers(batch, heads * groups, queries, d), draw.numbers(batch, heads, keys, d)
     if draw.once:
         yield draw.numbers(1, 16, 1, 16), draw.numbers(1, 2, 16, 16)
+    if once_in_float64(draw):
+        # Copies of the keys also exceed the budget with a batch, one key head and two queries.
+        yield strided(draw).numbers(2, 16, 2, 16), strided(draw).numbers(2, 1, 16, 16)
+        # So do the products of all pairs, if they are written out before they are summed.
+        yield draw.numbers(1, 1, 10, 10), draw.numbers(1, 1, 10, 10)
+        yield strided(draw).numbers(2, 4, 1, 3), strided(draw).numbers(2, 2, 1, 3)
 
 
 def _scores_by_broadcasting(q: Tensor, k: Tensor) -> Tensor:

@@ -1,10 +1,14 @@
 """Exercises of chapter 6: indexing."""
 
+import itertools
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from stridewise.catalog import synonyms
+from stridewise.catalog.edge_cases import irregular, once_in_float64, strided
+from stridewise.catalog.inputs import computed
 from stridewise.checking import (
     Arguments,
     Draw,
@@ -31,6 +35,13 @@ HEADS = "06_indexing#heads"
 
 # Sorts keep ties in order on short rows whether or not they promise to, so one case is this long.
 _LONG_ROW = 48
+# An axis of this size has positions, and counts, that do not fit in 8 bits.
+_BEYOND_A_BYTE = 260
+# These are positions on an axis of 4. By their number, their ends or their order, each list can be
+# taken for a slice, but only the first one is a slice.
+_LIKE_SLICES = ([0, 1, 2, 3], [0, 2, 1, 3], [0, 1, 1, 3], [3, 2, 1, 0], [1, 0, 3], [2, 2])
+# Every mask of three tokens, from the full one to the empty one.
+_MASKS_OF_THREE = tuple(itertools.product((1, 0), repeat=3))
 
 
 def _scattered(count: int, size: int) -> list[int]:
@@ -54,6 +65,11 @@ def _submatrix_cases(draw: Draw) -> Arguments:
         yield draw.tensor(2, 5), draw.given([1, 1, 0]), draw.given([4, 0])
         yield draw.tensor(1, 1), draw.given([0]), draw.given([0, 0])
         yield draw.tensor(4, 5), draw.given([2, 1]), draw.given([3, 1, 2])
+        for down, across in zip(_LIKE_SLICES, _LIKE_SLICES[1:] + _LIKE_SLICES[:1], strict=True):
+            yield draw.tensor(4, 4), draw.given(down), draw.given(across)
+        yield draw.tensor(1, _BEYOND_A_BYTE), draw.given([0]), draw.given([257, 1])
+    if draw.delicate:
+        yield irregular(draw, 3, 3), draw.given([2, 0, 1]), draw.given([1, 2, 0])
 
 
 submatrix = Exercise(
@@ -82,6 +98,14 @@ submatrix = Exercise(
             "The result takes its shape from the indices, and here `columns` runs downwards.",
         ),
         Mistake(
+            "bare-squeeze",
+            "shape",
+            lambda x, rows, columns: x[rows[:, None], columns].squeeze(),
+            "`squeeze` also removes the axis of a single row or column. The result must be (P, Q) "
+            "even if P or Q is 1.",
+            calls=["squeeze"],
+        ),
+        Mistake(
             "order-lost",
             "values",
             lambda x, rows, columns: x[rows.sort().values[:, None], columns.sort().values],
@@ -105,6 +129,13 @@ def _pick_cases(draw: Draw) -> Arguments:
         yield draw.tensor(3, 4), draw.given([0, 3, 0])
         yield draw.given([[-1.5, 2.0], [3.0, 0.0], [-4.0, -2.0]], "float32"), draw.given([0, 1, 0])
         yield draw.tensor(3, 5), draw.given([2, 1, 2])
+        yield draw.tensor(1, _BEYOND_A_BYTE), draw.given([257])
+    if once_in_float64(draw):
+        for index in ([1, 1, 1], [2, 2, 2], [0, 1, 2], [1, 2, 0]):
+            yield strided(draw).tensor(3, 3), strided(draw).given(index)
+        yield strided(draw).tensor(2, 1), draw.given([0, 0])
+    if draw.delicate:
+        yield irregular(draw, 4, 3), draw.given([2, 1, 0, 2])
 
 
 pick = Exercise(
@@ -172,6 +203,11 @@ def _count_ids_cases(draw: Draw) -> Arguments:
         yield draw.given([1, 0, 1, 1]), 4
         yield draw.given([2, 2]), 3
         yield draw.given([3, 1, 3]), 6
+        for ids, n in (([0, 0, 0], 1), ([0, 0], 3), ([2, 0, 1], 3), ([0, 2, 2], 3), ([4], 5)):
+            yield strided(draw).given(ids), n
+        # In 8 bits, 257 is the same as 1. In float16, 2049 is the same as 2048.
+        yield draw.given([2049, 257, 1, 2048, 2049]), 2050
+        yield draw.given([1]).then(f".expand({_BEYOND_A_BYTE})"), 2
 
 
 def _count_by_indexed_addition(ids: Tensor, n: int) -> Tensor:
@@ -248,6 +284,13 @@ def _fill_column_where_cases(draw: Draw) -> Arguments:
         yield draw.tensor(3, 2), draw.given([False, True, False], "bool"), 0, 2.5
         for everywhere in (True, False):
             yield draw.tensor(3, 3), draw.given([everywhere] * 3, "bool"), 1, -1
+    if once_in_float64(draw):
+        for rows_to_fill in itertools.product((False, True), repeat=2):
+            yield strided(draw).tensor(2, 3), strided(draw).given(rows_to_fill, "bool"), 2, 0
+    if draw.delicate:
+        huge = 1e300 if draw.variant.dtype == "float64" else -(2**40) - 1
+        for value in (3, huge):
+            yield irregular(draw, 3, 3), draw.given([1, 0, 1], "bool"), 2, value
 
 
 def _fill_through_a_copy(x: Tensor, rows: Tensor, j: int, value: float) -> Tensor:
@@ -310,6 +353,11 @@ def _shift_right_cases(draw: Draw) -> Arguments:
         yield (draw.tensor(5),)
         for shape in ((1,), (3, 1), (2, 2, 2, 3)):
             yield (draw.tensor(*shape),)
+    if once_in_float64(draw):
+        for sizes in ((2,), (1, 3), (3, 1), (2, 3, 2, 3), (2, 1, 2, 1, 2)):
+            yield (strided(draw).tensor(*sizes),)
+    if draw.delicate:
+        yield (irregular(draw, 3, 4),)
 
 
 def _shift_onto_itself(x: Tensor) -> Tensor:
@@ -393,6 +441,13 @@ def _last_token_cases(draw: Draw) -> Arguments:
         yield negative, draw.given([[1, 1, 0]], "bool")
         long = [[t < 45 for t in range(_LONG_ROW)], [t % 3 == 1 for t in range(_LONG_ROW)]]
         yield draw.tensor(2, _LONG_ROW, 1), draw.given(long, "bool")
+        # Every mask of three tokens, in batches that are alike at the start or at the end.
+        for end, flag in itertools.product((0, -1), (1, 0)):
+            alike = [row for row in _MASKS_OF_THREE[:-1] if row[end] == flag]
+            yield draw.tensor(len(alike), 3, 2), draw.given(alike, "bool")
+    if draw.delicate:
+        # A real token may be all zeros.
+        yield irregular(draw, 7, 3, 1), draw.given(_MASKS_OF_THREE[:-1], "bool")
 
 
 def _last_positions(mask: Tensor) -> Tensor:
@@ -462,6 +517,12 @@ def _unsort_cases(draw: Draw) -> Arguments:
     yield draw.tensor(rows, columns), draw.given(order)
     if draw.once:
         yield draw.tensor(2, 5), draw.given([[3, 0, 4, 2, 1], [2, 4, 1, 0, 3]])
+        yield draw.tensor(2, 5), draw.given([[0, 2, 3, 1, 4]]).then(".expand(2, 5)")
+        yield draw.tensor(3, 4), draw.given([[1, 3, 0, 2], [3, 2, 1, 0], [1, 3, 0, 2]])
+    if draw.delicate:
+        # Every order of three, on values that are not sorted. The first row stays as it is.
+        orders = list(itertools.permutations(range(3)))
+        yield irregular(draw, 6, 3), draw.given(orders)
 
 
 def _unsort_into_floats(y: Tensor, order: Tensor) -> Tensor:
@@ -523,6 +584,17 @@ def _heads_at_cases(draw: Draw) -> Arguments:
         # The counts of elements do divide, so a `reshape` with -1 may not notice.
         yield draw.tensor(2, 3, 3), draw.given([2, 0]), 2
         yield draw.tensor(1, 2, 2), draw.given([1, 0]), 4
+        for features, heads in ((1, 2), (5, 3), (6, 4), (8, 6)):
+            yield draw.tensor(2, 2, features), draw.given([1, 0, 1]), heads
+        yield draw.tensor(1, 1, 3), draw.given([0]), 2
+        for positions, heads in zip(_LIKE_SLICES, itertools.cycle((2, 1, 4))):
+            yield draw.tensor(2, 4, 4), draw.given(positions), heads
+    if once_in_float64(draw):
+        # Brackets keep the order of the strides, even where the move of the heads changes nothing.
+        for positions, heads in (([2, 0], 1), ([1], 2), ([2, 0], 4)):
+            yield strided(draw).tensor(2, 3, 4), draw.given(positions), heads
+    if draw.delicate:
+        yield irregular(draw, 2, 3, 4), draw.given([2, 0]), 2
 
 
 def _cut_into_heads(x: Tensor, heads: int) -> Tensor:
@@ -589,6 +661,14 @@ def _write_cache_cases(draw: Draw) -> Arguments:
     yield draw.tensor(batch, heads, count + spare, d), draw.tensor(batch, heads, count, d), starts
     if draw.once:
         yield draw.tensor(3, 2, 6, 2), draw.tensor(3, 2, 2, 2), draw.given([1, 3, 1])
+        yield draw.tensor(1, 1, _BEYOND_A_BYTE, 1), draw.tensor(1, 1, 2, 1), draw.given([257])
+    if once_in_float64(draw):
+        # All samples at the front, all at the back, one new key, and a cache that is filled whole.
+        for count, firsts in ((2, [0, 0]), (2, [2, 2]), (1, [0, 3]), (3, [1, 0]), (4, [0, 0])):
+            cache = strided(draw).tensor(2, 2, 4, 2)
+            yield cache, draw.tensor(2, 2, count, 2), draw.given(firsts)
+    if draw.delicate:
+        yield draw.tensor(2, 1, 4, 2), irregular(draw, 2, 1, 2, 2), draw.given([0, 2])
 
 
 def _targets(new: Tensor, starts: Tensor) -> Tensor:
@@ -692,6 +772,13 @@ def _drop_tokens_cases(draw: Draw) -> Arguments:
         yield draw.given([[4, 2]]), draw.given([[0, 0]], "bool"), 1
         long = draw.given([[t % 3 != 1 for t in range(_LONG_ROW)]], "bool")
         yield draw.tensor(1, _LONG_ROW, dtype="int64"), long, 0
+        most = computed(draw, (1, _BEYOND_A_BYTE), "bool", "{} % 130 != 0")
+        yield draw.tensor(1, _BEYOND_A_BYTE, dtype="int64"), most, 9_999_999
+    if once_in_float64(draw):
+        yield strided(draw).tensor(2, 3, dtype="int64"), draw.given([[1] * 3] * 2, "bool"), 0
+    if draw.delicate and draw.variant.dtype == "int64":
+        for masks, pad in ((_MASKS_OF_THREE, -1), (_MASKS_OF_THREE[::-1], 3)):
+            yield irregular(draw, 8, 3), draw.given(masks, "bool"), pad
 
 
 def _kept_first(keep: Tensor) -> Tensor:
@@ -701,6 +788,11 @@ def _kept_first(keep: Tensor) -> Tensor:
 def _drop_with_one_queue(ids: Tensor, keep: Tensor, pad: int) -> Tensor:
     front = keep.gather(1, _kept_first(keep))
     return torch.full_like(ids, pad).masked_scatter(front, ids)
+
+
+def _drop_pads_too(ids: Tensor, keep: Tensor, pad: int) -> Tensor:
+    marked = ids.masked_fill(~keep, pad)
+    return marked.gather(1, _kept_first(marked != pad))
 
 
 def _drop_row_by_row(ids: Tensor, keep: Tensor, pad: int) -> Tensor:
@@ -744,6 +836,13 @@ drop_tokens = Exercise(
             _drop_with_one_queue,
             "The right places were filled, but from all the tokens one after another, dropped or "
             "not. Take the kept ones only.",
+        ),
+        Mistake(
+            "pad-as-a-marker",
+            "values",
+            _drop_pads_too,
+            "A kept token that equals `pad` was treated as padding. Only `keep` says which tokens "
+            "stay, so do not compare the ids with `pad`.",
         ),
         Mistake(
             "row-loop",

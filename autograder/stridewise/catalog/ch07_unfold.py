@@ -1,5 +1,6 @@
 """Exercises of chapter 7: unfold."""
 
+import itertools
 import math
 
 import torch
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stridewise.catalog import synonyms
+from stridewise.catalog.edge_cases import irregular, once_in_float64, strided
 from stridewise.catalog.softmax import LARGEST_SCORE, OVERFLOWS, naive_softmax, softmax
 from stridewise.checking import (
     Arguments,
@@ -46,6 +48,21 @@ def _window_sizes(draw: Draw, count: int) -> tuple[int, int, int]:
     return (count - 1) * step + size + tail, size, step
 
 
+# Lengths, sizes and steps at which an answer may take a shortcut.
+_SPECIAL_WINDOWS = (
+    (7, 3, 3),  # Windows that touch, with a tail.
+    (6, 3, 3),  # The same without a tail.
+    (5, 3, 3),  # The same with only one window.
+    (4, 1, 1),  # Every element is a window.
+    (6, 1, 3),  # Single elements with gaps.
+    (7, 2, 5),  # Wide gaps, and the last window ends on the last element.
+    (3, 3, 3),  # The whole axis is the window.
+    (3, 2, 9),  # The step is longer than the axis.
+    (9, 4, 2),  # The step divides the size, and there is a tail.
+    (1, 1, 1),
+)
+
+
 def _window_count(length: int, size: int, step: int) -> tuple[int, int]:
     starts = _starts(length, size, step)
     return len(starts), length - (starts[-1] + size)
@@ -55,6 +72,17 @@ def _window_count_cases(draw: Draw) -> Arguments:
     yield _window_sizes(draw, *draw.sizes(1))
     if draw.once:
         yield from [(5, 5, 1), (5, 2, 9), (1, 1, 1), (1600, 400, 160), (1680, 400, 160)]
+        for length in range(6, 0, -1):
+            yield from itertools.product([length], range(length, 0, -1), range(1, length + 2))
+        # Long windows that fit exactly, and that miss by one. In floats, 49 * (1 / 49) is below 1.
+        for (size, step), tail in itertools.product(((300, 49), (257, 257), (2, 999_999)), (0, -1)):
+            for steps in (1, 10):
+                yield size + steps * step + tail, size, step
+
+
+def _tail_from_the_next_start(length: int, size: int, step: int) -> tuple[int, int]:
+    count = (length - size) // step + 1
+    return count, length - count * step
 
 
 window_count = Exercise(
@@ -84,6 +112,13 @@ window_count = Exercise(
             "The windows end at `size`, `size + step` and so on, not at multiples of `step`.",
         ),
         Mistake(
+            "tail-from-the-next-start",
+            "values",
+            _tail_from_the_next_start,
+            "`count * step` is where one more window would start. The tail begins where the last "
+            "window ends, and the two differ unless `size` equals `step`.",
+        ),
+        Mistake(
             "rounded-up",
             "values",
             lambda length, size, step: (-((size - length) // step) + 1, (length - size) % step),
@@ -106,6 +141,10 @@ def _windows_cases(draw: Draw) -> Arguments:
         yield draw.tensor(2, 4), 4, 1
         yield draw.tensor(5), 2, 9
         yield draw.tensor(2, 1, 2, 5), 3, 1
+        for length, size, step in _SPECIAL_WINDOWS:
+            yield draw.tensor(2, length), size, step
+            yield strided(draw).tensor(2, 3, length), size, step
+        yield strided(draw).tensor(2, 1, 2, 1, 5), 3, 2
 
 
 windows = Exercise(
@@ -158,6 +197,12 @@ def _next_token_pairs_cases(draw: Draw) -> Arguments:
     yield draw.tensor(length + 1, dtype="int64"), context, step
     if draw.once:
         yield draw.tensor(9, dtype="int64"), 3, 3
+        # These are cut from a longer text, so that a more typical input is reported before them.
+        text, stepped = draw.tensor(20, dtype="int64"), strided(draw).tensor(20, dtype="int64")
+        for length, context, step in _SPECIAL_WINDOWS:
+            yield stepped.then(f"[:{length + 1}]"), context, step
+            if context < length:
+                yield text.then(f"[:{length}]"), context, step
 
 
 def _pairs_from_neighbours(tokens: Tensor, context: int, step: int) -> tuple[Tensor, Tensor]:
@@ -218,6 +263,10 @@ def _token_windows_cases(draw: Draw) -> Arguments:
     batch, count, features = draw.sizes(3)
     size = draw.turn(2, 2, 3, 2, 3, 1)
     yield draw.tensor(batch, count + size - 1, features), size
+    if draw.once:
+        for batch, features, size in itertools.product((1, 2), (1, 5), (1, 5)):
+            yield strided(draw).tensor(batch, 5, features), size
+        yield draw.tensor(2, 7, 2), 5
 
 
 token_windows = Exercise(
@@ -274,6 +323,12 @@ def _moving_average_cases(draw: Draw) -> Arguments:
         yield draw.numbers(4), 4, 1
         yield draw.numbers(5), 2, 9
         yield draw.numbers(160), 80, 1
+        # A zero counts towards the mean like any other sample.
+        yield draw.given([0.0, 0.0, 0.0, 0.3, -0.1, 0.0, 0.7], "float64"), 3, 1
+        yield draw.numbers(264), 260, 2
+    if once_in_float64(draw):
+        for length, size, step in _SPECIAL_WINDOWS:
+            yield strided(draw).numbers(length), size, step
 
 
 def _average_by_kernel(x: Tensor, size: int, step: int) -> Tensor:
@@ -361,6 +416,17 @@ def _frame_signal_cases(draw: Draw) -> Arguments:
     yield draw.tensor((count - 1) * hop + size - missing), size, hop
     length, size, hop = draw.turn((2, 5, 2), (4, 4, 2), (1, 6, 1), (3, 4, 4), (5, 4, 3))
     yield draw.tensor(length), size, hop
+    if draw.once:
+        # Silence at the end of the signal is not padding.
+        yield draw.given([0, 0, 0, 0, 5, 6, 7, 0, 0, 0, 0, 0, 0]), 4, 3
+        yield draw.tensor(2), 300, 280
+    if once_in_float64(draw):
+        # Every length up to the first that needs a third frame.
+        for size, hop in ((1, 1), (3, 1), (3, 3), (4, 2), (4, 3)):
+            for length in range(1, size + hop + 2):
+                yield strided(draw).tensor(length, dtype="int64"), size, hop
+    if draw.delicate:
+        yield irregular(draw, 8), 3, 2
 
 
 def _frames_without_floor(x: Tensor, size: int, hop: int) -> Tensor:
@@ -430,10 +496,9 @@ frame_signal = Exercise(
 
 
 def _trailing_max(x: Grid, size: int) -> Grid:
-    def largest(*i: int) -> float:
-        return float(max(x[*i[:-1], t] for t in range(max(i[-1] - size + 1, 0), i[-1] + 1)))
-
-    return Grid.of(x.shape, largest)
+    values, length = x.values, x.shape[-1]
+    firsts = [at - min(at % length, size - 1) for at in range(len(values))]
+    return Grid(x.shape, [float(max(values[first : at + 1])) for at, first in enumerate(firsts)])
 
 
 def _trailing_max_cases(draw: Draw) -> Arguments:
@@ -442,6 +507,18 @@ def _trailing_max_cases(draw: Draw) -> Arguments:
         yield draw.given([-3.0, -1.0, -4.0, -5.0, -6.0, -2.0], "float32"), 3
         yield draw.given([-1e30, -2e30], "float32"), 2
         yield draw.given([-1e300, -2e300], "float64"), 2
+        # A shift by the smallest value would round the small ones, or overflow.
+        yield draw.given([-1e308, 1e-300, 2e-300, -1.0, 0.0, 1e308], "float64"), 2
+        yield draw.given([[-3e38, -3.4e38], [3.4e38, 1.0]], "float32"), 2
+        # Where the values fall, a window that is one too long or too short changes the result.
+        for size in range(1, 7):
+            yield strided(draw).given([[4, 3, 2, 1, 0], [-5, -1, -2, -2, -4]], "float32"), size
+        yield Input.over(Buffer("torch.arange(260., 0., -1.)", "float32"), ""), 258
+    if once_in_float64(draw):
+        for shape, size in (((2, 3, 2, 3), 2), ((2, 1, 2, 1, 3), 2), ((2, 3), 1), ((2, 3), 4)):
+            yield strided(draw).numbers(*shape), size
+    if draw.delicate and draw.variant.dtype == "float64":
+        yield irregular(draw, 2, 7), 2
 
 
 def _max_with_padding(x: Tensor, size: int, sides: tuple[int, int], value: float) -> Tensor:
@@ -511,6 +588,14 @@ def _patchify_cases(draw: Draw) -> Arguments:
     height, width = rows * p + spare_rows, (columns + more_columns) * p + spare_columns
     dtype = "float64" if draw.variant.dtype == "float64" else "float32"
     yield draw.tensor(batch, channels, height, width, dtype=dtype), p
+    if once_in_float64(draw):
+        # Each axis holds one patch or two, with or without a remainder.
+        for height, width in itertools.product((2, 3, 4, 5), repeat=2):
+            yield (draw if height < width else strided(draw)).tensor(1, 2, height, width), 2
+        for height, width, p in ((1, 1, 1), (2, 3, 1), (3, 3, 3), (5, 9, 4)):
+            yield strided(draw).tensor(2, 2, height, width), p
+    if draw.delicate and draw.variant.dtype == "float64":
+        yield irregular(draw, 1, 2, 2, 4), 2
 
 
 def _patches_in_order(img: Tensor, p: int, *order: int) -> Tensor:
@@ -606,7 +691,15 @@ def _local_attention_cases(draw: Draw) -> Arguments:
             [top, top - 0.125, top - 0.25, -top, 0.125 - top],
             [1.0, 2.0, 4.0, 8.0, 16.0],
         )
-        yield *(draw.given([[[x] for x in column]], "float64") for column in columns), 1
+        for radius in (1, 5):
+            yield *(draw.given([[[x] for x in column]], "float64") for column in columns), radius
+        # A real token may be all zeros, like the padding.
+        rows = ([0.5, 0.0, -1.0], [0.0, 0.7, 0.0], [3.0, 0.0, -0.1])
+        yield *(draw.given([[[x] * 3 for x in row]], "float64") for row in rows), 1
+    if once_in_float64(draw):
+        # With a radius of 2 the first query just misses the last key, and with 3 it reaches it.
+        for radius in (0, 2, 3, 4):
+            yield *_attention_inputs(strided(draw), 2, 4, 2), radius
 
 
 def _neighbours(x: Tensor, radius: int) -> Tensor:
