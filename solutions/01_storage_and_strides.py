@@ -52,7 +52,8 @@ def element_offset(strides, offset, index):
 #
 # Return the strides of a row-major tensor of this `shape`, as a tuple. `shape` is a tuple of any
 # length, 0 included, and every size is at least 1. Nobody ever takes a step along an axis of size
-# 1, so any integer is accepted as its stride.
+# 1, so any integer is accepted as its stride. The tensor may have more than `2 ** 53` elements,
+# which is too many to list, or to count exactly in a float.
 #
 # ```python
 # >>> row_major_strides((2, 3, 4))
@@ -117,7 +118,8 @@ def predict_pointers():
 # ## `strides_from_bytes`
 #
 # Do the translation that `torch.from_numpy` does. `byte_strides` is a tuple of NumPy strides, of
-# any length, and an element takes `itemsize` bytes. Return torch's strides as a tuple.
+# any length. An element takes `itemsize` bytes, which may be any positive integer. Return torch's
+# strides as a tuple.
 #
 # Raise `ValueError` if any stride is negative, or is not a whole number of elements. (One field of
 # an array of records can have such a stride.)
@@ -166,7 +168,7 @@ def predict_aliases():
 # ```
 #
 # Write a version that stores the new values in `average`, and returns it. The two tensors have the
-# same shape and dtype and do not overlap, and `decay` is a float between 0 and 1.
+# same shape and dtype and do not overlap, and `decay` is a float with `0 <= decay <= 1`.
 #
 # ```python
 # >>> average = torch.tensor([4.0, 8.0])
@@ -190,7 +192,8 @@ def update_average_(average, weights, decay):
 # ## `compact_copy`
 #
 # Return a copy of `x` that is safe to keep and cheap to save: the same shape and values, in
-# row-major order, in a storage of exactly that size. `x` may have any number of axes, or none.
+# row-major order, in a storage of exactly that size. `x` may have any dtype, and any number of
+# axes, or none.
 #
 # ```python
 # >>> y = compact_copy(torch.arange(1000)[10:13])
@@ -230,8 +233,9 @@ def predict_clones():
 #
 # Write the tool that finds the chapter's memory leak. Return the number of bytes of storage that
 # the list `tensors` keeps alive. A storage counts in full, and once, however many of the tensors
-# are on it. The dtypes may differ, even on one storage, and the list may be empty. Different
-# storages do not overlap, and no tensor has a gradient history.
+# are on it. The tensors may have any dtypes, which may differ even on one storage. The list may be
+# empty, and so may a tensor. Different storages do not overlap, and no tensor has a gradient
+# history.
 #
 # ```python
 # >>> x = torch.zeros(100)  # 400 bytes

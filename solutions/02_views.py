@@ -186,7 +186,7 @@ def predict_diagonal():
 #
 # Adding a constant to the diagonal is the usual way to keep a covariance matrix invertible. `x` has
 # shape `(..., R, C)`: one matrix or a batch of them, not necessarily square. Add the integer
-# `value` to the main diagonal of every matrix, and return `x`.
+# `value` to the main diagonal of every matrix, and return `x`. The dtype of `x` may be int64.
 #
 # ```python
 # >>> add_to_diagonal_(torch.ones(2, 3), 5)

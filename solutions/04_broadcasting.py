@@ -227,8 +227,8 @@ def padding_mask(lengths, max_len):
 #
 # To waste no room on padding, language models are trained on several documents packed into one
 # sequence. `docs` is an int64 tensor of shape `(B, T)` that gives each token's document number, from
-# 0 up and in any order. A query at position `q` may attend to the key at position `k` of the same
-# sample if `k <= q` and both have the same number.
+# 0 to 100,000 and in any order. A query at position `q` may attend to the key at position `k` of the
+# same sample if `k <= q` and both have the same number.
 #
 # Return a bool mask of shape `(B, 1, T, T)`, ready to broadcast over the heads, in which
 # `[b, 0, q, k]` is true if that is allowed.
@@ -254,8 +254,8 @@ def document_mask(docs):
 # ## `masked_bias`
 #
 # `x` has shape `(B, T, D)`, `bias` has shape `(D,)` and `mask` has shape `(B, T)`. Return `x` with
-# `bias` added to every token at which `mask` is true. The other tokens keep their values. All
-# values are finite.
+# `bias` added to every token at which `mask` is true. The other tokens keep their values
+# exactly, however large the bias is. All values are finite.
 #
 # Refuse anything else, even where it would broadcast:
 #

@@ -1,6 +1,8 @@
 """Exercises of chapter 1: storage and strides."""
 
+import itertools
 import math
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +10,7 @@ import torch
 from torch import Tensor
 
 from stridewise.catalog import synonyms
+from stridewise.catalog.small_layouts import small_layouts
 from stridewise.checking import (
     ANY_INT,
     Arguments,
@@ -60,6 +63,12 @@ def _element_offset_cases(draw: Draw) -> Arguments:
     yield strides, offset + 2, tuple(draw.random.randrange(size) for size in shape)
     if draw.once:
         yield (), 7, ()
+        yield (3, 1), 0, (0, 0)
+        yield (2, 3, 2), 1, (3, 2, 3)
+        yield (9_999_991, 300, 1), 9_999_999, (301, 299, 257)
+        chance = random.Random(0)
+        for shape, strides, offset in small_layouts(40):
+            yield strides, offset, tuple(chance.randrange(size + 1) for size in shape)
 
 
 element_offset = Exercise(
@@ -98,14 +107,8 @@ element_offset = Exercise(
 
 
 def _row_major_strides(shape: Shape) -> Strides:
-    # A stride is the position, in reading order, of the element one step from the first.
-    order = list(indices(shape))
-    return tuple(
-        order.index(tuple(int(other == axis) for other in range(len(shape))))
-        if size > 1
-        else ANY_INT
-        for axis, size in enumerate(shape)
-    )
+    pairs = zip(shape, Layout.row_major(shape).strides, strict=True)
+    return tuple(stride if size > 1 else ANY_INT for size, stride in pairs)
 
 
 def _row_major_cases(draw: Draw) -> Arguments:
@@ -113,6 +116,11 @@ def _row_major_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield ((),)
         yield ((2, 3, 2, 4, 3),)
+        yield ((2, 3, 2, 1, 2, 5, 3),)
+        yield from ((shape,) for shape in itertools.product((1, 2, 3), repeat=3))
+        yield from ((layout.shape,) for layout in small_layouts(30))
+        # A division with `/` rounds the first of these strides.
+        yield ((3, 9_999_991, 9_999_973, 101),)
 
 
 row_major_strides = Exercise(
@@ -160,6 +168,11 @@ def _index_of_slot_cases(draw: Draw) -> Arguments:
         yield shape, slot
     if draw.once:
         yield shape, 0
+        yield from (((2, 1, 3, 2), slot) for slot in range(12))
+        yield from (((3, 49), 49), ((3, 300), 899), ((300, 2), 515), ((2, 2, 2, 2, 2, 3), 77))
+        chance = random.Random(0)
+        for layout in small_layouts(25):
+            yield layout.shape, chance.randrange(layout.numel)
 
 
 def _quotients(shape: Shape, slot: int) -> Index:
@@ -216,6 +229,15 @@ def _strides_from_bytes_cases(draw: Draw) -> Arguments:
         for strides in ((), (0, 4), (-4,), (12, -4), (-12, 4), (6,), (18, 4), (24, 6), (24, 2, 4)):
             yield strides, 4
         yield (6, 3, -1), 1
+        yield from (((-8, -4), 4), ((6, 2), 4), ((0, 6), 4), ((0, -4), 4), ((24, 8), 16))
+        yield from (((8_000_000, 8), 8), ((8_000_001, 8), 8))
+        chance = random.Random(0)
+        for itemsize, rank in itertools.product((2, 3, 8, 12), (1, 2, 5)):
+            good = [itemsize * chance.choice((0, 1, 2, 3, 25)) for _ in range(rank)]
+            yield tuple(good), itemsize
+            for bad in (-itemsize, itemsize // 2, 4 * itemsize + 1):
+                axis = chance.randrange(rank)
+                yield (*good[:axis], bad, *good[axis + 1 :]), itemsize
 
 
 def _whole_elements_only(byte_strides: Strides, itemsize: int) -> Strides:
@@ -280,9 +302,16 @@ def _update_average(average: Grid, weights: Grid, decay: float) -> Grid:
 
 def _update_average_cases(draw: Draw) -> Arguments:
     shape = draw.sizes(draw.turn(2, 2, 1, 2, 3))
-    yield draw.numbers(*shape), draw.numbers(*shape), draw.turn(0.75, 0.25, 0.875)
+    yield draw.numbers(*shape), draw.numbers(*shape), draw.turn(0.75, 0.9, 0.875, 0.25)
     if draw.once:
         yield draw.numbers(2, 3), draw.numbers(2, 3), 0.999
+        for decay in (0.0, 1.0):
+            yield draw.numbers(2, 4), draw.numbers(2, 4), decay
+        yield draw.given([[0.0] * 4] * 2, "float32"), draw.numbers(2, 4), 0.75
+        yield draw.numbers(2, 4), draw.given([[0.0] * 4] * 2, "float32"), 0.75
+        yield draw.numbers(), draw.numbers(), 0.75
+        both = draw.numbers(2, 2, 3)
+        yield both.then("[0]"), both.then("[1]"), 0.75
 
 
 def _average_by_new_storage(average: Tensor, weights: Tensor, decay: float) -> Tensor:
@@ -345,6 +374,10 @@ def _compact_copy_cases(draw: Draw) -> Arguments:
         yield (draw.tensor(8).then("[5]"),)
         yield (draw.given([True, False, False, True], "bool").then("[1:]"),)
         yield (draw.tensor(2, 2, 3, 2).then(".permute(0, 3, 1, 2)"),)
+        yield (draw.tensor(2, 2, 1, 3, 2).then(".permute(0, 4, 1, 2, 3)"),)
+        yield (draw.tensor(),)
+        # This has as many elements as its storage has slots, but it uses only half of the slots.
+        yield (draw.tensor(8).then("[:4].expand(2, 4)"),)
 
 
 compact_copy = Exercise(
@@ -420,6 +453,12 @@ def _bytes_kept_alive_cases(draw: Draw) -> Arguments:
         pair = draw.tensor(2)
         yield ([pair, pair.then(".detach()")],)
         yield ([draw.given([1, 2, 3]), draw.given([1, 2, 3])],)
+        views = [x.then("[:1]"), x.then("[1, 1].expand(50)"), twin.then("[1:1]")]
+        views += [other, other.then("[2:4].view(torch.int32)")]
+        # The int32 view cannot reach the end of its storage, so it is never the only view of it.
+        for first, second in itertools.permutations(views[:4], 2):
+            yield ([first, second, first.then("[:1]")],)
+        yield (views,)
 
 
 def _storage_bytes(tensor: Tensor) -> int:
@@ -497,6 +536,9 @@ def _element_slots_cases(draw: Draw) -> Arguments:
         yield (2, 2), (1, 2), 0
         yield (3, 2), (1, 1), 2
         yield (2, 1, 2, 2, 2), (1, 7, 16, 2, 5), 4
+        yield (2, 3), (2, 2), 1
+        yield (2, 3), (9_999_991, 300), 1000
+        yield from map(tuple, small_layouts(45))
 
 
 element_slots = Exercise(
@@ -577,6 +619,13 @@ def _shares_elements_cases(draw: Draw) -> Arguments:
         yield draw.tensor(2, 3), draw.tensor(4)
         zeros = draw.given([0, 0, 0, 0])
         yield zeros.then("[:2]"), zeros.then("[2:]")
+        yield from [(line.then("[3:3]"), line.then("[3:3]")), (line, line.then("[3:3]"))]
+        yield cube.then("[:, :0]"), cube.then("[:0]")
+        # Every pair of these views is tried on one storage, and in the other order on two.
+        wide = draw.tensor(24, dtype="int64")
+        views = map(wide.then, ("[1:4]", "[2:9:3]", "[8].expand(2)", ".view(2, 3, 4).mT[:, 1:2]"))
+        for view, other in itertools.permutations(views, 2):
+            yield view.borrowed() if view.layout.offset > other.layout.offset else view, other
 
 
 def _same_storage(a: Tensor, b: Tensor) -> bool:
@@ -586,6 +635,14 @@ def _same_storage(a: Tensor, b: Tensor) -> bool:
 def _spans_meet(a: Tensor, b: Tensor) -> bool:
     first, second = Layout.of(a), Layout.of(b)
     return _same_storage(a, b) and first.offset < second.extent and second.offset < first.extent
+
+
+def _meet_even_if_empty(a: Tensor, b: Tensor) -> bool:
+    def addresses(t: Tensor) -> set[int]:
+        layout = Layout(tuple(max(size, 1) for size in t.shape), t.stride())
+        return {t.data_ptr() + slot * t.itemsize for slot in layout.slots()}
+
+    return not addresses(a).isdisjoint(addresses(b))
 
 
 shares_elements = Exercise(
@@ -604,6 +661,12 @@ shares_elements = Exercise(
         "`storage_offset()`, and see whether the two sets meet.",
     ],
     mistakes=[
+        Mistake(
+            "empty-forgotten",
+            "values",
+            _meet_even_if_empty,
+            "A tensor with a size of 0 has no elements, so it cannot share any.",
+        ),
         Mistake(
             "spans-compared",
             "values",
@@ -682,6 +745,23 @@ def _recover_layout_cases(draw: Draw) -> Arguments:
         yield (2, 3), [0, 1, 2, 3, 5, 4]
         yield (3, 3), [0, 1, 2, 3, 9, 5, 6, 7, 8]
         yield (2, 1, 2, 2), [1, 9, 3, 11, 2, 10, 4, 12]
+        yield (2, 2, 2), [2, 3, 0, 1, 6, 7, 4, 5]
+        chance = random.Random(0)
+        for number, layout in enumerate(small_layouts(22)):
+            shape, slots = layout.shape, layout.slots()
+            yield shape, slots
+            # The same slots backwards along one axis, or with one slot changed.
+            if number % 2:
+                yield shape, _flipped(layout, chance.randrange(len(shape))).slots()
+            else:
+                moved = chance.randrange(len(slots))
+                yield shape, [*slots[:moved], slots[moved] + 1, *slots[moved + 1 :]]
+
+
+def _flipped(layout: Layout, axis: int) -> Layout:
+    shape, strides, offset = layout
+    backwards = (*strides[:axis], -strides[axis], *strides[axis + 1 :])
+    return Layout(shape, backwards, offset + (shape[axis] - 1) * strides[axis])
 
 
 def _first_steps(shape: Shape, slots: Sequence[int]) -> Layout:

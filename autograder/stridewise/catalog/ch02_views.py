@@ -86,6 +86,7 @@ def _channels_first_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield (draw.tensor(2, 1, 2, 3, 2),)
         yield (draw.tensor(3, 2, 1, 2, 2).then(".transpose(0, 1)"),)
+        yield (draw.tensor(2, 1, 2, 2, 3, 1),)
 
 
 channels_first = Exercise(
@@ -178,6 +179,8 @@ def _center_crop_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield draw.tensor(4, 4), 1, 3
         yield draw.tensor(2, 1, 3, 5), 2, 2
+        yield draw.tensor(2, 2, 2, 2, 3).then(".transpose(0, 1)"), 1, 2
+        yield draw.tensor(6, 9), 1, 2
 
 
 def _crop_by_margins(img: Tensor, h: int, w: int) -> Tensor:
@@ -313,6 +316,8 @@ def _add_to_diagonal_cases(draw: Draw) -> Arguments:
     yield draw.tensor(*draw.sizes(draw.turn(2, 3, 3, 3))), draw.turn(100, 200, -300)
     if draw.once:
         yield draw.tensor(2, 2, 3, 2), 100
+        yield draw.tensor(3, 2, 2, 3, dtype="int64").then(".transpose(0, 1)"), 9_999_999
+        yield draw.tensor(3, 3), 0
 
 
 def _add_to_first_axes(x: Tensor, value: int) -> Tensor:
@@ -379,6 +384,8 @@ def _head_sizes(draw: Draw) -> tuple[int, int, int, int]:
 def _split_heads_cases(draw: Draw) -> Arguments:
     batch, tokens, heads, d = _head_sizes(draw)
     yield draw.tensor(batch, tokens, heads * d), heads
+    if draw.once:
+        yield draw.tensor(2, 2, 20), 5
 
 
 split_heads = Exercise(
@@ -438,6 +445,8 @@ def _split_qkv(qkv: Grid, heads: int) -> tuple[Grid, ...]:
 def _split_qkv_cases(draw: Draw) -> Arguments:
     batch, tokens, heads, d = _head_sizes(draw)
     yield draw.tensor(batch, tokens, heads * 3 * d), heads
+    if draw.once:
+        yield draw.tensor(1, 2, 48), 4
 
 
 split_qkv = Exercise(
@@ -490,6 +499,7 @@ def _diagonal_blocks_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield draw.tensor(4, 4), 2
         yield draw.tensor(6, 6), 2
+        yield draw.tensor(9, 7), 5
 
 
 def _as_blocks(x: Tensor, k: int) -> Tensor:

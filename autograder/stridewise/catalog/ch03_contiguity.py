@@ -2,11 +2,13 @@
 
 import itertools
 import math
+import random
 
 import torch
 from torch import Tensor
 
 from stridewise.catalog import synonyms
+from stridewise.catalog.small_layouts import small_layouts
 from stridewise.checking import (
     ANY_INT,
     Arguments,
@@ -48,6 +50,11 @@ def _pack_cases(draw: Draw) -> Arguments:
         yield (draw.tensor(8).then("[5]"),)
         yield (draw.tensor(8).then("[1::2]"),)
         yield (draw.tensor(2, 2, 3, 2).then(".permute(0, 3, 1, 2)"),)
+        yield (draw.tensor(2, 2, 1, 3, 2).then(".permute(0, 4, 1, 2, 3)"),)
+        # In each of these, only some of the strides show that a copy is needed.
+        for view in (".transpose(0, 1)", ".transpose(1, 2)", "[:, 1:]"):
+            yield (draw.tensor(2, 3, 2, 2).then(view),)
+        yield (draw.tensor(12).then(".as_strided((3, 1, 4), (4, 0, 1))"),)
 
 
 pack = Exercise(
@@ -99,9 +106,20 @@ def _flatten_features(x: Grid) -> Grid:
     return Grid.of([x.shape[0], len(places)], lambda n, i: x[n, *places[i]])
 
 
+def _four_axes_with_gaps(draw: Draw) -> Arguments:
+    """Yield tensors that are not contiguous, in which a size-1 axis or a stride of 0 may help."""
+    for sizes in ((1, 3, 2, 4), (3, 1, 2, 4), (3, 2, 1, 4), (3, 4, 2, 1), (3, 4, 1, 1)):
+        *outer, last = sizes
+        yield (draw.tensor(*outer, 2 * last).then("[..., ::2]"),)
+        yield (draw.tensor(*outer, last + 1).then("[..., 1:]"),)
+    yield (draw.tensor(2, 3, 2, 4).then("[:, :1, :1, :1].expand(2, 3, 2, 4)"),)
+    yield (draw.tensor(2, 3, 2, 4).then("[:1, :, :1, :1].expand(2, 3, 2, 4)"),)
+
+
 def _image_cases(draw: Draw) -> Arguments:
     yield (draw.tensor(*draw.sizes(4)),)
     if draw.once:
+        yield from _four_axes_with_gaps(draw)
         yield (draw.tensor(2, 4, 2, 3).then("[:, 1:3]"),)
         yield (draw.tensor(2, 2, 3, 4).then(".permute(0, 3, 1, 2)[:, 1:3]"),)
 
@@ -154,6 +172,14 @@ def _is_row_major_cases(draw: Draw) -> Arguments:
         yield from (((2, 1, 3), (6, 3, 1)), ((3, 1), (4, 1)), ((3, 2), (1, 1)))
         yield from (((0, 3), (1, 4)), ((3, 0), (5, 2)), ((2, 0, 3), (3, 3, 1)))
         yield from (((2, 2, 3, 2), (12, 6, 2, 1)), ((2, 2, 3, 2), (24, 6, 2, 1)))
+        yield from (((0,), (2,)), ((2, 3, 0), (0, 0, 0)), ((1, 0, 1), (4, 4, 4)))
+        yield from (((2, 257), (257, 1)), ((2, 257), (1, 1)))
+        for shape, strides, _ in small_layouts(30):
+            yield shape, strides
+        # These are row-major, except for the strides of the size-1 axes.
+        for shape, strides, _ in small_layouts(18):
+            rows = zip(shape, strides, Layout.row_major(shape).strides, strict=True)
+            yield shape, tuple(free if size == 1 else fixed for size, free, fixed in rows)
 
 
 def _is_gapless(shape: Shape, strides: Strides) -> bool:
@@ -215,10 +241,17 @@ def _channels_last_strides(shape: Shape) -> Strides:
     return tuple(stored.index(index) if index in stored else ANY_INT for index in one_step)
 
 
+def _channels_last_cases(draw: Draw) -> Arguments:
+    yield (draw.sizes(4),)
+    if draw.once:
+        yield from ((shape,) for shape in itertools.product((2, 1), (3, 1), (5, 1), (4, 1)))
+        yield ((2, 257, 2, 2),)
+
+
 channels_last_strides = Exercise(
     id="channels_last_strides",
     oracle=_channels_last_strides,
-    cases=lambda draw: [(draw.sizes(4),)],
+    cases=_channels_last_cases,
     contract=[Pure()],
     difficulty="warm-up",
     section=CHANNELS_LAST,
@@ -262,6 +295,8 @@ def _merge_heads_cases(draw: Draw) -> Arguments:
     if draw.once:
         # Heads split from half of a fused projection: they merge, though they are not contiguous.
         yield (draw.tensor(2, 3, 4, 2).then("[:, :, 2:].transpose(1, 2)"),)
+        yield (draw.tensor(2, 3, 2, 4).then("[..., ::2].transpose(1, 2)"),)
+        yield from _four_axes_with_gaps(draw)
 
 
 merge_heads = Exercise(
@@ -367,8 +402,9 @@ def _zero_every(x: Grid, k: int) -> Grid:
 def _zero_every_cases(draw: Draw) -> Arguments:
     yield draw.tensor(*draw.sizes(draw.turn(3, 2, 2, 2, 2, 1, 2))), draw.turn(5, 2, 3, 4)
     if draw.once:
-        yield draw.tensor(3, 2).then(".t()"), 1
-        yield draw.tensor(3, 2).then(".t()"), 7
+        for k in (1, 2, 3, 5, 6, 7, 258):
+            yield draw.tensor(3, 2).then(".t()"), k
+        yield draw.tensor(2, 2, 3, 2).then(".permute(0, 3, 1, 2)"), 5
 
 
 def _zero_through_reshape(x: Tensor, k: int) -> Tensor:
@@ -471,6 +507,8 @@ def _find_runs_cases(draw: Draw) -> Arguments:
         yield from (((2, 1, 3), (3, 7, 1)), ((2, 1, 3), (6, 3, 1)), ((3, 2), (1, 1)))
         yield from (((2, 3, 2, 2), (3, 1, 12, 6)), ((2, 2, 3, 2), (24, 12, 4, 2)))
         yield (2, 3), (7, 2)
+        yield from (((2, 3), (900, 300)), ((2, 3), (9_000_001, 3_000_000)))
+        yield from (layout[:2] for layout in small_layouts(55))
 
 
 def _runs_with_size_one(shape: Shape, strides: Strides) -> Runs:
@@ -572,6 +610,9 @@ _REGROUPINGS = (
     ((3, 2), (1, 1), (6,)),
     ((2, 3), (7, 2), (6,)),
     ((2, 3, 2, 2), (3, 1, 12, 6), (3, 2, 4)),
+    ((2, 3), (900, 300), (6,)),
+    ((3, 2, 1), (4, 2, 1), (2, 3)),
+    ((2, 3, 2, 2), (40, 10, 2, 1), (2, 3, 4)),
 )
 
 
@@ -581,6 +622,24 @@ def _view_strides_cases(draw: Draw) -> Arguments:
     yield shape, strides, draw.turn((math.prod(shape),), (shape[0], math.prod(shape[1:])))
     if draw.once:
         yield from _REGROUPINGS
+        chance = random.Random(0)
+        for shape, strides, _ in small_layouts(36):
+            yield shape, strides, _regrouped(shape, chance)
+
+
+def _regrouped(shape: Shape, chance: random.Random) -> Shape:
+    """Return a shape with as many elements, in which some axes are cut, merged, swapped or new."""
+    sizes = [part for size in shape for part in ((2, 2) if size == 4 else (size,)) if part > 1]
+    if len(sizes) > 1 and chance.random() < 0.3:
+        at = chance.randrange(len(sizes) - 1)
+        sizes[at], sizes[at + 1] = sizes[at + 1], sizes[at]
+    new_shape: list[int] = []
+    for size in sizes:
+        merges = new_shape and chance.random() < 0.4
+        new_shape.append(size * new_shape.pop() if merges else size)
+    if chance.random() < 0.4:
+        new_shape.insert(chance.randint(0, len(new_shape)), 1)
+    return tuple(new_shape)
 
 
 def _view_if_contiguous(shape: Shape, strides: Strides, new_shape: Shape) -> Strides | None:
@@ -676,6 +735,16 @@ def _flat_alias_cases(draw: Draw) -> Arguments:
         # As many elements as slots from the first to the last, yet with gaps.
         yield (line.then("[:4:3].expand(2, 2)"),)
         yield (line.then(".as_strided((2, 2, 2), (5, 1, 1))"),)
+        # As many elements as the storage has slots, but only half of the slots are used.
+        yield (line.then("[:6].expand(2, 6)"),)
+        # The stride of a size-1 axis does not matter.
+        yield (line.then("[3::20]"),)
+        yield (line.then(".as_strided((3, 1, 4), (1, 0, 3))"),)
+        # A long storage puts these after the cases above, which are easier to read.
+        storage = draw.tensor(100)
+        for shape, strides, _ in small_layouts(40):
+            if Layout(shape, strides, 2).extent <= 100:
+                yield (storage.then(f".as_strided({shape}, {strides}, 2)"),)
 
 
 def _by_stride(x: Tensor) -> list[int]:
@@ -692,6 +761,13 @@ def _flat_by_span(x: Tensor) -> Tensor:
     if Layout.of(x).extent - Layout.of(x).offset != x.numel():
         raise ValueError("x has gaps")
     return x.as_strided((x.numel(),), (1,))
+
+
+def _flat_with_size_one_compared(x: Tensor) -> Tensor:
+    ordered = x.permute(_by_stride(x))
+    if ordered.stride() != Layout.row_major(ordered.shape).strides:
+        raise ValueError("x has gaps")
+    return ordered.view(-1)
 
 
 def _flat_in_reading_order(x: Tensor) -> Tensor:
@@ -727,6 +803,13 @@ flat_alias = Exercise(
             lambda x: x.permute(_by_stride(x)).reshape(-1),
             "These elements leave gaps or share slots, and no order of the axes fixes that. Test "
             "for it, and raise.",
+        ),
+        Mistake(
+            "size-one-compared",
+            "error",
+            _flat_with_size_one_compared,
+            "These elements do fill a block. No step is taken along an axis of size 1, so its "
+            "stride may be anything. Leave such axes out of your test.",
         ),
         Mistake(
             "reading-order",

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 import statistics
 
 import torch
@@ -43,6 +44,8 @@ def _float_dtype(draw: Draw) -> str:
 def _scale_rows_cases(draw: Draw) -> Arguments:
     rows, columns = draw.sizes(2)
     yield draw.numbers(rows, columns), draw.numbers(rows)
+    if draw.once:
+        yield draw.numbers(4, 3), draw.given([0.0, 1.0, -200.0, 0.001], "float32")
 
 
 scale_rows = Exercise(
@@ -84,7 +87,11 @@ def _add_channel_bias_cases(draw: Draw) -> Arguments:
     shape = draw.sizes(draw.turn(4, 3, 4, 2, 3))
     yield draw.numbers(*shape), draw.numbers(shape[1])
     if draw.once:
-        yield draw.numbers(2, 2), draw.numbers(2)
+        # When all sizes are equal, only its position tells which axis holds the channels.
+        for rank in range(2, 7):
+            yield draw.numbers(*[2] * rank), draw.numbers(2)
+        yield draw.numbers(2, 3, 1, 1), draw.numbers(3)
+        yield draw.numbers(3, 1), draw.numbers(1)
         yield draw.numbers(2, 3, 1, 2, 3), draw.numbers(3)
 
 
@@ -103,7 +110,7 @@ add_channel_bias = Exercise(
     mistakes=[
         Mistake(
             "meets-the-last-axis",
-            "values",
+            "shape",
             lambda x, bias: x + bias,
             "A 1-D tensor meets the last axis, which holds the channels only for (N, C).",
         ),
@@ -159,6 +166,17 @@ def _broadcast_shape_cases(draw: Draw) -> Arguments:
         for a, b in _SHAPE_PAIRS:
             yield a, b
             yield b, a
+        yield from (((1, 1), (3,)), ((3,), (1, 1)), ((1,), ()), ((), (1,)))
+        chance = random.Random(0)
+        for rank_a, rank_b in itertools.product(range(1, 6), repeat=2):
+            # Most sizes come from one shape, so that many of the pairs broadcast.
+            common = [chance.choice((0, 2, 3, 3, 1000)) for _ in range(5)]
+            yield _varied(common[-rank_a:], chance), _varied(common[-rank_b:], chance)
+
+
+def _varied(sizes: list[int], chance: random.Random) -> Shape:
+    """Return the sizes, of which some have become 1 and a few have grown."""
+    return tuple(1 if chance.random() < 0.3 else size + (chance.random() < 0.2) for size in sizes)
 
 
 def _larger_sizes(a: Shape, b: Shape) -> Shape:
@@ -219,6 +237,11 @@ def _mean_squared_error(pred: Grid, target: Grid) -> Grid:
 def _mean_squared_error_cases(draw: Draw) -> Arguments:
     (count,) = draw.sizes(1)
     yield draw.numbers(count, 1), draw.numbers(count)
+    if draw.once:
+        # The errors are 0, small and large, and then they are all 0.
+        pred = [[2.0], [0.0], [1.25], [64.0], [-40.0], [5.0]]
+        for target in ([2.0, 0.0, 1.0, 0.0, 60.0, 5.0], [value for (value,) in pred]):
+            yield draw.given(pred, "float32"), draw.given(target, "float32")
 
 
 mean_squared_error = Exercise(
@@ -268,6 +291,9 @@ def _center_rows_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield (draw.numbers(5),)
         yield (draw.numbers(2, 2, 2, 2),)
+        yield (draw.numbers(2, 2, 1, 2, 3).then(".transpose(0, 1)"),)
+        # One row has a 0, one is constant, one is centred already, and the means add up to 0.
+        yield (draw.given([[0.0, 1.0, 5.0], [-2.0, -2.0, -2.0], [3.0, -1.0, -2.0]], "float32"),)
 
 
 center_rows_ = Exercise(
@@ -317,6 +343,10 @@ def _padding_mask_cases(draw: Draw) -> Arguments:
     yield draw.given([(longest - 2 * b) % (longest + 1) for b in range(batch)]), max_len
     if draw.once:
         yield draw.given([1, 0, 3]), 3
+        for lengths in ([0, 0, 0, 0], [3, 3, 3, 3], [2, 2, 2, 2]):
+            yield draw.given(lengths), 3
+        # Neither 8 bits nor half precision can count these positions.
+        yield draw.given([2049, 3]), 2050
 
 
 def _positions(lengths: Tensor, count: int) -> Tensor:
@@ -377,6 +407,9 @@ def _document_mask_cases(draw: Draw) -> Arguments:
         yield (draw.given([[5, 0, 0, 5, 2], [7, 7, 7, 7, 7]]),)
         # These numbers differ, but not in 8 bits or in half precision.
         yield (draw.given([[0, 256, 2048, 2049, 256]]),)
+        # These differ, but not in 16 bits.
+        yield (draw.given([[0, 65_536, 1, 0, 65_536]]),)
+        yield (draw.given([[3, 2, 1, 0, 3], [0, 1, 0, 1, 0]]),)
 
 
 def _same_document(docs: Tensor) -> Tensor:
@@ -466,6 +499,14 @@ _BAD_SHAPES: tuple[tuple[Shape, Shape, Shape], ...] = (
     ((2, 3), (), (2, 3)),
     ((2, 3, 2, 2), (2, 2), (2, 3)),
     ((2, 3, 2, 2), (2,), (2, 3)),
+    ((2, 3, 2, 2), (2,), (2, 3, 2)),
+    ((2, 3, 4), (3, 4), (2,)),
+    ((2, 3, 4), (4,), (1, 2, 3)),
+    ((2, 3, 4), (4,), (2, 3, 4)),
+    ((1, 3, 4), (4,), (3,)),
+    ((1, 3, 4), (4,), (2, 3)),
+    ((2, 3, 1), (), (2, 3)),
+    ((2, 3, 1), (4,), (2, 3)),
 )
 
 
@@ -477,6 +518,11 @@ def _masked_bias_cases(draw: Draw) -> Arguments:
         return
     for everywhere in (True, False):
         yield draw.numbers(2, 2, 2), draw.numbers(2), draw.given([[everywhere] * 2] * 2, "bool")
+        yield draw.numbers(2, 2, 2), draw.numbers(1), draw.given([[everywhere] * 2] * 2, "bool")
+    # Adding this bias to the other tokens and subtracting it again would round them.
+    small = draw.given([[[0.0, 0.0], [0.25, 1.5]], [[0.75, 3.0], [0.0, 0.0]]], "float32")
+    flags = draw.given([[True, False], [False, True]], "bool")
+    yield small, draw.given([2.0**24, -(2.0**24)], "float32"), flags
     for x, bias, mask in _BAD_SHAPES:
         yield draw.numbers(*x), draw.numbers(*bias), draw.given(_flags(mask), "bool")
     for of_x, of_bias, of_mask in (
@@ -586,6 +632,14 @@ def _masked_mean_cases(draw: Draw) -> Arguments:
         yield draw.numbers(2, 3, 2, 2), draw.given(_flags((3, 1, 1)), "bool")
         spoilt = draw.given([[1.5, math.nan, 0.0], [-4.0, -math.inf, 7.0]], "float32")
         yield spoilt, draw.given([True, False, True], "bool")
+        spoilt = draw.given([[math.inf, 2.0, 1e9, 0.5], [0.0, math.nan, -4e9, -8.0]], "float32")
+        yield spoilt, draw.given([[False, True, False, True], [True, False, False, False]], "bool")
+        # Each axis of the mask is whole or has size 1, and its rows differ in their true flags.
+        for rank in (2, 3):
+            for sizes in itertools.product(*[(1, size) for size in (2, 3, 4)[-rank:]]):
+                flat = [position % 5 in (0, 2, 3) for position in range(math.prod(sizes))]
+                uneven = draw.given(flat, "bool").then(f".view{sizes}")
+                yield draw.numbers(2, 3, 4), uneven
 
 
 def _mean_by_multiplying(x: Tensor, mask: Tensor) -> Tensor:
@@ -652,6 +706,12 @@ def _weighted_distances_cases(draw: Draw) -> Arguments:
         # Stepped, so that no centre equals a point: large terms would cancel to rounding error.
         centers = draw.numbers(21, 42).then("[:, ::2]")
         yield draw.numbers(42, 21), centers, draw.tensor(21, 21)
+        # Some weights are tiny, and the last point lies on a centre.
+        yield (
+            draw.given([[64.0, 0.0], [0.0, 0.0], [-3.0, 1.0], [0.5, 0.25]], "float32"),
+            draw.given([[0.5, 0.25], [-32.0, 1.0], [0.0, 0.0]], "float32"),
+            draw.given([[2.0**-14, 0.5], [2.0**-10, 2.0], [1.0, 1.0]], "float32"),
+        )
 
 
 def _distances_of_scaled_points(x: Tensor, centers: Tensor, weights: Tensor) -> Tensor:
