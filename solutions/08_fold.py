@@ -122,7 +122,7 @@ def conv2d_by_matmul(img, weight, bias, stride, padding):
 # A median removes specks of noise that a mean would smear, and torch has no layer for it. For `img`
 # of shape `(B, C, H, W)`, return the median of each whole `k` by `k` patch of each channel, as
 # `(B, C, rows, columns)`. Patches start every `stride` pixels, with no padding. `k` is odd, and at
-# most `min(H, W)`.
+# most `min(H, W)`. The stride may be smaller or larger than `k`.
 #
 # ```python
 # >>> img = torch.tensor([[[[1.0, 2.0, 3.0, 9.0], [4.0, 99.0, 5.0, 9.0], [6.0, 7.0, 8.0, 9.0]]]])

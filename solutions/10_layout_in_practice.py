@@ -240,8 +240,8 @@ def predict_conversion():
 #
 # Write the export that the clinic needed. Return the bytes of the elements of `x`, in reading order,
 # as a 1-D tensor of dtype `torch.uint8`. Each element's bytes keep the order that they have in
-# memory. `x` has at least one axis, and a floating-point or integer dtype. The result may be a view
-# or a copy.
+# memory. `x` has at least one axis. Its dtype is float16, float32, float64, uint8 or any signed
+# integer dtype, and an integer may have any value. The result may be a view or a copy.
 #
 # ```python
 # >>> x = torch.tensor([[1, 2], [3, 260]], dtype=torch.int16)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 import statistics
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stridewise.catalog import synonyms
+from stridewise.catalog.inputs import computed
 from stridewise.checking import (
     Arguments,
     Draw,
@@ -64,6 +66,33 @@ def _span(count: int, size: int, step: int) -> int:
     return (count - 1) * step + size
 
 
+def _edge_geometries() -> Iterator[tuple[int, int, int, int, int, int]]:
+    """Yield the batch, channels, height, width, patch size and stride of small edge cases.
+
+    The patches overlap, touch or leave gaps. Each kind is tried as one patch and as several, and
+    with pixels left over on neither axis, on both, and on each alone.
+    """
+    for k, stride in ((3, 1), (3, 3), (3, 5)):
+        spare = stride - 1
+        yield 1, 2, k, k, k, stride
+        yield 2, 2, k + spare, k + spare, k, stride
+        yield 2, 1, k + stride + spare, k + stride, k, stride
+        yield 1, 2, k, k + stride + spare, k, stride
+    # Patches of one pixel show little. At these sizes, the feedback prefers other cases to them.
+    yield from [(2, 3, 4, 5, 1, 1), (2, 3, 7, 10, 1, 2), (1, 2, 1, 1, 1, 1), (1, 1, 1, 2, 1, 3)]
+
+
+def _padded_geometries() -> Iterator[tuple[int, Pair, Pair, int, int]]:
+    """Yield the batch, image size, kernel, stride and padding of small edge cases."""
+    for kernel, stride, padding in itertools.product(((1, 1), (2, 2), (3, 1)), (1, 2), (0, 1)):
+        yield 1, (3 + padding, 4), kernel, stride, padding
+    # The kernel is as large as the image, and then larger than the image with one side padded.
+    for batch, padding in ((1, 0), (2, 0), (1, 1)):
+        yield batch, (2, 3), (2, 3), 1, padding
+    yield 1, (1, 2), (4, 3), 2, 2
+    yield 2, (3, 4), (2, 1), 5, 0
+
+
 def _columns_shape(
     shape: tuple[int, ...], k: int, stride: int, padding: int, dilation: int
 ) -> tuple[int, int, int]:
@@ -82,6 +111,15 @@ def _columns_shape_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield (1, 3, 224, 224), 16, 16, 0, 1
         yield (2, 3, 1, 3), 3, 2, 2, 2
+        yield (300, 257, 1000, 641), 7, 2, 3, 1
+        # A fixed seed, so that every student gets the same edge cases.
+        choose = random.Random(0).choice
+        for k, stride, padding, dilation in itertools.product(
+            (1, 2, 3, 4), (1, 2, 3), (0, 1, 5), (1, 2, 3)
+        ):
+            least = max(dilation * (k - 1) + 1 - 2 * padding, 1)
+            height, width = (least + choose((0, 0, 1, 2, 5)) for _ in range(2))
+            yield (choose((1, 2)), choose((1, 3)), height, width), k, stride, padding, dilation
 
 
 def _shape_from(shape: tuple[int, ...], k: int, stride: int, extra: int) -> tuple[int, int, int]:
@@ -168,6 +206,8 @@ def _im2col_cases(draw: Draw) -> Arguments:
     yield draw.numbers(batch, channels, *size), kernel, stride, padding
     if draw.once:
         yield draw.numbers(1, 2, 2, 1), (3, 3), 1, 2
+        for batch, size, kernel, stride, padding in _padded_geometries():
+            yield draw.numbers(batch, 2, *size), kernel, stride, padding
 
 
 def _columns_in_order(
@@ -252,6 +292,9 @@ def _conv2d_cases(draw: Draw) -> Arguments:
     if draw.once:
         # Some patches lie wholly in the padding, and give the bias alone.
         yield draw.numbers(1, 2, 2, 3), draw.numbers(2, 2, 2, 1), draw.numbers(2), 1, 2
+        for batch, size, kernel, stride, padding in _padded_geometries():
+            img, weight = draw.numbers(batch, 2, *size), draw.numbers(2, 2, *kernel)
+            yield img, weight, draw.numbers(2), stride, padding
 
 
 def _product(img: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Tensor:
@@ -328,6 +371,11 @@ def _median_pool_cases(draw: Draw) -> Arguments:
     yield draw.numbers(batch, channels, height, width), k, stride
     if draw.once:
         yield draw.numbers(1, 1, 5, 6), 5, 1
+        yield draw.numbers(1, 1, 9, 8), 7, 2
+        # Each patch has ties, also at its median.
+        yield computed(draw, (1, 2, 4, 4), "float32", "{} % 3 - 1"), 3, 1
+        for *shape, k, stride in _edge_geometries():
+            yield draw.numbers(*shape), k, stride
 
 
 def _median_across_channels(img: Tensor, k: int, stride: int) -> Tensor:
@@ -372,11 +420,11 @@ median_pool = Exercise(
 
 
 def _patch_coverage(img: Grid, k: int, stride: int) -> Grid:
-    counts = Grid.zeros(img.shape[2:])
-    for top, left in itertools.product(*(_starts(length, k, stride) for length in counts.shape)):
-        for i, j in _pairs(k, k):
-            counts[top + i, left + j] += 1
-    return counts
+    down, across = (
+        [sum(0 <= at - start < k for start in _starts(length, k, stride)) for at in range(length)]
+        for length in img.shape[2:]
+    )
+    return Grid.of(img.shape[2:], lambda y, x: down[y] * across[x])
 
 
 def _fold_geometry(draw: Draw, rows: int, columns: int) -> tuple[int, int, int, int]:
@@ -397,6 +445,12 @@ def _patch_coverage_cases(draw: Draw) -> Arguments:
     batch, channels, rows, columns = _halved_sizes(draw, 4)
     height, width, k, stride = _fold_geometry(draw, rows, columns)
     yield draw.numbers(batch, channels, height, width), k, stride
+    if draw.once:
+        # The middle pixel lies in 256 patches, which is more than 8 bits can count.
+        yield draw.numbers(1, 1, 31, 31), 16, 1
+        yield computed(draw, (1, 2, 5, 6), "float32", "{} * 0"), 3, 1
+        for *shape, k, stride in _edge_geometries():
+            yield draw.numbers(*shape), k, stride
 
 
 def _round_trip(img: Tensor, k: int, stride: int) -> Tensor:
@@ -451,6 +505,11 @@ def _fold_patches(patches: Grid, stride: int) -> Grid:
 def _fold_patches_cases(draw: Draw) -> Arguments:
     k, stride = draw.turn((2, 1), (2, 2), (3, 2), (2, 1), (2, 3), (1, 1), (2, 1))
     yield draw.numbers(*_halved_sizes(draw, 4), k, k), stride
+    if draw.once:
+        yield draw.numbers(1, 1, 3, 4, 4, 4, dtype="float64"), 1
+        for batch, channels, height, width, k, stride in _edge_geometries():
+            rows, columns = (len(_starts(length, k, stride)) for length in (height, width))
+            yield draw.numbers(batch, channels, rows, columns, k, k), stride
 
 
 def _fold_in_order(patches: Tensor, stride: int, *order: int) -> Tensor:
@@ -505,6 +564,12 @@ def _overlap_add(frames: Grid, hop: int) -> Grid:
 def _overlap_add_cases(draw: Draw) -> Arguments:
     size, hop = draw.turn((3, 2), (4, 1), (3, 3), (5, 2), (2, 3), (4, 2), (1, 1))
     yield draw.numbers(*draw.sizes(1), size), hop
+    if draw.once:
+        for size, hop in itertools.product((1, 2, 4), (1, 2, 4, 7)):
+            yield draw.numbers(1, size), hop
+            yield draw.numbers(3, size), hop
+            yield draw.numbers(size, 3).then(".t()"), hop
+        yield draw.numbers(2, 263), 257
 
 
 def _silence(frames: Tensor, hop: int) -> Tensor:
@@ -593,6 +658,12 @@ def _rebuild_image_cases(draw: Draw) -> Arguments:
     batch, channels, rows, columns = _halved_sizes(draw, 4)
     height, width, k, stride = _fold_geometry(draw, rows, columns)
     yield draw.numbers(batch, channels * k * k, rows * columns), height, width, k, stride
+    if draw.once:
+        # Up to 9 patches lie on a pixel. Float32 cannot hold 1/3, and a 0 counts towards a mean.
+        yield computed(draw, (1, 9, 12), "float64", "{} % 7 - 2"), 5, 6, 3, 1
+        for batch, channels, height, width, k, stride in _edge_geometries():
+            count = len(_starts(height, k, stride)) * len(_starts(width, k, stride))
+            yield draw.numbers(batch, channels * k * k, count), height, width, k, stride
 
 
 def _rebuild_with_nan(cols: Tensor, height: int, width: int, k: int, stride: int) -> Tensor:
@@ -669,6 +740,10 @@ def _conv2d_backward_cases(draw: Draw) -> Arguments:
         # Only rows are left over in the first, and only columns in the second.
         for height, width in ((7, 5), (5, 6)):
             yield draw.numbers(1, 2, 2, 2), draw.numbers(2, 1, 2, 2), height, width, 3
+        for batch, channels, height, width, k, stride in _edge_geometries():
+            rows, columns = (len(_starts(length, k, stride)) for length in (height, width))
+            grad, weight = draw.numbers(batch, 2, rows, columns), draw.numbers(2, channels, k, k)
+            yield grad, weight, height, width, stride
 
 
 def _spread(grad: Tensor, matrix: Tensor, size: Pair, kernel: torch.Size, stride: int) -> Tensor:

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import random
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ from stridewise.checking import (
     Exercise,
     Grid,
     Guess,
+    Input,
     Lazy,
     Mistake,
     Only,
@@ -36,8 +39,25 @@ Integers = tuple[int, ...]
 _STRIDED_VIEW = (View(), Only("as_strided"))
 
 
+def _matrices(draw: Draw, rows: int, columns: int) -> Iterator[Input]:
+    """Yield a contiguous matrix, and then matrices in layouts that no variant has.
+
+    The first is the smallest, so that a bug that does not depend on the layout is shown on it.
+    """
+    yield draw.tensor(rows, columns)
+    # The strides are equal, then both 0, and then those of a column-major matrix with gaps.
+    yield draw.tensor(3 * (rows + columns)).then(f"[3::3].unfold(0, {columns}, 1)")
+    yield draw.tensor(100).then(f"[2].expand({rows}, {columns})")
+    yield draw.tensor(columns + 1, rows + 2).then(".t()[1:-1, 1:]")
+
+
 def _strided_transpose_cases(draw: Draw) -> Arguments:
-    yield (draw.tensor(*draw.sizes(2)),)
+    x = draw.tensor(*draw.sizes(2))
+    yield from [(x,), (x.then("[-1:]"),), (x.then("[:, -1:]"),)]
+    if draw.once:
+        yield from ((x,) for x in _matrices(draw, 3, 4))
+        yield (draw.tensor(100).then("[:3].expand(3, 3)"),)
+        yield (draw.tensor(8).then(".unfold(0, 4, 2)"),)
 
 
 strided_transpose = Exercise(
@@ -81,7 +101,17 @@ def _strided_crop_cases(draw: Draw) -> Arguments:
         (1, 2, 1, 0),
         (0, 0, 0, 0),
     )
-    yield draw.tensor(top + h + below, left + w + beside), top, left, h, w
+    x = draw.tensor(top + h + below, left + w + beside)
+    yield x, top, left, h, w
+    yield x, top, left, *draw.turn((1, w), (h, 1))
+    if draw.once:
+        # On each axis, the crop is the whole, the start, the middle or the last element.
+        plain, turned = draw.tensor(6, 4), draw.tensor(5, 7).then(".t()[1:, 1:]")
+        down, across = ((0, 6), (0, 2), (2, 3), (5, 1)), ((0, 4), (0, 3), (1, 2), (3, 1))
+        for (top, h), (left, w) in itertools.product(down, across):
+            yield from ((x, top, left, h, w) for x in (plain, turned))
+        for x in _matrices(draw, 3, 4):
+            yield from [(x, 1, 1, 2, 3), (x, 1, 0, 2, 4)]
 
 
 strided_crop = Exercise(
@@ -137,6 +167,11 @@ def _strided_diagonal_cases(draw: Draw) -> Arguments:
     x = draw.tensor(rows, columns)
     yield x, draw.turn(min(1, columns - 1), columns - 1, 0)
     yield x, -draw.turn(min(1, rows - 1), min(1, rows - 1), rows - 1)
+    yield x, 0
+    if draw.once:
+        wide, tall = _matrices(draw, 3, 5), _matrices(draw, 5, 3)
+        for x in (*wide, *tall, draw.tensor(5, 5)):
+            yield from ((x, k) for k in range(1 - x.shape[0], x.shape[1]))
 
 
 def _diagonal_from(x: Tensor, k: int, start: int) -> Tensor:
@@ -205,6 +240,9 @@ def _strided_windows_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield draw.tensor(4), 4, 1
         yield draw.tensor(5), 1, 9
+        for size, step in itertools.product((3, 1, 8), (2, 1, 3, 8, 300)):
+            yield draw.tensor(10).then("[2:]"), size, step
+            yield draw.tensor(8, 3).then("[:, 1]"), size, step
 
 
 def _windows_with(x: Tensor, size: int, step: int, strides: Integers) -> Tensor:
@@ -266,8 +304,13 @@ def _upper_band_cases(draw: Draw) -> Arguments:
         (2, 1, 0), (3, 0, 0), (2, 0, 2), (2, 3, 0), (3, 2, 0), (2, 0, 1), (1, 0, 0)
     )
     yield draw.tensor(*batch, count + spare_rows, count + width - 1 + spare_columns), width
+    yield draw.tensor(2, 2, 3, 3), draw.turn(2, 3, 2, 1)
     if draw.once:
-        yield draw.tensor(2, 2, 3, 3), 2
+        yield draw.tensor(2, 2, 2, 2, 3), 2
+        yield draw.tensor(2, 3, 2, 2, 3).then(".permute(2, 0, 1, 3, 4)[:, :, 1:]"), 2
+        yield draw.tensor(2, 3, 3).then(".expand(2, 2, 3, 3)"), 2
+        for x in (*_matrices(draw, 2, 5), *_matrices(draw, 4, 3)):
+            yield from ((x, width) for width in (*range(2, x.shape[1] + 1), 1))
 
 
 def _band_with(x: Tensor, width: int, count: int, strides: Integers) -> Tensor:
@@ -338,6 +381,15 @@ def _dilated_patches_cases(draw: Draw) -> Arguments:
     )
     height, width = ((count - 1) * stride + (k - 1) * dilation + 1 for count in (rows, columns))
     yield draw.tensor(channels, height + spare, width), k, stride, dilation
+    if draw.once:
+        for k, stride, dilation in itertools.product((2, 3), (1, 2, 3), (1, 2)):
+            # One patch fits down and two fit across, with as many pixels left over as can be.
+            height = (k - 1) * dilation + stride
+            yield draw.tensor(2, height, height + stride), k, stride, dilation
+            turned = draw.tensor(height + stride, height, 2).then(".permute(2, 1, 0)")
+            yield turned, k, stride, dilation
+        yield draw.tensor(1, 7, 8), 4, 1, 2
+        yield from ((draw.tensor(2, 5, 6), 1, *gaps) for gaps in ((1, 1), (3, 1), (2, 300)))
 
 
 def _patches_with(img: Tensor, k: int, stride: int, reach: int, strides: Integers) -> Tensor:
@@ -419,6 +471,18 @@ def _overlaps_itself_cases(draw: Draw) -> Arguments:
         yield from [((), ()), ((4,), (0,)), ((1, 3), (0, 1)), ((3, 1), (1, 1)), ((0, 3), (1, 0))]
         yield from [((3, 3), (2, 3)), ((4, 3), (2, 3)), ((2, 2), (5, 5)), ((3, 2), (10, 20))]
         yield from [((2, 2, 2), (2, 3, 5)), ((2, 2, 2), (2, 3, 4)), ((2, 2, 2, 2), (3, 5, 6, 8))]
+        # A size of 0 or 1 comes before, between and after two axes that overlap or do not.
+        for (a, b), size, stride in itertools.product(((0, 1), (1, 1), (3, 1)), (0, 1), (0, 1)):
+            yield (size, 2, 3), (stride, a, b)
+            yield (2, size, 3), (a, stride, b)
+            yield (2, 3, size), (a, b, stride)
+        # These meet only at the far ends of long axes, or just fail to.
+        yield from [((8, 12), (11, 7)), ((7, 12), (11, 7))]
+        yield from [((2, 3), (512, 256)), ((3, 2), (256, 65536))]
+        # A fixed seed, so that every student gets the same layouts.
+        choices = random.Random(0).choices
+        for rank in (3, 4, 5) * 8:
+            yield tuple(choices((1, 2, 2, 3), k=rank)), tuple(choices(range(1, 4 * rank), k=rank))
 
 
 def _overlaps_unless_nested(shape: Integers, strides: Integers) -> bool:
@@ -433,6 +497,11 @@ def _overlaps_unless_nested(shape: Integers, strides: Integers) -> bool:
 def _two_axes_overlap(shape: Integers, strides: Integers) -> bool:
     pairs = itertools.combinations([(1, 0), *zip(shape, strides, strict=True)], 2)
     return 0 not in shape and any(_overlaps_itself((m, n), (a, b)) for (m, a), (n, b) in pairs)
+
+
+def _overlaps_before_an_empty_axis(shape: Integers, strides: Integers) -> bool:
+    axes = (*shape, 0).index(0)
+    return _overlaps_itself(shape[:axes], strides[:axes])
 
 
 overlaps_itself = Exercise(
@@ -479,6 +548,13 @@ overlaps_itself = Exercise(
             "If each stride clears all the smaller axes there is no overlap, but the reverse "
             "fails. Two axes can interleave and never meet.",
         ),
+        Mistake(
+            "stopped-before-an-empty-axis",
+            "values",
+            _overlaps_before_an_empty_axis,
+            "A tensor with a size of 0 has no elements, so none can share a slot. That holds even "
+            "if the axes before the empty one overlap.",
+        ),
     ],
 )
 
@@ -496,6 +572,19 @@ def _safe_as_strided(x: Grid, shape: Integers, strides: Integers, offset: int) -
     return Grid(shape, [values[position] for position in positions])
 
 
+def _near_misses(x: Input, shape: Integers, strides: Integers) -> Arguments:
+    """Yield a view that ends on the last element of the matrix `x`, then each fault on its own."""
+    offset = x.layout.numel - Layout(shape, strides).extent
+    yield from ((x, shape, strides, start) for start in (offset, offset + 1, -1))
+    yield x.then(".t()"), shape, strides, offset
+    yield x, (*shape, 1), strides, offset
+    yield x, shape, (*strides, 1), offset
+    for axis in range(len(shape)):
+        yield x, shape, (*strides[:axis], -1, *strides[axis + 1 :]), offset
+        yield x, (*shape[:axis], -1, *shape[axis + 1 :]), strides, offset
+    yield x, tuple(-size for size in shape), strides, offset
+
+
 def _safe_as_strided_cases(draw: Draw) -> Arguments:
     rows, columns = draw.sizes(2)
     length = rows * columns
@@ -508,14 +597,19 @@ def _safe_as_strided_cases(draw: Draw) -> Arguments:
         yield draw.tensor(4).then("[:2]"), (4,), (1,), 0
         x = draw.tensor(14).then("[3:9].view(2, 3)")
         yield from ((x, (2, 2), (3, 1), offset) for offset in (0, 1, 2, -1))
-        yield from ((x, (), (), offset) for offset in (5, 6))
         yield from [(x, (9, 2), (0, 5), 0), (x, (1, 6), (99, 1), 0), (x, (2,), (6,), 0)]
-        yield from [(x, (0, 9), (1, 1), 0), (x, (3, 0), (1, 1), 7), (x, (0, 2), (1, -1), 0)]
+        yield from [(x, (0, 9), (1, 1), 0), (x, (3, 0), (1, 1), 7), (x, (0,), (10**6,), 10**6)]
         yield from [(x, (2,), (-1,), 3), (x, (-1,), (1,), 2), (x, (40,), (1,), 0)]
-        yield from [(x, (2, 2), (1,), 0), (x, (2,), (1, 1), 0)]
-        # An empty view is excused the last condition only, and the shape () none.
-        yield from [(x, (0,), (1,), -1), (x, (0, -1), (1, 1), 0), (x, (0,), (1, 1), 0)]
-        yield from [(x.then(".t()"), (0,), (1,), 0), (x, (0,), (1,), 99), (x, (), (), -1)]
+        yield from _near_misses(x, (), ())
+        yield from _near_misses(x, (1,), (7,))
+        yield from _near_misses(x, (2, 3), (3, 1))
+        yield from _near_misses(x, (2, 1, 2), (0, 9, 4))
+        yield from _near_misses(x, (0, 2), (1, 1))
+        yield from _near_misses(x, (2, 2, 0), (9, 1, 1))
+        # These are contiguous, whatever the strides of their size-1 axes.
+        for view in ("[0, 1]", "[:1, 1]", "[1:].t()"):
+            yield from ((x.then(view), (2,), (0,), offset) for offset in (0, 1))
+        yield draw.tensor(1, 2, 2, 3).then(".permute(0, 3, 1, 2)"), (2,), (1,), 0
 
 
 def _check_arguments(x: Tensor, shape: Integers, strides: Integers, offset: int) -> None:
@@ -625,8 +719,12 @@ def _relative_shift(scores: Grid) -> Grid:
 def _relative_shift_cases(draw: Draw) -> Arguments:
     *batch, tokens = draw.sizes(draw.turn(2, 1, 2))
     yield (draw.tensor(*batch, tokens, 2 * tokens - 1),)
+    yield (draw.tensor(3, 2, 2, 3),)
     if draw.once:
-        yield (draw.tensor(2, 2, 2, 3),)
+        yield from ((scores,) for scores in _matrices(draw, 3, 5))
+        yield (draw.tensor(2, 2, 2, 2, 3),)
+        yield (draw.tensor(2, 2, 3, 3, 2).then(".permute(1, 0, 2, 4, 3)[:, :, 1:]"),)
+        yield (draw.tensor(3, 2, 3, 2).then(".mT[..., 1:, 2:]"),)
         yield (draw.tensor(5, 3).then(".t()"),)
         yield (draw.tensor(7).then(".unfold(0, 5, 1)"),)
         yield (draw.tensor(3, 2).then(".t()[:1, :1]"),)

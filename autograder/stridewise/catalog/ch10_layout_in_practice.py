@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 import struct
 from collections.abc import Sequence
 
@@ -41,7 +42,7 @@ CAPSTONE = "10_layout_in_practice#capstone"
 
 _LINE_BYTES = 64
 _STRUCT_CODES = {"float32": "f", "float64": "d", "int64": "q", "int16": "h"}
-_STRUCT_CODES |= {"float16": "e", "int8": "b"}
+_STRUCT_CODES |= {"float16": "e", "int8": "b", "uint8": "B", "int32": "i"}
 
 
 def _last_logits(hidden: Grid, weight: Grid) -> Grid:
@@ -56,8 +57,15 @@ def _last_logits_cases(draw: Draw) -> Arguments:
     batch, tokens, features, words = draw.sizes(4)
     yield draw.numbers(batch, tokens, features), draw.numbers(words, features)
     if draw.once:
-        yield draw.numbers(2, 40, 3), draw.numbers(4, 3)
-        yield draw.numbers(2, 3, 40).then(".mT"), draw.numbers(4, 3)
+        # A copy of so many tokens is over the budget, in whichever layout an answer makes it.
+        for hidden in (
+            draw.numbers(2, 40, 3),
+            draw.numbers(2, 3, 40).then(".mT"),
+            draw.numbers(40, 2, 3).then(".transpose(0, 1)"),
+            draw.numbers(2, 41, 6).then("[:, 1:, ::2]"),
+            draw.numbers(40, 3).then(".expand(2, 40, 3)"),
+        ):
+            yield hidden, draw.numbers(4, 3)
         yield draw.numbers(16, 2, 16), draw.numbers(16, 16)
 
 
@@ -130,7 +138,16 @@ def _lines_touched_cases(draw: Draw) -> Arguments:
         yield from (((4,), (32,), 0, itemsize) for itemsize in (1, 2, 4, 8))
         yield (3, 4), (64, 1), 14, 4
         yield (4, 3), (1, 64), 0, 4
-        yield (40,), (0,), 20, 8
+        yield (40,), (0,), 23, 8
+        # A fixed seed, so that every student gets the same layouts. Strides and offsets lie
+        # around half a line, a line and two lines.
+        choices = random.Random(0).choices
+        for itemsize, rank, _ in itertools.product((1, 2, 4, 8), (1, 2, 3, 4), range(4)):
+            line = _LINE_BYTES // itemsize
+            steps = 0, 1, 3, line // 2 + 1, line - 1, line, line + 1, 2 * line
+            *drawn, offset = choices(steps, k=rank + 1)
+            yield tuple(choices(range(1, 8 - rank), k=rank)), tuple(drawn), offset, itemsize
+        yield (2, 2), (300, 300), 1000, 4
 
 
 def _lines_spanned(shape: Shape, strides: Strides, offset: int, itemsize: int) -> int:
@@ -186,8 +203,14 @@ def _ban_padding_cases(draw: Draw) -> Arguments:
     if draw.once:
         # The highest scores, the lowest, and padding so far ahead that a small penalty is no ban.
         top = LARGEST_SCORE
-        extremes = [[top - 1, top, top - 2], [-top, 1 - top, 2 - top], [16.0, 0.0, 1.0]]
+        extremes = [[top - 1, top, top - 2], [-top, 1 - top, 2 - top], [25.0, 0.0, 1.0]]
         yield (draw.given(extremes, "float64"),)
+        # Float32 overflows much sooner. Scores near 1,000 would leave it too few digits.
+        extremes = [[middle + step for step in (0, 1, -1, -2, 0)] for middle in (199.0, -199.0)]
+        yield (draw.given(extremes, "float32"),)
+        # Ties, scores of 0, and a single real class.
+        yield (draw.given([[0.0, 0.0, 0.0, 0.0], [2.0, 2.0, 0.0, 2.0]], "float32"),)
+        yield (draw.given([[25.0, 0.0], [-1.0, 24.0], [0.0, 0.0], [3.0, -2.0]], "float32"),)
 
 
 def _ban_in_saved_result(scores: Tensor) -> Tensor:
@@ -272,12 +295,17 @@ def _carve_buffer_cases(draw: Draw) -> Arguments:
     shapes = draw.turn(
         [(rows, columns), (rows,)],
         [(columns,), (), (rows, 1, 2), (2,)],
-        [(rows, columns), (columns, rows), (2,)],
+        [(rows, columns), (columns, rows), (), (2,)],
     )
     count = sum(map(math.prod, shapes))
     yield draw.tensor(count + draw.turn(0, 0, 3, 0, 1)), shapes
     if draw.once:
         yield draw.tensor(5), [(2, 2)]
+        edges: list[list[Shape]] = [[(2, 3)], [(2, 2)] * 3, [(2, 1, 2, 2), (3,)]]
+        for shapes in (*edges, [(), (1,), (4, 5), (1, 1), ()]):
+            count = sum(map(math.prod, shapes))
+            yield draw.tensor(count), shapes
+            yield draw.tensor(count + 4, 2).then("[:, 1]"), shapes
 
 
 def _carve(flat: Tensor, shapes: list[Shape]) -> list[Tensor]:
@@ -341,6 +369,12 @@ def _rotate_pairs(x: Grid, cos: Grid, sin: Grid) -> Grid:
 def _rotate_pairs_cases(draw: Draw) -> Arguments:
     tokens, pairs = draw.sizes(2)
     yield draw.numbers(tokens, 2 * pairs), draw.numbers(tokens, pairs), draw.numbers(tokens, pairs)
+    if draw.once:
+        # `cos` and `sin` may be 0, also in the same place, and may be one tensor.
+        cos, sin = [[0.0, 0.0, 1.0], [-1.0, 0.5, 0.0]], [[0.0, 1.0, 0.0], [0.0, 0.5, -1.0]]
+        yield draw.numbers(2, 6), draw.given(cos, "float32"), draw.given(sin, "float32")
+        both = draw.numbers(2, 3)
+        yield draw.numbers(2, 6), both, both
 
 
 def _turned(x: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
@@ -423,7 +457,15 @@ def _raw_bytes_cases(draw: Draw) -> Arguments:
         yield (draw.tensor(2, 3, 2, dtype="int16").then(".permute(2, 0, 1)"),)
         yield (draw.tensor(6).then("[1::2]"),)
         yield (draw.tensor(6).then("[4::3]"),)
-        yield from ((draw.tensor(2, 3, dtype=name).then(".t()"),) for name in ("int8", "float16"))
+        yield (draw.tensor(2, 2, 2, 3).then(".permute(0, 3, 1, 2)"),)
+        for dtype in _STRUCT_CODES:
+            # The sign bit is set in some values, and in the float -0.0 it is the only bit.
+            values = [-0.0, 0.1, -3.0, 100.0, 0.0, -1.0, 7.0, 2.5]
+            if "int" in dtype:
+                ends = torch.iinfo(getattr(torch, dtype))
+                values = [ends.min, ends.max, ends.min + 3, 100, 0, ends.max - 1, 7, 2]
+            x = draw.given(values, dtype)
+            yield from [(x,), (x.then(".view(2, 4).t()"),), (x.then("[::2]"),)]
 
 
 def _bytes_as_stored(x: Tensor) -> Tensor:
@@ -493,6 +535,11 @@ def _join_windows_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield draw.tensor(12, 2, 2, 1), 6, 4
         yield draw.tensor(2, 2, 2, 4).then("[..., :3]"), 4, 2
+        # A grid is one square, one row of squares or one column of squares.
+        for side, (rows, columns) in itertools.product((1, 3, 4), ((1, 1), (1, 2), (2, 1))):
+            squares = draw.tensor(2 * rows * columns, side, side, 2)
+            yield squares, rows * side, columns * side
+            yield squares.then(".transpose(1, 2)"), rows * side, columns * side
 
 
 def _as_tiles(squares: Tensor, height: int, width: int) -> Tensor:
@@ -568,6 +615,8 @@ def _vit_input_cases(draw: Draw) -> Arguments:
     sizes = [(*draw.sizes(3, smallest=1), *draw.turn((2, 2, 3), (3, 2, 2), (1, 3, 2), (2, 1, 2)))]
     if draw.once:
         sizes += [(2, 3, 2, 2, 2, 1), (3, 4, 4, 3, 3, 16)]
+        # An image is one patch, or one column of patches. In the last case, `pos` is square.
+        sizes += [(1, 1, 1, 2, 4, 3), (2, 1, 1, 2, 2, 3), (2, 3, 1, 2, 1, 3), (2, 2, 1, 1, 2, 3)]
     for batch, rows, columns, channels, p, features in sizes:
         yield (
             draw.numbers(batch, channels, rows * p, columns * p),
@@ -691,12 +740,22 @@ def _small_numbers(draw: Draw, shape: Shape, dtype: str) -> Input:
     return draw.given(torch.tensor(eighths).view(shape).tolist(), dtype)
 
 
+def _one_square(
+    draw: Draw, queries: list[float], keys: list[float], dtype: str
+) -> tuple[Input | int, ...]:
+    """Return the arguments for a square of four tokens, with one feature each."""
+    grids = (torch.tensor(each).view(1, 2, 2, 1).tolist() for each in (queries, keys, [1, 2, 4, 8]))
+    return *(draw.given(grid, dtype) for grid in grids), 1, 2
+
+
 def _window_attention_cases(draw: Draw) -> Arguments:
     # The first option also makes the large inputs that find loops, so it is the cheapest.
     options = (1, 1, 1), (2, 1, 2), (2, 2, 2), (2, 2, 1), (2, 1, 2), (2, 1, 1), (1, 2, 2)
     sizes = [(*draw.sizes(3, smallest=1), *draw.turn(*options))]
     if draw.once:
         sizes += [(2, 1, 2, 2, 2, 3), (1, 1, 2, 3, 3, 2), (1, 5, 6, 2, 1, 2)]
+        # A grid is one square, or one column of squares.
+        sizes += [(2, 1, 1, 2, 2, 2), (1, 1, 1, 2, 1, 5), (2, 2, 1, 2, 2, 1)]
     for batch, rows, columns, side, heads, d in sizes:
         shape = batch, rows * side, columns * side, heads * d
         k, v = draw.numbers(*shape), draw.numbers(*shape)
@@ -704,10 +763,11 @@ def _window_attention_cases(draw: Draw) -> Arguments:
         yield q, k, v, heads, side
     if draw.once:
         # One square, with the highest scores for two of its queries and the lowest for the others.
-        top = LARGEST_SCORE / 8
-        columns_of = [8, -8, 8, -8], [top, top - 0.125, top - 0.25, top], [1, 2, 4, 8]
-        squares = (torch.tensor(column).view(1, 2, 2, 1).tolist() for column in columns_of)
-        yield *(draw.given(square, "float64") for square in squares), 1, 2
+        # Float32 overflows much sooner, and scores near 1,000 would leave it too few digits.
+        for top, dtype in ((LARGEST_SCORE / 8, "float64"), (12.0, "float32")):
+            yield _one_square(draw, [8, -8, 8, -8], [top, top - 0.125, top - 0.25, top], dtype)
+        # Some scores are exactly 0, and a query of 0 gives only ties.
+        yield _one_square(draw, [0, 1, -1, 2], [1, 0, -1, 0], "float32")
 
 
 def _window_budget(result: Grid, q: Grid, k: Grid, v: Grid, heads: int, side: int) -> int:
