@@ -36,9 +36,9 @@ def predict_alive():
 # %% [markdown]
 # ## `bell_curve`
 #
-# `x` has shape `(N, D)`, `center` has shape `(D,)` and the same dtype, and `width` is a positive
-# Python float. Return `exp(-(((x - center) / width) ** 2))`. The memory limit allows only one new
-# tensor of the size of `x`. Nothing here needs a gradient.
+# `x` has shape `(N, D)`, `center` has shape `(D,)` and the same dtype, and `width` is a Python
+# float that is at least 0.001. Return `exp(-(((x - center) / width) ** 2))`. The memory limit allows
+# only one new tensor of the size of `x`. Nothing here needs a gradient.
 #
 # ```python
 # >>> bell_curve(torch.tensor([[1.0, 5.0]]), torch.tensor([1.0, 3.0]), 2.0)
@@ -101,7 +101,8 @@ def plan_peak(sizes, reads):
 #
 # `queries` has shape `(N, D)`, and `points` has shape `(M, D)` and the same dtype. For each query,
 # find the squared Euclidean distances to its `k` nearest points, smallest first, and return them as
-# `(N, k)`. Here `1 <= k <= M`. You can use `topk` or `sort` to select the smallest distances.
+# `(N, k)`. Here `1 <= k <= M`. You can use `topk` or `sort` to select the smallest distances. All
+# coordinates are from -16 to 16, so you may also expand `(q - p) ** 2` into three terms.
 #
 # All `N * M` distances together do not fit in the memory limit. The limit allows several tensors
 # that hold the distances of `chunk` queries. `chunk` is at least 1, and it does not have to divide
@@ -118,7 +119,8 @@ def plan_peak(sizes, reads):
 def nearest_distances(queries, points, k, chunk):
     ### BEGIN SOLUTION
     # topk returns a small tensor with its own storage, so the distances of each chunk are freed
-    # before the next chunk starts. A slice of the sorted distances would keep them all alive.
+    # before the next chunk starts. A slice of the sorted distances would keep them all alive. We
+    # subtract before we square, because that stays accurate for points far from the origin too.
     def nearest(rows):
         return (rows[:, None] - points).square().sum(-1).topk(k, largest=False).values
 
@@ -200,7 +202,7 @@ def predict_saved_bytes():
 # bytes for each of the `N * H` float32 activations. Write a version whose graph keeps less than 2
 # bytes for each.
 #
-# No element of `x @ weight + bias` is exactly 0.
+# No element of `x @ weight + bias` is closer to 0 than 0.0001.
 #
 # ```python
 # >>> x, weight = torch.tensor([[1.0], [-3.0]]), torch.tensor([[1.0, -1.0]])
@@ -254,9 +256,9 @@ def predict_second_backward():
 # ```
 #
 # The product gives a *score* for each word that could come next, and `F.cross_entropy` turns the
-# scores into the mean loss of one text. Return the same number as this function does, with a peak
-# that does not grow with the number of texts. Training continues afterwards, and `table` may or may
-# not require a gradient. The scores range from -1,000 to 1,000.
+# scores into the mean loss of one text. Return the same number as this function does, as a Python
+# float or a 0-dim tensor. The peak must not grow with the number of texts. Training continues
+# afterwards, and `table` may or may not require a gradient. The scores range from -1,000 to 1,000.
 #
 # ```python
 # >>> table = torch.zeros(2, 1, requires_grad=True)  # two words with equal scores

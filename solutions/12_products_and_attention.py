@@ -133,7 +133,8 @@ def predict_rearrange_copies():
 # `weight` has shape `(heads * d, C)`, where `d` is even. Each block of `d` consecutive rows belongs
 # to one head. Its pairs are stored side by side: `a0, b0, a1, b1, ...`. Return a tensor of the same
 # shape, in which each head has the first members of all its pairs and then the second members:
-# `a0, a1, ..., b0, b1, ...`. One call of `rearrange` is enough.
+# `a0, a1, ..., b0, b1, ...`. One call of `rearrange` is enough. You may allocate no tensor besides
+# the result, so an index tensor is not allowed.
 #
 # ```python
 # >>> unweave_rotary(torch.arange(12).view(12, 1), heads=2).flatten().tolist()
@@ -304,8 +305,8 @@ def pixel_attention(q, k, v):
 # A model with sliding-window attention sees only the last `L` tokens, and keeps its KV cache in a
 # ring buffer. `keys` and `values` have shape `(B, L, d)`. So far, `count >= 1` tokens have been
 # written. Token `t`, counted from 0, went to position `t % L` and replaced what was there.
-# Positions that were never written hold arbitrary numbers, which may be as large as 1e20, so their
-# scores have no limit.
+# Positions that were never written hold arbitrary numbers from -1e20 to 1e20, so their scores may
+# be far outside the usual range.
 #
 # `q` has shape `(B, d)`: one query for each sample. It attends to the last `min(count, L)` tokens. A
 # token's score is the dot product of the query and its key, divided by `d ** 0.5`, plus `bias[age]`.

@@ -133,9 +133,9 @@ def mask_overlap(a, b):
 # %% [markdown]
 # ## Repair: `prune_`
 #
-# `weight` is a matrix of finite floats, and `keep` is a bool mask of the same shape. After each
-# training step, the function below sets the weights that are not kept to 0. It works in place, but
-# on the CPU it still runs out of memory on the largest layer.
+# `weight` is a matrix in float16, bfloat16, float32 or float64, and `keep` is a bool mask of the
+# same shape. After each training step, the function below sets the weights that are not kept to 0.
+# It works in place, but on the CPU it still runs out of memory on the largest layer.
 #
 # ```python
 # def prune_(weight, keep):
@@ -171,8 +171,8 @@ def prune_(weight, keep):
 # `x` is a 1-D signal in bfloat16 or float16. Frame `f` consists of the `size` samples that start at
 # `f * hop`. Only complete frames count, and there is at least one. Return the mean of the squares
 # of each frame's samples, as a 1-D **float32** tensor. A sample is 0, or its absolute value is from
-# 1/16 to 1,024. Each mean must have the accuracy of float32, even for a quiet frame that follows a
-# loud one.
+# 1/16 to 1,024. Each mean may be wrong by at most 1e-4, or by 1e-4 of its own size, even for a
+# quiet frame that follows a loud one. `size` and `hop` are at least 1.
 #
 # ```python
 # >>> x = torch.tensor([1.0, 3.0, 17.0, 1.0], dtype=torch.bfloat16)
@@ -228,8 +228,8 @@ def predict_complex_view():
 #
 # `raw` is a 1-D uint8 tensor with the bytes of a file. Starting at `raw[start]`, the bytes hold an
 # array of this `dtype` and `shape`, in row-major order. The bytes of each element are in the order
-# that `view(dtype)` expects. Return that array. `dtype` is a torch dtype whose `itemsize` is 2, 4
-# or 8 bytes, and `shape` is a tuple, which may be `()`.
+# that `view(dtype)` expects. Return that array. `dtype` is a float or a signed integer dtype whose
+# `itemsize` is 2, 4 or 8 bytes, and `shape` is a tuple, which may be `()`.
 #
 # The file may be huge, so return a view of `raw` whenever torch allows one. Otherwise, copy only
 # the bytes of this array, which we call the *field*. Remember that `raw` may itself be a slice,
@@ -339,10 +339,12 @@ def shuffle_channels(x, groups):
 #
 # `(x[n, c, h, w] - mean) / sqrt(variance + eps) * weight[c] + bias[c]`.
 #
-# The variance is the mean of the squared deviations, so it divides by `C`. It has to be accurate
-# even if a pixel's values are large and close together, such as 1e8 and 1e8 + 1 in float64. The
-# result is channels_last, whatever the layout of `x`. For a channels_last `x` there is room for the
-# result, and not for a second tensor of that size.
+# The variance is the mean of the squared deviations, so it divides by `C`. In float64, it has to be
+# accurate even if a pixel's values are large and close together, such as 1e8 and 1e8 + 1. In
+# float32, the values of `x` are from -16 to 16.
+#
+# The result is channels_last, whatever the layout of `x`. For a channels_last `x` there is room for
+# the result, and not for a second tensor of that size.
 #
 # ```python
 # >>> x = torch.tensor([1.0, 7.0]).view(1, 2, 1, 1)  # mean 4, variance 9
@@ -371,8 +373,9 @@ def channel_norm(x, weight, bias, eps):
 #
 # `weight[r, d] = q[r, d] * scales[r, d // (D // G)]`.
 #
-# `x` has shape `(B, D)` and the dtype of `scales`. Return `x @ weight.t()`, of shape `(B, R)`. The
-# weight is too large to store as floats, so you must never unpack all of it at once.
+# `x` has shape `(B, D)` and the dtype of `scales`. Return `x @ weight.t()`, of shape `(B, R)`. A
+# scale may be negative or 0. A large weight does not fit in the memory limit as floats, so unpack it
+# in pieces. A small weight may be a single piece.
 #
 # ```python
 # >>> packed = torch.tensor([[0x21, 0x3F]], dtype=torch.uint8)  # 1, 2, -1, 3

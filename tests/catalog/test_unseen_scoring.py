@@ -48,7 +48,7 @@ def test_every_set_of_answers_is_found():
         (UNSEEN, ["rebuild_image__wrong_1"]),
         pytest.param(
             UNSEEN / "second",
-            ["bell_curve__wrong_3", "sequence_means__wrong_3"],
+            ["sequence_means__wrong_3"],
             marks=pytest.mark.thorough,
         ),
     ],

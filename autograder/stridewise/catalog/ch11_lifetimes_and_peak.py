@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 import statistics
 from collections.abc import Callable, Sequence
 
@@ -10,7 +11,15 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from stridewise.catalog.matrices import dot, many_ids, product, random_ids, rows_of
+from stridewise.catalog.inputs import computed
+from stridewise.catalog.matrices import (
+    dot,
+    many_ids,
+    product,
+    random_ids,
+    rows_of,
+    with_several_ones,
+)
 from stridewise.catalog.softmax import led_by, surprise
 from stridewise.checking import (
     Arguments,
@@ -19,6 +28,7 @@ from stridewise.checking import (
     Gradients,
     Grid,
     Guess,
+    Input,
     LoopsAllowed,
     Mistake,
     Peak,
@@ -35,6 +45,8 @@ BACKWARD = "11_lifetimes_and_peak#backward"
 CHECKPOINTS = "11_lifetimes_and_peak#checkpoints"
 
 _Reads = Sequence[Sequence[int]]
+# A length that 8 bits cannot count. It is a prime, so pieces of any size leave a short last one.
+_LONG = 263
 _CUT_OFF = (
     "That saves memory by cutting the graph, as `detach()` and `no_grad()` do. But the gradient "
     "must still reach the arguments."
@@ -43,9 +55,15 @@ _CUT_OFF = (
 
 def _bell_curve_cases(draw: Draw) -> Arguments:
     rows, columns = draw.sizes(2)
-    yield draw.numbers(rows, columns), draw.numbers(columns), draw.turn(8.0, 5.0, 12.5)
+    yield draw.numbers(rows, columns), draw.numbers(columns), draw.turn(8.0, 5.3, 12.5)
     if draw.once:
-        yield draw.numbers(2, 3, over=16), draw.numbers(3, over=16), 0.25
+        for dtype in ("float32", "float64"):
+            for width, over in ((0.001, 2048), (0.3, 16), (1.0, 2)):
+                x, center = (draw.numbers(*s, dtype=dtype, over=over) for s in ((2, 3), (3,)))
+                yield x, center, width
+        yield draw.numbers(2, 3), draw.given([0.0] * 3, "float32"), 2.0
+        x = draw.numbers(3, 2)
+        yield x, x.then("[1]"), 2.0
 
 
 def _bell_with_a_lost_step(x: Tensor, center: Tensor, width: float) -> Tensor:
@@ -112,15 +130,27 @@ def _owner(made: int, sizes: Sequence[int], reads: _Reads) -> int:
     return made if sizes[made] else _owner(reads[made][0], sizes, reads)
 
 
+def _program(source: random.Random, steps: int, large_step: int = -1) -> tuple[object, object]:
+    """Return the `sizes` and `reads` of a random program.
+
+    The peak comes at `large_step`, if that is given. The result then shows what is alive there.
+    """
+    sizes, reads = [], []
+    for step in range(steps):
+        size = source.choice((0, 0, 10, 20, 30, 50)) if step else 40
+        sizes.append(100_000 if step == large_step else size)
+        count = source.randint(0, min(step, 5)) if sizes[-1] else 1
+        reads.append(tuple(source.randrange(step) for _ in range(count)))
+    return tuple(sizes), tuple(reads)
+
+
 def _plan_peak_cases(draw: Draw) -> Arguments:
-    sizes = [40]
-    reads: list[tuple[int, ...]] = [()]
-    for step in range(1, draw.turn(3, 5, 7, 9)):
-        sizes.append(draw.random.choice((0, 0, 10, 20, 30, 50)))
-        count = draw.random.randint(1, 2) if sizes[-1] else 1
-        reads.append(tuple(draw.random.randrange(step) for _ in range(count)))
-    yield tuple(sizes), tuple(reads)
+    if steps := draw.turn(3, 0, 5, 0, 7, 0):
+        yield _program(draw.random, steps)
     if draw.once:
+        source = random.Random(0)
+        for steps in (4, 6, 8, 13):
+            yield from (_program(source, steps, large) for large in range(1, steps))
         yield (8,), ((),)
         yield (8, 4, 2), ((), (0,), (1,))
         yield (8, 1, 4), ((), (), (1,))
@@ -136,9 +166,9 @@ def _plan_peak_cases(draw: Draw) -> Arguments:
         # A storage outlives a view that nobody reads, and a long chain of views keeps it alive.
         yield (8, 0, 20, 1), ((), (0,), (), (0,))
         yield (8, 0, 20), ((), (0,), ())
-        yield (8, 0, 0, 0, 20, 1), ((), (0,), (1,), (2,), (), (3,))
+        yield (8, 0, 0, 0, 0, 0, 20, 1), ((), (0,), (1,), (2,), (3,), (4,), (), (5,))
         yield (8, 20, 0), ((), (), (0,))
-        yield (1, 2, 4, 8, 16), ((), (), (), (), (0, 1, 2))
+        yield (1, 2, 4, 8, 16, 32), ((), (), (), (), (), (2, 0, 4, 1, 3))
 
 
 def _peak_without_views(sizes: Sequence[int], reads: _Reads) -> int:
@@ -218,6 +248,17 @@ def _nearest_distances_cases(draw: Draw) -> Arguments:
         yield draw.numbers(5, 2), draw.numbers(3, 2), 3, 2
         # Among few points, even `topk(sorted=False)` comes out in order.
         yield draw.numbers(4, 2), draw.numbers(12, 2), 8, 3
+        yield draw.numbers(2, 2), draw.numbers(_LONG, 2), 70, 1000
+        yield draw.numbers(67, 1), draw.numbers(2, 1), 1, 33
+        for count, others, features in with_several_ones(3, 4, 2):
+            yield draw.numbers(count, features), draw.numbers(others, features), others, count
+        # A query is one of the points, two points are equal, and two distances are equal.
+        points = draw.given([[1.0, 2.0], [3.0, 2.0], [1.0, 2.0], [2.0, 2.0]], "float32")
+        yield from ((points, points, k, 3) for k in (1, 3))
+        # These reach the smallest and the largest distances.
+        yield draw.numbers(3, 2, over=128), draw.numbers(4, 2, over=128), 2, 2
+        corners = draw.given([[16.0] * 3, [-16.0] * 3], "float32")
+        yield corners, corners, 2, 1
 
 
 def _squared_distances(queries: Tensor, points: Tensor) -> Tensor:
@@ -290,7 +331,8 @@ nearest_distances = Exercise(
 
 def _validation_loss(texts: Sequence[Grid], table: Grid) -> float:
     words = rows_of(table)
-    scores = [[dot(word, other) for other in words] for word in words]
+    used = {word for text in texts for word in text.values}
+    scores = {word: [dot(words[word], other) for other in words] for word in used}
     return statistics.fmean(
         statistics.fmean(surprise(scores[a], b) for a, b in itertools.pairwise(text.values))
         for text in texts
@@ -306,6 +348,12 @@ def _validation_loss_cases(draw: Draw) -> Arguments:
         texts = [draw.given([0, 1, 2, 0]), draw.given([2, 0])]
         yield texts, led_by(draw, [31.0, 31.0, -31.0])
         yield texts, led_by(draw, [31.0, 31.0, 0.0])
+        table = draw.numbers(3, 2, over=2)
+        yield [draw.given([1, 0])], table
+        yield [*texts, texts[0], draw.given([2, 0]), texts[0]], table
+        yield [many_ids(_LONG, below=3), draw.given([1, 1])], table
+        yield [random_ids(draw, 2 + number % 2, below=3) for number in range(17)], table
+        yield [draw.given([257, 100, 262, 0])], draw.numbers(_LONG, 1, over=8)
 
 
 def _surprise(ids: Tensor, table: Tensor, reduction: str = "mean") -> Tensor:
@@ -361,7 +409,12 @@ def _recent_totals(x: Grid, gain: Grid, n: int) -> Grid:
 
 def _recent_totals_cases(draw: Draw) -> Arguments:
     n, features = draw.sizes(2)
-    yield draw.numbers(n + draw.turn(2, 0, 3, 1), features), draw.numbers(features), n
+    # Gradients are checked in turns 0, 4 and 5. They ask for some rows, for one row and for all.
+    rows, n = n + draw.turn(2, 0, 3, 1), draw.turn(n, n, n, n, 1, n)
+    yield draw.numbers(rows, features), draw.numbers(features), n
+    if draw.once:
+        for rows, features, n in ((1, 3, 1), (4, 1, 1), (3, 1, 3), (_LONG, 1, 3)):
+            yield draw.numbers(rows, features), draw.numbers(features), n
 
 
 recent_totals = Exercise(
@@ -415,12 +468,30 @@ def _pooled_relu(x: Grid, weight: Grid, bias: Grid) -> Grid:
     return Grid.of(bias.shape, lambda h: sum(max(0, row[h] + bias[h]) for row in rows) / len(rows))
 
 
-def _pooled_relu_cases(draw: Draw) -> Arguments:
-    rows, features, hidden = draw.sizes(3)
-    x, weight = draw.numbers(rows, features), draw.numbers(features, hidden)
+def _layer(
+    draw: Draw, rows: int, features: int, hidden: int, *, dtype: str | None = None
+) -> tuple[Input, Input, Input]:
+    x, weight = (
+        draw.numbers(rows, features, dtype=dtype),
+        draw.numbers(features, hidden, dtype=dtype),
+    )
     # The products are multiples of 1/16, so no sum is 0, where ReLU has no derivative.
-    bias = [(2 * draw.random.randint(-20, 20) + 1) / 32 for _ in range(hidden)]
-    yield x, weight, draw.given(bias, x.dtype)
+    return x, weight, computed(draw, (hidden,), x.dtype, "{} * 7 % 41 / 16 - 39 / 32")
+
+
+def _pooled_relu_cases(draw: Draw) -> Arguments:
+    sizes = draw.sizes(3)
+    # Gradients are checked on the first case of turns 0, 4 and 5. In turn 5, two sums of the first
+    # row are as close to 0 as the statement allows. Only the gradients show their signs.
+    if draw.turn(*[False] * 5, True):
+        x, weight = [[1.0, 2.0], [3.0, -1.0], [0.5, 0.0]], [[1.0, -1.0, 2.0], [1.0, 2.0, -0.5]]
+        bias = [-3 + 2**-13, -3 - 2**-13, 0.25]
+        yield tuple(draw.given(values, "float32") for values in (x, weight, bias))
+    yield _layer(draw, *sizes)
+    if draw.once:
+        yield from (_layer(draw, *shape) for shape in with_several_ones(3, 2, 4))
+        yield _layer(draw, 7, 2, 3, dtype="float64")
+        yield _layer(draw, _LONG, 1, 2)
 
 
 def _pooled_by(activation: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -436,7 +507,7 @@ pooled_relu = Exercise(
         Retained(
             200_000,
             "a float32 `x` of `(1000, 4)` and `weight` of `(4, 100)`",
-            lambda draw: (draw.numbers(1000, 4), draw.numbers(4, 100), draw.numbers(100)),
+            lambda draw: _layer(draw, 1000, 4, 100),
         ),
     ],
     points=2,
@@ -470,6 +541,13 @@ pooled_relu = Exercise(
             _pooled_by(lambda h: h * (h > 0).to(h.dtype)),
             "A mask that is converted to floats is saved as floats. Keep it as a bool tensor.",
         ),
+        Mistake(
+            "small-sums-dropped",
+            "gradients",
+            _pooled_by(lambda h: torch.where(h > 1e-3, h, h.detach().relu())),
+            "A sum that is just above 0 got no gradient. Compare the sums with 0 itself, before "
+            "you round them or convert them to a narrower dtype.",
+        ),
         Mistake("detached", "gradients", _pooled_by(lambda h: h.detach().relu()), _CUT_OFF),
     ],
 )
@@ -487,12 +565,16 @@ def _pair_scores_cases(draw: Draw) -> Arguments:
         # a pair occurs twice.
         left, right = draw.given([0, 3, 1, 0, 2]), draw.given([3, 3, 0, 3, 1])
         yield draw.numbers(4, features), left, right
+        yield draw.numbers(_LONG, 2), draw.given([257, 100, 262]), draw.given([1, 256, 259])
+        yield draw.numbers(3, 2), many_ids(_LONG, below=3), many_ids(_LONG, below=2)
+        for rows, columns, count in with_several_ones(3, 2, 4):
+            ids = [random_ids(draw, count, below=rows) for _ in range(2)]
+            yield draw.numbers(rows, columns), *ids
     # With more pairs than words, an id has to repeat.
-    yield (
-        draw.numbers(words, features),
-        random_ids(draw, pairs, below=words),
-        random_ids(draw, pairs, below=words),
-    )
+    table = draw.numbers(words, features)
+    left, right = (random_ids(draw, pairs, below=words) for _ in range(2))
+    # Gradients are also checked in turns 4 and 5. In turn 5, every row meets itself.
+    yield table, left, draw.turn(*[right] * 5, left)
 
 
 def _scores_by(look_up: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -565,10 +647,14 @@ def _deep_stack(x: Grid, weights: Grid) -> Grid:
 
 def _deep_stack_cases(draw: Draw) -> Arguments:
     (rows,) = draw.sizes(1, smallest=0)
-    # Gradients are checked in turns 0, 4 and 5. The first has more layers than a run has room for.
-    shallow = (2, 3), (3, 1), (1, 3)
-    layers, features = draw.turn((37, 1), *shallow, (3, 2), (5, 2), *shallow * 5)
+    # Gradients are checked in turns 0, 4 and 5. Turn 0 has more layers than fit in one segment. The
+    # later turns have full last segments, and last segments of one layer, for the usual lengths.
+    layers = draw.turn(37, 2, 3, 1, 1, 5, 4, 6, 7, 8, 9, 10, 11, 15, 16, 17, 2, 3)
+    features = draw.turn(1, 3, 1, 3, 2, 2, 3)
     yield draw.numbers(rows, features, over=4), draw.numbers(layers, features, features, over=64)
+    if draw.once:
+        yield draw.numbers(1, 1, over=4), draw.numbers(131, 1, 1, over=256)
+        yield draw.numbers(3, 2, dtype="float64"), draw.numbers(2, 2, 2, dtype="float64")
 
 
 def _layers(h: Tensor, weights: Tensor) -> Tensor:
@@ -648,11 +734,13 @@ def _chunked_cross_entropy(hidden: Grid, weight: Grid, targets: Grid, chunk: int
 
 def _chunked_cross_entropy_cases(draw: Draw) -> Arguments:
     tokens, words, features = draw.sizes(3)
-    ignored = draw.turn([-100], [], [], [-100, -100])
-    targets = [*ignored, *(draw.random.randrange(words) for _ in range(tokens))]
+    targets = [draw.random.randrange(words) for _ in range(tokens)]
+    # Gradients are checked in turns 0, 4 and 5, with padding at the start, inside and at the end.
+    position, padding = draw.turn((0, 1), (0, 0), (0, 0), (0, 2), (1, 3), (tokens, 1), (0, 0))
+    targets[position:position] = [-100] * padding
     hidden = draw.numbers(len(targets), features, over=8)
     weight = draw.numbers(words, features, over=4)
-    yield hidden, weight, draw.given(targets), draw.turn(2, 3, 1, 2, 2, 3, 20)
+    yield hidden, weight, draw.given(targets), draw.turn(2, 3, 1, 2, 2, 3, 20, 1)
     if draw.once:
         # The padding fills a chunk in the middle, and the short last chunk.
         padded = draw.given([0, 2, -100, -100, 1, -100, -100])
@@ -660,6 +748,10 @@ def _chunked_cross_entropy_cases(draw: Draw) -> Arguments:
         for firsts in ([31.0, 31.0, 31.0], [31.0, 31.0, -31.0]):
             large = led_by(draw, [31.0, -31.0, 31.0]), led_by(draw, firsts)
             yield *large, draw.given([0, 1, 2]), 2
+        hidden, weight = draw.numbers(4, 1, over=2), draw.numbers(_LONG, 1, over=4)
+        yield hidden, weight, draw.given([257, 100, 262, 0]), 4
+        yield hidden, draw.numbers(2, 1), draw.given([-100, -100, -100, 0]), 3
+        yield draw.numbers(67, 1, over=8), draw.numbers(3, 1), many_ids(67, below=3), 33
 
 
 def _loss(hidden: Tensor, weight: Tensor, targets: Tensor, reduction: str = "sum") -> Tensor:

@@ -17,6 +17,7 @@ from stridewise.catalog.matrices import (
     product,
     random_ids,
     rows_of,
+    with_several_ones,
 )
 from stridewise.catalog.softmax import LARGE_KEY, LARGE_QUERY, led_by, softmax, surprise
 from stridewise.checking import (
@@ -25,6 +26,7 @@ from stridewise.checking import (
     Exercise,
     Grid,
     Guess,
+    Input,
     Lazy,
     Mistake,
     Peak,
@@ -49,6 +51,10 @@ _ALL_SCORES = (
 _MOST_KEYS_IN_FLOAT64 = 3
 # The largest number that `ring_attention` may find in a slot that was never written.
 _LARGEST_STALE = 1e20
+# A length that 8 bits cannot count. It is a prime, so pieces of any size leave a short last one.
+_LONG = 263
+# With a large query, these keys give the lowest and the highest scores within one softmax.
+_FAR_APART = [-LARGE_KEY, LARGE_KEY, LARGE_KEY]
 
 
 def _grid(shape: Sequence[int], rows: Rows) -> Grid:
@@ -76,6 +82,12 @@ def _quadratic_forms(x: Grid, matrix: Grid) -> Grid:
 def _quadratic_forms_cases(draw: Draw) -> Arguments:
     count, features = draw.sizes(2)
     yield draw.numbers(count, features), draw.numbers(features, features)
+    if draw.once:
+        for matrix in ([[1.0, 0.0], [0.0, 1.0]], [[2.0, -1.0], [-1.0, 3.0]]):
+            yield draw.numbers(3, 2), draw.given(matrix, "float32")
+        yield (draw.numbers(3, 3),) * 2
+        yield draw.numbers(_LONG, 1), draw.numbers(1, 1)
+        yield draw.numbers(2, 37, dtype="float64"), draw.numbers(37, 37, dtype="float64")
 
 
 quadratic_forms = Exercise(
@@ -130,10 +142,18 @@ def _low_rank(x: Grid, weight: Grid, down: Grid, up: Grid) -> Grid:
     )
 
 
-def _low_rank_cases(draw: Draw) -> Arguments:
-    count, inputs, outputs, rank = draw.sizes(4)
+def _adapted(draw: Draw, count: int, inputs: int, outputs: int, rank: int) -> tuple[Input, ...]:
     shapes = (count, inputs), (inputs, outputs), (inputs, rank), (rank, outputs)
-    yield tuple(draw.numbers(*shape) for shape in shapes)
+    return tuple(draw.numbers(*shape) for shape in shapes)
+
+
+def _low_rank_cases(draw: Draw) -> Arguments:
+    yield _adapted(draw, *draw.sizes(4))
+    if draw.once:
+        shapes = *with_several_ones(2, 3, 4, 2), (2, 2, 3, 17)
+        yield from (_adapted(draw, *shape) for shape in shapes)
+        # Before any training, `up` holds only zeros.
+        yield *_adapted(draw, 2, 3, 4, 2)[:3], draw.given([[0.0] * 4] * 2, "float32")
 
 
 low_rank = Exercise(
@@ -144,9 +164,7 @@ low_rank = Exercise(
         Peak(
             60_000,
             "a float32 `x` of `(4, 256)` and `weight` of `(256, 256)`, with an `r` of 4",
-            lambda draw: tuple(
-                draw.numbers(*shape) for shape in ((4, 256), (256, 256), (256, 4), (4, 256))
-            ),
+            lambda draw: _adapted(draw, 4, 256, 256, 4),
         )
     ],
     difficulty="warm-up",
@@ -190,8 +208,12 @@ def _unweave_rotary(weight: Grid, heads: int) -> Grid:
 def _unweave_rotary_cases(draw: Draw) -> Arguments:
     heads, pairs, columns = draw.sizes(3)
     yield draw.tensor(heads * pairs * 2, columns), heads
+    # With one pair in each head, a view exists in every layout.
+    yield draw.tensor(heads * 2, columns), heads
     if draw.once:
         yield draw.tensor(4, 3).then(".t().narrow(0, 0, 2)"), 1
+        for heads, pairs, columns in (*with_several_ones(2, 3, 2), (2, 67, 1)):
+            yield draw.tensor(heads * pairs * 2, columns), heads
 
 
 def _swapped(weight: Tensor, *cut: int) -> Tensor:
@@ -248,8 +270,11 @@ def _mix_channels(img: Grid, weight: Grid) -> Grid:
 def _mix_channels_cases(draw: Draw) -> Arguments:
     batch, channels, height, width = draw.sizes(4, smallest=1)
     yield draw.numbers(batch, channels, height, width), draw.numbers(draw.turn(2, 3, 1), channels)
+    # One of the sizes above is usually 1, so every layout also gets a case in which none is.
+    yield draw.numbers(2, 3, 2, 2), draw.numbers(draw.turn(2, 5, 3, 2), 3)
     if draw.once:
-        yield draw.numbers(2, 3, 2, 4), draw.numbers(2, 3)
+        for shape in with_several_ones(2, 3, 2, 4):
+            yield draw.numbers(*shape), draw.numbers(3, shape[1])
 
 
 mix_channels = Exercise(
@@ -314,6 +339,12 @@ def _next_token_loss_cases(draw: Draw) -> Arguments:
     if draw.once:
         large = [[999.0, 998.5, -999.0], [-999.0, -998.0, -998.5], [1.0, 999.0, 999.5], [0.0] * 3]
         yield draw.given([large], "float64"), draw.given([[1, 0, 2, 0]])
+        for batch, steps, words in with_several_ones(2, 3, 4):
+            tokens = random_ids(draw, batch, steps + 1, below=words)
+            yield draw.numbers(batch, steps + 1, words), tokens
+        yield draw.numbers(2, 3, 2), draw.given([[0, 0, 0], [1, 1, 1]])
+        yield draw.numbers(1, 4, _LONG), draw.given([[0, 257, 100, 262]])
+        yield draw.numbers(1, _LONG, 2), many_ids(1, _LONG, below=2)
 
 
 def _entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -406,6 +437,16 @@ def _padded_attention_cases(draw: Draw) -> Arguments:
         q = led_by(draw, [[[LARGE_QUERY, -LARGE_QUERY]]])
         k = led_by(draw, [[[LARGE_KEY, -LARGE_KEY, LARGE_KEY]]])
         yield q, k, led_by(draw, [[[1.0, 2.0, 3.0]]]), draw.given([[True, False, True]], "bool")
+        k = led_by(draw, [[_FAR_APART]])
+        yield q, k, led_by(draw, [[[1.0, 2.0, 3.0]]]), draw.given([[True] * 3], "bool")
+        # A 1 stands for a key that is kept. A sample may have no padding, or only one key, and all
+        # samples may hide the same key.
+        for samples in ("111 111", "111 100", "001 111", "100 110", "001 011", "101 101"):
+            keep = [[digit == "1" for digit in sample] for sample in samples.split()]
+            q, k, v = (draw.numbers(2, 2, 3, 2, over=4) for _ in range(3))
+            yield q, k, v, draw.given(keep, "bool")
+        k, v = (draw.numbers(1, 1, 19, 9, over=8) for _ in range(2))
+        yield draw.numbers(1, 1, 2, 9, over=8), k, v, large_mask(1, 19)
 
 
 def _padded_with_a_full_mask(q: Tensor, k: Tensor, v: Tensor, keep: Tensor) -> Tensor:
@@ -503,8 +544,13 @@ def _pixel_attention_cases(draw: Draw) -> Arguments:
     shape = batch, channels, height, draw.turn(1, 2, 3, 2)
     yield tuple(draw.numbers(*shape, over=over) for over in (8, 4, 4))
     if draw.once:
-        pixels = [LARGE_QUERY, -LARGE_QUERY], [LARGE_KEY, LARGE_KEY], [1.0, 2.0]
-        yield tuple(led_by(draw, [[row]]).then(".permute(0, 3, 1, 2)") for row in pixels)
+        for keys in ([LARGE_KEY] * 3, _FAR_APART):
+            pixels = [LARGE_QUERY, -LARGE_QUERY, 0.0], keys, [1.0, 2.0, 3.0]
+            yield tuple(led_by(draw, [[row]]).then(".permute(0, 3, 1, 2)") for row in pixels)
+        for sizes in (*with_several_ones(2, 3, 2, 3), (1, 17, 1, 2)):
+            yield tuple(draw.numbers(*sizes, over=4) for _ in range(3))
+        x, other = (draw.numbers(1, 2, 2, 2, over=4) for _ in range(2))
+        yield from ((x, x, other), (other, x, x))
 
 
 def _pixels_as_a_view(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -585,17 +631,30 @@ def _ring_attention(q: Grid, keys: Grid, values: Grid, count: int, bias: Grid) -
     return _grid(q.shape, rows)
 
 
+def _ring(draw: Draw, batch: int, length: int, d: int, count: int) -> tuple[object, ...]:
+    keys, values = (draw.numbers(batch, length, d, over=4) for _ in range(2))
+    return draw.numbers(batch, d, over=8), keys, values, count, draw.numbers(length, over=4)
+
+
 def _ring_attention_cases(draw: Draw) -> Arguments:
     batch, length, d = draw.sizes(3)
-    counts = [draw.turn(length + 1, max(1, length - 1), 3 * length + 2, length, 2 * length)]
-    for count in counts + ([1, 2, 2 * length - 1] if draw.once else []):
-        keys, values = (draw.numbers(batch, length, d, over=4) for _ in range(2))
-        yield draw.numbers(batch, d, over=8), keys, values, count, draw.numbers(length, over=4)
+    count = draw.turn(length + 1, max(1, length - 1), 3 * length + 2, length, 2 * length)
+    yield _ring(draw, batch, length, d, count)
     if draw.once:
+        yield from (_ring(draw, 2, 3, 4, count) for count in (1, 2, 5, 9_999_998))
+        for batch, length, d in with_several_ones(2, 3, 4):
+            yield _ring(draw, batch, length, d, 2)
+        yield _ring(draw, 1, _LONG, 2, 400)
+        stale = draw.given([[[1.0], [-2.0], [_LARGEST_STALE], [-_LARGEST_STALE]]], "float32")
+        yield draw.numbers(1, 1), stale, stale, 2, draw.numbers(4)
         q, bias = led_by(draw, [LARGE_QUERY, -LARGE_QUERY]), draw.numbers(3, dtype="float64")
         for count, last in ((2, _LARGEST_STALE), (2, -_LARGEST_STALE), (1000, LARGE_KEY)):
             keys = led_by(draw, [[LARGE_KEY, LARGE_KEY, last]] * 2)
             yield q, keys, led_by(draw, [[1.0, 2.0, last]] * 2), count, bias
+        values = led_by(draw, [[1.0, 2.0, 3.0]] * 2)
+        yield q, led_by(draw, [_FAR_APART] * 2), values, 3, bias
+        large_bias = draw.given([-990.0, 990.0, 989.5], "float64")
+        yield led_by(draw, [1.0, -1.0]), values, values, 4, large_bias
 
 
 def _ages(count: int, bias: Tensor) -> Tensor:
@@ -684,15 +743,24 @@ def _latent_attention(q: Grid, latent: Grid, up_k: Grid, up_v: Grid) -> Grid:
     return _grid(q.shape, rows)
 
 
+def _latents(draw: Draw, batch: int, heads: int, tokens: int, c: int, d: int) -> tuple[Input, ...]:
+    up_k, up_v = (draw.numbers(heads, c, d, over=4) for _ in range(2))
+    return draw.numbers(batch, heads, d, over=8), draw.numbers(batch, tokens, c, over=4), up_k, up_v
+
+
 def _latent_attention_cases(draw: Draw) -> Arguments:
     batch, heads, tokens = draw.sizes(3)
-    c, d = draw.turn((2, 3), (3, 2), (2, 2), (1, 2), (3, 1))
-    up_k, up_v = (draw.numbers(heads, c, d, over=4) for _ in range(2))
-    yield draw.numbers(batch, heads, d, over=8), draw.numbers(batch, tokens, c, over=4), up_k, up_v
+    yield _latents(draw, batch, heads, tokens, *draw.turn((2, 3), (3, 2), (2, 2), (1, 2), (3, 1)))
     if draw.once:
+        for batch, heads, tokens in (*with_several_ones(2, 2, 3), (1, 2, 67)):
+            yield _latents(draw, batch, heads, tokens, 2, 3)
         unchanged = draw.given([torch.eye(4).tolist()] * 2, "float64")
-        q, latent = led_by(draw, [[LARGE_QUERY, -LARGE_QUERY]]), led_by(draw, [[LARGE_KEY] * 3])
-        yield q, latent, unchanged, draw.numbers(2, 4, 4, dtype="float64")
+        q, up_v = (
+            led_by(draw, [[LARGE_QUERY, -LARGE_QUERY]]),
+            draw.numbers(2, 4, 4, dtype="float64"),
+        )
+        for keys in ([LARGE_KEY] * 3, _FAR_APART):
+            yield q, led_by(draw, [keys]), unchanged, up_v
 
 
 def _latent_written_out(q: Tensor, latent: Tensor, up_k: Tensor, up_v: Tensor) -> Tensor:
@@ -788,8 +856,17 @@ def _beam_attention_cases(draw: Draw) -> Arguments:
         q = led_by(draw, [LARGE_QUERY, -LARGE_QUERY, LARGE_QUERY])
         keys = led_by(draw, [[LARGE_KEY], [-LARGE_KEY], [LARGE_KEY]])
         yield q, keys, led_by(draw, [[1.0], [2.0], [3.0]]), draw.given([[1], [0], [0]])
-        keys, values = led_by(draw, [[LARGE_KEY] * 3]), led_by(draw, [[1.0, 2.0, 3.0]])
-        yield led_by(draw, [LARGE_QUERY]), keys, values, draw.given([[0, 0, 0]])
+        q, values = led_by(draw, [LARGE_QUERY]), led_by(draw, [[1.0, 2.0, 3.0]])
+        for firsts in ([LARGE_KEY] * 3, _FAR_APART):
+            yield q, led_by(draw, [firsts]), values, draw.given([[0, 0, 0]])
+        # The beams keep their own rows, swap them, or share one row. Some scores are exactly 0.
+        q = draw.given([[0.0, 0.0], [1.0, -0.5]], "float32")
+        keys, values = (draw.numbers(2, 3, 2, over=4) for _ in range(2))
+        for rows in ((0, 1), (1, 0), (1, 1)):
+            yield q, keys, values, draw.given([[row] * 3 for row in rows])
+        for beams, tokens in ((9, 2), (2, 131)):
+            keys, values = (draw.numbers(beams, tokens, 1, over=4) for _ in range(2))
+            yield draw.numbers(beams, 1, over=4), keys, values, many_ids(beams, tokens, below=beams)
 
 
 def _followed(cache: Tensor, origin: Tensor) -> Tensor:

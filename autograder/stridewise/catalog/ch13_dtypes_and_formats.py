@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 import struct
 from collections.abc import Callable, Sequence
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from stridewise.catalog import synonyms
 from stridewise.catalog.inputs import computed
+from stridewise.catalog.matrices import with_several_ones
 from stridewise.checking import (
     Arguments,
     Budget,
@@ -28,6 +30,7 @@ from stridewise.checking import (
     PlainPython,
     Prediction,
 )
+from stridewise.checking.define.cases import Buffer
 from stridewise.layout import Shape, indices
 
 PROMOTION = "13_dtypes_and_formats#promotion"
@@ -42,6 +45,8 @@ _ANY_BYTE = "{} * 89 % 256"
 _ANY_NIBBLE = "{} ** 3 % 101 % 16 - 8"
 _MASK = "{} ** 3 % 101 < 60"
 _TO_CHANNELS_LAST = ".permute(0, 3, 1, 2)"
+# A length that 8 bits cannot count. It is a prime, so pieces of any size leave a short last one.
+_LONG = 263
 
 
 def _brighten(img: Grid, amount: int) -> Grid:
@@ -52,7 +57,10 @@ def _brighten_cases(draw: Draw) -> Arguments:
     yield computed(draw, draw.sizes(2), "uint8", _ANY_BYTE), draw.turn(100, -100, 30, 200, -7)
     if draw.once:
         ends = draw.given([[0, 1, 127], [128, 254, 255]], "uint8")
-        yield from ((ends, amount) for amount in (-255, -1, 0, 1, 255))
+        amounts = 0, 1, 127, 128, 129, 254, 255
+        yield from ((ends, sign * amount) for amount in amounts for sign in (1, -1))
+        every_byte = computed(draw, (16, 16), "uint8", _ANY_BYTE)
+        yield from ((every_byte, amount) for amount in (-201, -3, 0, 3, 77))
 
 
 brighten = Exercise(
@@ -108,13 +116,15 @@ def _sum_dtype(a: Operand, b: Operand) -> str:
 def _sum_dtype_cases(draw: Draw) -> Arguments:
     if not draw.once:
         return
-    for number, (a, b) in enumerate(itertools.combinations_with_replacement(_DTYPES, 2)):
-        pairs = [((a, "tensor"), (b, "0-dim")), ((a, "0-dim"), (b, "tensor"))]
-        pairs.append(((a, "0-dim"), (b, "0-dim")) if number % 3 else ((a, "tensor"), (b, "tensor")))
-        yield from (pair[::-1] if number % 2 else pair for pair in pairs[2 * (a == b) :])
-    for number, (a, b) in enumerate(itertools.product(_DTYPES, _NUMBERS)):
-        pair = (a, "tensor" if number % 2 else "0-dim"), (b, "number")
-        yield pair if number % 4 else pair[::-1]
+    # Every pair of operands is tried, but most pairs in only one of their two orders.
+    tensors = list(itertools.product(_DTYPES, ("tensor", "0-dim")))
+    numbers = [(name, "number") for name in _NUMBERS]
+    source = random.Random(0)
+    for pair in (
+        *itertools.combinations_with_replacement(tensors, 2),
+        *itertools.product(tensors, numbers),
+    ):
+        yield tuple(source.sample(pair, 2))
     # The pairs whose sum has a third dtype, and the numbers that are wider than the other operand.
     for form in ("tensor", "0-dim"):
         for a, b in (("uint8", "int8"), ("float16", "bfloat16")):
@@ -208,7 +218,13 @@ def _mask_overlap_cases(draw: Draw) -> Arguments:
         # Each axis alone has more than uint8 can count, and one has more than int16 can.
         for shape in ((2, 301), (301, 2), (1, 33_001)):
             yield (computed(draw, shape, "bool", "{} > 0"),) * 2
-        yield from (_two_masks(draw, shape) for shape in ((7,), (0, 3)))
+        yield from (_two_masks(draw, shape) for shape in ((7,), (0,), (0, 3), (3, 0)))
+        yield _two_masks(draw, (2, 1, 3, 2, 2))
+        empty, full = (draw.given([[value] * 3] * 2, "bool") for value in (False, True))
+        yield from ((empty, empty), (empty, full), (full, empty))
+        # The masks read the same storage in different orders.
+        mask = computed(draw, (3, 3), "bool", "{} % 9 % 4 < 2")
+        yield mask, mask.then(".t()")
 
 
 mask_overlap = Exercise(
@@ -267,7 +283,12 @@ def _prune_cases(draw: Draw) -> Arguments:
     yield draw.numbers(*shape), computed(draw, shape, "bool", "{} % 7 % 3 > 0")
     if draw.once:
         keep = draw.given([[False, True, False], [False, True, True]], "bool")
-        yield draw.numbers(2, 3, dtype="bfloat16"), keep
+        yield from ((draw.numbers(2, 3, dtype=dtype), keep) for dtype in ("bfloat16", "float16"))
+        yield draw.given([[1000.0, -1000.0, 0.0], [0.001, 0.001, 0.0]], "float32"), keep
+        for value in (False, True):
+            yield draw.numbers(3, 2).then(".t()"), draw.given([[value] * 3] * 2, "bool")
+        for shape in ((_LONG, 1), (1, _LONG)):
+            yield draw.numbers(*shape), computed(draw, shape, "bool", "{} % 3 > 0")
 
 
 prune_ = Exercise(
@@ -346,6 +367,11 @@ def _frame_energy_cases(draw: Draw) -> Arguments:
         # Beside the square of the first, float32 has no digit left for the others.
         yield draw.given([1024.0, 0.25, 0.75, 0.25], "bfloat16"), 2, 1
         yield draw.given([1000.5] * 9 + [0.0625, 0.0, -0.09375, 0.0625], "float16"), 3, 2
+        yield draw.given([0.0, 0.0, 0.0, -1024.0, 1024.0], "float16"), 2, 1
+        # The frames overlap, touch or leave gaps. Some leave a tail, and some are the only frame.
+        x = computed(draw, (7,), "bfloat16", "{} ** 3 % 101 / 4 - 12.5")
+        yield from ((x, size, hop) for size in (1, 2, 4, 7) for hop in (1, 2, 4, 300))
+        yield computed(draw, (2 * _LONG,), "bfloat16", "{} % 13 / 4 + 1"), _LONG, 257
 
 
 def _energy_by_running_sum(x: Tensor, size: int, hop: int) -> Tensor:
@@ -413,7 +439,7 @@ frame_energy = Exercise(
 )
 
 _STRUCT_CODES = {torch.int16: "h", torch.int32: "i", torch.int64: "q"}
-_STRUCT_CODES |= {torch.float16: "e", torch.float32: "f", torch.float64: "d"}
+_STRUCT_CODES |= {torch.float16: "e", torch.float32: "f", torch.float64: "d", torch.bfloat16: "H"}
 # Any two, four or eight of these bytes are a finite float.
 _FINITE_BYTES = "{} ** 3 % 101 % 9 + 59"
 
@@ -421,6 +447,9 @@ _FINITE_BYTES = "{} ** 3 % 101 % 9 + 59"
 def _read_field(raw: Grid, start: int, dtype: torch.dtype, shape: Shape) -> Grid:
     code = f"={math.prod(shape)}{_STRUCT_CODES[dtype]}"
     values = struct.unpack_from(code, bytes(raw.values), start)
+    if dtype == torch.bfloat16:
+        # A bfloat16 is the upper half of a float32.
+        values = tuple(struct.unpack("=f", struct.pack("=I", bits << 16))[0] for bits in values)
     return Grid(shape, values, str(dtype).removeprefix("torch."))
 
 
@@ -437,7 +466,16 @@ def _read_field_cases(draw: Draw) -> Arguments:
         yield raw.then("[1:]"), 3, torch.int32, (2,)
         yield raw.then("[2:]"), 6, torch.float64, (3,)
         yield raw.then("[4:]"), 8, torch.float64, (3,)
-        yield raw.then("[::2]"), 4, torch.int32, (2,)
+        yield from ((raw.then("[::2]"), 4, torch.int32, each) for each in ((2,), (1,), ()))
+        yield raw.then("[1:]"), 4, torch.int32, ()
+        # The field is the whole file, which is aligned or not.
+        for dtype, first in itertools.product(_STRUCT_CODES, (0, 1)):
+            yield raw.then(f"[{first}:{first + 2 * dtype.itemsize}]"), 0, dtype, (2,)
+        # These bytes give negative numbers, and they are far from the start of the file.
+        raw = computed(draw, (_LONG + 16,), "uint8", f"{_FINITE_BYTES} + 128")
+        dtypes = torch.int16, torch.bfloat16, torch.float32
+        for dtype, start in itertools.product(dtypes, (_LONG, _LONG + 1)):
+            yield raw, start, dtype, (3,)
         # A small field of a long file, of which a copy of the rest is many times too much.
         yield computed(draw, (64,), "uint8", _FINITE_BYTES), 3, torch.int16, (2,)
 
@@ -543,6 +581,9 @@ def _pack_int4_cases(draw: Draw) -> Arguments:
     yield (computed(draw, (rows, 2 * pairs), "int8", _ANY_NIBBLE),)
     if draw.once:
         yield (draw.given([[-8, 7, -1, 0], [7, -8, -1, -1]], "int8"),)
+        yield (draw.given([[0, 0, 1, 2], [7, 7, 3, 0]], "int8"),)
+        every_pair = "torch.cartesian_prod(*[torch.arange(-8, 8)] * 2).flatten().to(torch.int8)"
+        yield (Input.over(Buffer(every_pair, "int8"), ".view(16, 32)"),)
 
 
 def _joined(low: Tensor, high: Tensor) -> Tensor:
@@ -625,9 +666,16 @@ def _shuffle_channels_cases(draw: Draw) -> Arguments:
     batch, height, width = draw.sizes(3, smallest=1)
     groups, each = draw.turn((2, 3), (3, 2), (2, 2), (1, 3), (2, 3), (3, 1), (3, 2))
     yield draw.tensor(batch, groups * each, height, width), groups
+    # In every layout, one case has nothing to shuffle, and still needs the right format.
+    channels, trivial = draw.turn((3, 1), (3, 3), (1, 1), (2, 2), (2, 1))
+    yield draw.tensor(2, channels, 2, 2), trivial
     if draw.once:
         yield draw.tensor(2, 2, 3, 6).then(_TO_CHANNELS_LAST), 2
-        yield draw.tensor(2, 3, 2, 2), 1
+        # The channels are innermost here, but there are gaps between the pixels.
+        with_gaps = draw.tensor(2, 2, 2, 6).then(f"[..., 1:5]{_TO_CHANNELS_LAST}")
+        yield from ((with_gaps, count) for count in (1, 2, 4))
+        yield from ((draw.tensor(*shape), 2) for shape in ((2, 6, 1, 1), (1, 264, 1, 1)))
+        yield draw.tensor(2, 20, 2, 1), 5
 
 
 def _shuffled_by_reshape(x: Tensor, groups: int) -> Tensor:
@@ -680,6 +728,16 @@ shuffle_channels = Exercise(
             "the layout of `x`. Ask for the copy with `contiguous()`.",
         ),
         Mistake(
+            "gaps-kept",
+            "packed",
+            lambda x, groups: _shuffled_pixels_by_reshape(x, groups).to(
+                memory_format=torch.channels_last
+            ),
+            "`to(memory_format=...)` does not copy a tensor whose strides are already in that "
+            "order, even if it has gaps. `contiguous(memory_format=...)` does.",
+            calls=["to"],
+        ),
+        Mistake(
             "converted-afterwards",
             "peak",
             lambda x, groups: _by_pixel(_shuffled_by_reshape(x, groups)),
@@ -717,11 +775,17 @@ def _norm_arguments(draw: Draw, x: Input, eps: float) -> tuple[Input, Input, Inp
 def _channel_norm_cases(draw: Draw) -> Arguments:
     batch, height, channels, width = draw.sizes(4, smallest=1)
     x = draw.numbers(batch, channels + 1, height, width)
-    yield _norm_arguments(draw, x, draw.turn(0.5, 2.0))
+    yield _norm_arguments(draw, x, draw.turn(0.5, 2.3))
     if draw.once:
         yield _norm_arguments(draw, draw.numbers(2, 2, 3, 4).then(_TO_CHANNELS_LAST), 0.5)
         yield _norm_arguments(draw, draw.numbers(2, 1, 2, 3), 0.5)
-        yield _norm_arguments(draw, draw.numbers(1, 3, 2, 2, dtype="float64", over=1024), 1e-6)
+        for shape in with_several_ones(2, 3, 2, 2):
+            yield _norm_arguments(draw, draw.numbers(*shape), 0.5)
+        for eps, over in ((0.3, 8), (1e-6, 2**10), (1e-12, 2**20)):
+            yield _norm_arguments(draw, draw.numbers(1, 3, 2, 2, dtype="float64", over=over), eps)
+        # One pixel has no variance, and the other has one channel that is far from the rest.
+        pixels = draw.given([[[[2.0] * 37, [9.0] + [1.0] * 36]]], "float64")
+        yield _norm_arguments(draw, pixels.then(_TO_CHANNELS_LAST), 1e-5)
         # The mean of the squares minus the square of the mean has no digit left for this variance.
         close = computed(draw, (1, 4, 2, 2), "float64", "{} ** 3 % 7 + 10**8")
         yield _norm_arguments(draw, close, 0.5)
@@ -828,10 +892,12 @@ def _int4_linear(x: Grid, packed: Grid, scales: Grid) -> Grid:
     )
 
 
-def _layer(draw: Draw, batch: int, rows: int, groups: int, group: int) -> tuple[Input, ...]:
+def _layer(
+    draw: Draw, batch: int, rows: int, groups: int, group: int, scale: str = "{} % 7 / 4 + 0.25"
+) -> tuple[Input, ...]:
     x = draw.numbers(batch, groups * group)
     packed = computed(draw, (rows, groups * group // 2), "uint8", _ANY_BYTE)
-    return x, packed, computed(draw, (rows, groups), x.dtype, "{} % 7 / 4 + 0.25")
+    return x, packed, computed(draw, (rows, groups), x.dtype, scale)
 
 
 def _int4_linear_cases(draw: Draw) -> Arguments:
@@ -841,6 +907,11 @@ def _int4_linear_cases(draw: Draw) -> Arguments:
         # Long enough for a second piece and a short last one, whichever axis is cut.
         yield _layer(draw, 1, 141, 2, 2)
         yield _layer(draw, 1, 2, 47, 6)
+        yield _layer(draw, 67, 2, 1, 2)
+        # Pieces whose size is a power of 2 leave a last piece of one row.
+        yield _layer(draw, 2, 129, 1, 2)
+        # A scale may be negative, 0 or small.
+        yield from (_layer(draw, 2, 3, 3, 4, f"({{}} % 7 - 3) / {over}") for over in (2, 10_000))
 
 
 def _unpacked(packed: Tensor) -> Tensor:

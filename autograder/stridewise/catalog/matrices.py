@@ -1,7 +1,8 @@
 """Helpers for the exercises on matrix products: arithmetic on lists of rows, and index inputs."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from stridewise.checking import Draw, Grid, Input
 from stridewise.checking.define.cases import Buffer
@@ -28,6 +29,16 @@ def dot(a: Sequence[float], b: Sequence[float]) -> float:
 def product(a: Rows, b: Rows) -> Rows:
     columns = list(zip(*b, strict=True))
     return [[dot(row, column) for column in columns] for row in a]
+
+
+def with_several_ones(*sizes: int) -> Iterator[tuple[int, ...]]:
+    """Yield `sizes` with several of them set to 1, in every way.
+
+    The variants already set one size to 1, and all of them.
+    """
+    for shape in itertools.product(*((size, 1) for size in sizes)):
+        if 1 < shape.count(1) < len(sizes):
+            yield shape
 
 
 def random_ids(draw: Draw, *shape: int, below: int) -> Input:
