@@ -62,9 +62,10 @@ def predict_collated():
 # %% [markdown]
 # ## Repair: `model_input`
 #
-# `photos` is uint8, of shape `(N, H, W, C)`. `mean` and `std` are float32, of shape `(C,)`. The
-# function below makes the standardised **float32** batch of shape `(N, C, H, W)` that a row-major
-# model needs. Its values are right, but it holds several such batches at once.
+# `photos` is uint8, of shape `(N, H, W, C)`. `mean` and `std` are float32, of shape `(C,)`. Each
+# mean lies between 0 and 1, and each `std` between 0.01 and 1. The function below makes the
+# standardised **float32** batch of shape `(N, C, H, W)` that a row-major model needs. Its values are
+# right, but it holds several such batches at once.
 #
 # ```python
 # def model_input(photos, mean, std):
@@ -280,10 +281,10 @@ def bucket_views(bucket, params):
 #
 # Another library gives you an array, and describes it [as NumPy
 # does](../../chapters/14_borders.ipynb#NumPy-and-DLPack). `memory` is a contiguous 1-D tensor,
-# which may be a slice of a larger one. The array's element `[0, 0, ...]` is `memory[first]`.
-# `shape` and `strides` are tuples with at least one axis. The strides are in **bytes**, each a
-# multiple of the element size, and they may be 0 or **negative**. Every element lies inside
-# `memory`.
+# which may be a slice of a larger one. Its dtype may also be int16 or uint8. The array's element
+# `[0, 0, ...]` is `memory[first]`. `shape` and `strides` are tuples with at least one axis. The
+# strides are in **bytes**, each a multiple of the element size, and they may be 0 or **negative**.
+# Every element lies inside `memory`.
 #
 # Return the array as a tensor. If it has to be copied, you may allocate only the result, so there
 # is no room for a tensor of indices.
@@ -312,9 +313,9 @@ def import_array(memory, shape, strides, first):
 # %% [markdown]
 # ## `plan_loops`
 #
-# Write the planning step of an elementwise kernel. All its operands have the same `shape`.
-# `strides` is a tuple with a tuple of strides for each operand. The first operand is the output,
-# which does not overlap itself. The others may have strides of 0.
+# Write the planning step of an elementwise kernel. It has one or more operands, and all have the
+# same `shape`, which may be `()`. `strides` is a tuple with a tuple of strides for each operand. The
+# first operand is the output, which does not overlap itself. The others may have strides of 0.
 #
 # 1. Drop the axes of size 1.
 # 2. Order the others by the output's stride, the largest first.
@@ -353,7 +354,7 @@ def plan_loops(shape, strides):
 #
 # Here are the chapter's first drafts. They define what is right, and your answers may call any part
 # of them. `weights` is a tuple of six contiguous tensors, all float32 or all float64, that require no
-# gradient. The sizes vary, but there are always two heads, and there are enough rows in `places`.
+# gradient. The sizes vary, but there are always two heads.
 #
 # You may use any technique. Work as the chapter does: measure, change one thing, and compare the
 # result with the draft. `measure` counts the scratch memory of the fused attention kernel, and the
@@ -407,10 +408,10 @@ def draft_generate(weights, prompt, steps):
 # %% [markdown]
 # ## Capstone 1: `training_step`
 #
-# `tokens` is int64, of shape `(B, T + 1)`. Return the same as `draft_step(weights, tokens)`: the
-# loss as a 0-dim tensor, and a list of its six gradients, each in the shape of its weight. They
-# must be equal up to rounding, for any `B >= 1` and `T >= 1`. Like the draft, leave no `grad` on
-# the weights that you are given.
+# `tokens` is int64, of shape `(B, T + 1)`, and `places` has `T` rows or more. Return the same as
+# `draft_step(weights, tokens)`: the loss as a 0-dim tensor, and a list of its six gradients, each in
+# the shape of its weight. They must be equal up to rounding, for any `B >= 1` and `T >= 1`. Like the
+# draft, leave no `grad` on the weights that you are given.
 #
 # The draft holds 41 MiB on the input below, and your limit is about a fifth of that.
 #
@@ -450,10 +451,10 @@ def training_step(weights, tokens):
 # %% [markdown]
 # ## Capstone 2: `generate`
 #
-# `prompt` is int64, of shape `(B, T)`, and `steps` is at least 1. Return the same as
-# `draft_generate(weights, prompt, steps)`: the new tokens, as **int64** of shape `(B, steps)`. They
-# must be the same tokens, for any `B >= 1` and `T >= 1`. In the check, the best score is always so
-# far ahead that rounding cannot change a token.
+# `prompt` is int64, of shape `(B, T)`, and `steps` is at least 1. `places` has `T + steps` rows or
+# more. Return the same as `draft_generate(weights, prompt, steps)`: the new tokens, as **int64** of
+# shape `(B, steps)`. They must be the same tokens, for any `B >= 1` and `T >= 1`. In the check, the
+# best score is always so far ahead that rounding cannot change a token.
 #
 # The draft holds 16 MiB on the large input, and your limit is about an eighth of that. Build your
 # answer in the steps of

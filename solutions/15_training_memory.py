@@ -18,7 +18,7 @@ from stridewise import check, hint, measure, show, solution
 #
 # `tensors` describes the weights of a model. It is a tuple, which may be empty, with one entry
 # `(count, itemsize, is_trained)` for each weight tensor. The tensor has `count` elements of `itemsize`
-# bytes each, and it is frozen if `is_trained` is `False`.
+# bytes each, and it is frozen if `is_trained` is `False`. `count` can be several billion.
 #
 # `optimizer` is `"sgd"` (plain SGD), `"momentum"` (SGD with momentum) or `"adamw"`, as torch implements
 # them. Return three integers: the bytes of the weights, of the gradients and of the optimizer's state,
@@ -104,7 +104,7 @@ def predict_gradient_bytes():
 # | `per_sample` | The bytes of the activations of one sample, at least 1 |
 # | `accumulates` | `True` if each step accumulates the gradients of several micro-batches. Then return the size of one micro-batch. |
 #
-# All sizes are integers, and none is negative. The run calls `zero_grad()` directly after each
+# All sizes are integers, from 0 to about 100 billion. The run calls `zero_grad()` directly after each
 # `step()`. As in the chapter, consider two moments: the start of a backward pass, and the optimizer's
 # step.
 #
@@ -137,8 +137,8 @@ def largest_batch(capacity, weights, gradients, state, temporaries, per_sample, 
 # `hidden` has shape `(B, T, D)`, for `B` texts of `T` tokens. `weight` has shape `(V, D)` and the
 # same dtype, for a vocabulary of `V` words. `targets` has shape `(B, T)`. For each token, it holds
 # the word that the model should predict, from 0 to `V - 1`, or -100 for padding. `F.cross_entropy`
-# ignores the padding. A text may consist only of padding, but the batch has at least one real
-# token.
+# ignores the padding. Padding may be anywhere in a text, or fill all of it, but the batch has at
+# least one real token.
 #
 # This function should return the gradient for `weight` of the mean loss over all the real tokens. It
 # works on micro-batches of `size` texts, to save memory. But it saves almost none, and its result
@@ -181,8 +181,9 @@ def accumulated_gradient(weight, hidden, targets, size):
 # ## `adam_update_`
 #
 # `weight`, `mean` and `square` have shape `(N,)` and the same dtype, and none requires a gradient. No
-# element of `square` is negative. `lr` and `eps` are positive Python floats. Do this update in place,
-# and return `weight`:
+# element of `square` is negative. `lr` and `eps` are positive Python floats. As in real training,
+# `eps` can be as small as 1e-8, and `square` can be smaller still. Do this update in place, and return
+# `weight`:
 #
 # ```python
 # weight -= lr * mean / (square.sqrt() + eps)
@@ -249,10 +250,11 @@ def saved_activations(widths, trained, tokens):
 # ## `merge_adapter_`
 #
 # `weight` has shape `(M, N)`. The two matrices of its LoRA adapter are `b`, of shape `(M, R)`, and `a`,
-# of shape `(R, N)`. All three have the same dtype, and none requires a gradient. `scale` is any Python
-# float. Add `scale * (b @ a)` to `weight` in place, and return `weight`.
+# of shape `(R, N)`. All three have the same dtype, and none requires a gradient. `scale` is a Python
+# float, which may be 0 or negative. Add `scale * (b @ a)` to `weight` in place, and return `weight`.
 #
 # The model nearly fills the device, so there is no room for a second tensor of the size of `weight`.
+# The values must be right for every layout, but the memory limit applies only to contiguous matrices.
 #
 # ```python
 # >>> b, a = torch.tensor([[1.0], [2.0]]), torch.tensor([[10.0, 20.0]])
@@ -279,7 +281,8 @@ def merge_adapter_(weight, b, a, scale):
 #
 # Users wait in a queue, which may be empty, and `lengths` has the number of tokens in the text of each.
 # The server admits them in order, and stops at the first text that does not fit. Return how many users
-# it admits. All numbers are integers. `room` is at least 0, and the others are at least 1.
+# it admits. All numbers are integers. `room` is between 0 and about 100 billion, and the others are at
+# least 1.
 #
 # ```python
 # >>> paged_users(400, (5, 4, 1), page_size=4, layers=2, kv_heads=1, head_size=4)
@@ -379,7 +382,8 @@ def oom_cause(message):
 #
 # Simulate a small caching allocator, which starts with no segments. `events` is a tuple of pairs
 # `(name, size)`, and may be empty. A name is a string. A positive `size` allocates a block for `name`,
-# which has no block at that moment. A `size` of 0 frees the block that `name` has.
+# which has no block at that moment. A `size` of 0 frees the block that `name` has. `capacity` is at
+# least 0.
 #
 # To allocate a block:
 #

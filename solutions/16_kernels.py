@@ -6,9 +6,11 @@
 # it. No exercise measures time, and none needs Triton or a GPU.
 #
 # All answers are plain Python. So loops are allowed, and the general rules below about tensors do
-# not apply. An **array** is a tuple `(storage, shape, strides, offset)`:
+# not apply. The tolerance of 1e-4 does apply to every float that you compute, as in `softmax_step`.
 #
-# - `storage` is a list of numbers. Do not change it.
+# An **array** is a tuple `(storage, shape, strides, offset)`:
+#
+# - `storage` is a list of integers and floats. Do not change it.
 # - `shape` and `strides` are tuples of the same length. Every size is at least 1.
 # - A stride can be 0, but not negative. Several elements may share a slot.
 #
@@ -283,7 +285,8 @@ class Array:
 #
 # - Line 0 holds the first `line_bytes` bytes of memory, line 1 holds the next ones, and so on.
 # - A read uses every line that holds one of its bytes, from the lowest line to the highest.
-# - The cache starts empty, and holds at most `capacity` lines. `capacity` is at least 1.
+# - The cache starts empty, and holds at most `capacity` lines. `line_bytes` and `capacity` are at
+#   least 1.
 # - Using a line that is not in the cache is a miss, and loads the line. If the cache is full, it first
 #   drops the line whose last use is the oldest.
 #
@@ -465,13 +468,14 @@ def predict_fused_bytes():
 # A compiler has divided a program into kernels. Return the number of bytes that they read and write in
 # total.
 #
-# `kernels` is a list of kernels in the order in which they run, and a kernel is a list of steps. The
-# step `("u", ("t", "b"))` computes the tensor `u` from the tensors `t` and `b`. A step may have any
-# number of operands, or none. Each name is computed at most once, and before it is used. A name that no
-# step computes is an input of the program.
+# `kernels` is a list of one or more kernels in the order in which they run, and a kernel is a list of
+# one or more steps. The step `("u", ("t", "b"))` computes the tensor `u` from the tensors `t` and `b`.
+# A step may have any number of operands, or none. Each name is computed at most once, and before it is
+# used. A name that no step computes is an input of the program.
 #
 # The dictionary `sizes` has the bytes of every tensor. The tuple `outputs` names the tensors that the
-# caller needs afterwards.
+# caller needs afterwards. It may be empty, and it may name an input. Every step runs, even if nothing
+# needs its result.
 #
 # - A kernel **reads** each tensor that it uses and does not compute itself. It reads that tensor once,
 #   however often it uses it.

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import random
 from collections.abc import Callable, Hashable, Sequence
 
 import torch
@@ -32,6 +33,7 @@ from stridewise.checking import (
     Pure,
     View,
 )
+from stridewise.checking.define.cases import Buffer
 from stridewise.checking.define.grid import itemsize
 from stridewise.layout import Layout, Shape, Strides
 
@@ -59,6 +61,10 @@ def _collate_into_cases(draw: Draw) -> Arguments:
         # A sample may hold 0, or the value of `pad` itself.
         samples = [draw.given([0, -1]), draw.given([7, 0, -3, 5])]
         yield draw.tensor(2, 3, dtype="int64"), samples, 7
+        # The samples have one length, or the longest comes first. The padding is a large token id.
+        for first, second in (1, 1), (2, 2), (3, 3), (4, 4), (7, 2):
+            samples = [draw.tensor(size, dtype="int64") for size in (first, second)]
+            yield draw.tensor(2, 3, dtype="int64"), samples, 100_257
 
 
 def _copy_rows(batch: Tensor, samples: list[Tensor], pad: int) -> Tensor:
@@ -137,6 +143,14 @@ def _model_input_cases(draw: Draw) -> Arguments:
     if draw.once:
         _, mean, std = _photos(draw, (1, 1, 2, 4))
         yield draw.given([[[[0, 255, 128, 127], [255, 1, 0, 254]]]], "uint8"), mean, std
+        # The ends of the stated ranges, and a photo so dark that it looks as if it were scaled.
+        for pixels, means, stds in (
+            ([[0, 255], [255, 3]], [0.0, 1.0], [0.01, 0.02]),
+            ([[0, 1], [1, 0]], [0.25, 0.5], [1.0, 1.0]),
+            ([[9, 80, 130, 200, 255]], [0.0] * 5, [0.5] * 5),
+        ):
+            photo = draw.given([[pixels]], "uint8")
+            yield photo, draw.given(means, "float32"), draw.given(stds, "float32")
 
 
 def _standardised_(pixels: Tensor, mean: Tensor, std: Tensor) -> Tensor:
@@ -194,6 +208,15 @@ model_input = Exercise(
             "result, and then work in place.",
         ),
         Mistake(
+            "epsilon-in-the-divisor",
+            "values",
+            lambda photos, mean, std: _standardised_(
+                photos.permute(0, 3, 1, 2).contiguous().float(), mean, std + 1e-5
+            ),
+            "A small number was added to `std`, which changes the result when `std` is small too. "
+            "`std` is never 0 here, so divide by it as it is.",
+        ),
+        Mistake(
             "regrouped-not-moved",
             "values",
             lambda photos, *rest: _standardised_(
@@ -224,6 +247,11 @@ def _sequence_means_cases(draw: Draw) -> Arguments:
     yield _sequences(draw, [pattern[b % len(pattern)] for b in range(count)], features)
     if draw.once:
         yield _sequences(draw, [0, 2, 0, 0, 3, 0], 2)
+        # Some of these only seem to have equal lengths, or one token in each sequence.
+        for lengths in (2, 1, 3), (2, 0, 1), (0, 1, 0), (2, 2), (1, 1, 1):
+            yield _sequences(draw, lengths, 2)
+        # There are more sequences than 8 bits can count.
+        yield draw.numbers(100, 1), Input.over(Buffer("(torch.arange(301) // 3)", "int64"), "")
 
 
 def _owners(offsets: Tensor) -> Tensor:
@@ -333,6 +361,11 @@ def _store_once_cases(draw: Draw) -> Arguments:
         yield ([square.then("[0, 1]"), square.then("[0, 1:2]"), square.then("[0, 1]")],)
         yield ([square.then("[:1]"), square.then("[::3]"), square.then("[:1]")],)
         yield ([draw.given([1.0, 1.0], "float32"), draw.given([1.0, 1.0], "float32")],)
+        # The two views in each pair differ in the size or the stride of only one or two axes.
+        for pair in ("", "[:, :2]"), ("[:2, :1]", "[:1, :2]"), ("[:, :2]", "[:, ::2]"):
+            yield ([square.then(view) for view in pair * 2],)
+        yield ([square],)
+        yield ([draw.tensor(2, 2, 1, 3).then(".permute(0, 3, 1, 2)")],)
 
 
 def _own_copy(x: Tensor) -> Tensor:
@@ -431,6 +464,8 @@ def _shard_rows_cases(draw: Draw) -> Arguments:
         yield draw.tensor(2, 4).then(".t()"), 1, 0, 2
         yield draw.tensor(3, 2), 1, 0, 1
         yield draw.tensor(3, 2).then(".t()"), 1, 0, 1
+        for parts, rank, world, each in (1, 0, 2, 2), (1, 3, 4, 1), (2, 1, 2, 2), (5, 4, 6, 1):
+            yield draw.tensor(parts * world * each, 2), parts, rank, world
 
 
 def _my_rows(weight: Tensor, parts: int, rank: int, world: int) -> Tensor:
@@ -512,6 +547,12 @@ def _bucket_views_cases(draw: Draw) -> Arguments:
         # The stride of an axis of size 1 may be anything, and may equal that of another axis.
         params = [param("[::4]", 4, 3), param(".t()[:, :1]", 2, 3), param(".mT", 2, 1, 3)]
         yield draw.tensor(12), params
+        # One parameter alone, two of the same shape in different orders, and one that is tied.
+        turned = param(".t()", 2, 3)
+        yield draw.tensor(6), [turned]
+        yield draw.tensor(12), [param(".transpose(0, 1)", 2, 3, 2)]
+        yield draw.tensor(12, 3).then("[:, 1]"), [param("", 3, 2), turned]
+        yield draw.tensor(13), [turned, param("[1]", 2), turned]
 
 
 def _bucketing(
@@ -578,12 +619,13 @@ def _import_array(memory: Grid, shape: Shape, strides: Strides, first: int) -> G
 
 
 def _foreign(
-    draw: Draw, shape: Shape, steps: Sequence[int], skipped: int, dtype: str = ""
+    draw: Draw, shape: Shape, steps: Sequence[int], skipped: int, dtype: str = "", margin: int = 1
 ) -> tuple[object, ...]:
+    """`memory` starts `skipped` slots into its storage, and the array `margin` slots into that."""
     reaches = [(size - 1) * step for size, step in zip(shape, steps, strict=True)]
-    first = 1 - sum(reach for reach in reaches if reach < 0)
+    first = margin - sum(reach for reach in reaches if reach < 0)
     dtype = dtype or draw.variant.dtype
-    memory = row_major(draw, (skipped + 2 + sum(map(abs, reaches)),), dtype)
+    memory = row_major(draw, (skipped + margin + 1 + sum(map(abs, reaches)),), dtype)
     strides = tuple(step * itemsize(dtype) for step in steps)
     return memory.then(f"[{skipped}:]" if skipped else ""), shape, strides, first
 
@@ -599,6 +641,10 @@ def _import_array_cases(draw: Draw) -> Arguments:
         yield _foreign(draw, (4,), (-1,), 0)
         yield _foreign(draw, (2, 3, 2), (-1, -4, -2), 2, "int16")
         yield _foreign(draw, (3, 3), (1, -1), 1, "uint8")
+        yield _foreign(draw, (2, 1, 2, 2), (4, -9, 2, -1), 0)
+        # These arrays reach both ends of `memory`.
+        for steps in (3, 1), (1, 2), (-1, -2), (-1, -1), (0, 0):
+            yield _foreign(draw, (2, 3), steps, 0, margin=0)
 
 
 def _importing(
@@ -687,11 +733,34 @@ def _planning(
     return plan_loops
 
 
+def _any_operands(chance: random.Random) -> Loops:
+    """Return up to four operands. Most have the output's order, and some have gaps or repeats."""
+    shape = tuple(chance.choices((1, 2, 2, 3, 4, 300), k=chance.choice((1, 2, 2, 3, 3, 4))))
+    order = chance.sample(range(len(shape)), len(shape))
+
+    def strides(inside_out: Sequence[int], repeats: float) -> Strides:
+        steps, step = [0] * len(shape), chance.choice((1, 1, 2))
+        for axis in inside_out:
+            if shape[axis] == 1:
+                steps[axis] = chance.randrange(9)
+            elif chance.random() >= repeats:
+                steps[axis] = step
+                step = step * shape[axis] + chance.choice((0, 0, 0, 0, 1))
+        return tuple(steps)
+
+    inputs = [
+        strides(chance.choice((order, order, order, order[::-1])), chance.choice((0, 0, 0.5)))
+        for _ in range(chance.randrange(4))
+    ]
+    return shape, (strides(order, 0), *inputs)
+
+
 def _plan_loops_cases(draw: Draw) -> Arguments:
     shape, strides, _ = draw.tensor(*draw.sizes(draw.turn(3, 4, 3))).layout
     packed = Layout.row_major(shape).strides
-    yield shape, (packed, strides)
-    if 0 not in strides:
+    if 0 in strides or draw.turn(True, False):
+        yield shape, (packed, strides)
+    else:
         yield shape, (strides, strides, (0,) * (len(shape) - 1) + (1,))[: draw.turn(2, 3)]
     if draw.once:
         yield (2, 3, 4, 5), ((60, 1, 15, 3), (60, 1, 15, 3), (0, 1, 0, 0))
@@ -701,6 +770,13 @@ def _plan_loops_cases(draw: Draw) -> Arguments:
         yield (2, 3, 4), ((12, 4, 1), (0, 0, 0), (0, 0, 1))
         yield (2, 3, 4), ((30, 8, 2), (12, 4, 1))
         yield (2, 3, 4), ((12, 4, 1), (4, 0, 1), (12, 4, 1))
+        yield (), ((), ())
+        yield (1, 1), ((1, 1), (0, 5))
+        yield (2, 3), ((3, 1), (3, 1), (0, 0), (1, 2))  # Only the last operand prevents the merge.
+        yield (2, 2), ((2, 1), (1, 0), (1, 1))  # The rule holds only for the sums of the strides.
+        yield (2, 300), ((300, 1), (600, 2))
+        chance = random.Random(0)
+        yield from (_any_operands(chance) for _ in range(30))
 
 
 plan_loops = Exercise(
@@ -794,6 +870,9 @@ def _training_step_cases(draw: Draw) -> Arguments:
         yield _weights(draw, "float32", 5, 4, 1, 8, 3), _tokens(draw, 2, 4, 5)
         yield _weights(draw, "float64", 5, 1, 1, 4, 3), _tokens(draw, 1, 2, 5)
         yield _weights(draw, "float64", 7, 5, 3, 6, 5), _tokens(draw, 6, 3, 7).then(".t()")
+        # The shortest text that needs a mask, and a last piece that has only one token.
+        yield _weights(draw, "float64", 5, 2, 1, 4, 3), _tokens(draw, 3, 3, 5)
+        yield _weights(draw, "float64", 7, 129, 1, 4, 3), _tokens(draw, 1, 130, 7)
         # Long enough for several pieces and a short last one, of the tokens or of the words.
         yield _weights(draw, "float64", 7, 141, 1, 4, 3), _tokens(draw, 2, 142, 7)
         yield _weights(draw, "float64", 1031, 3, 1, 4, 3), _tokens(draw, 3, 4, 1031)
@@ -900,15 +979,17 @@ def _generate(weights: Sequence[Grid], prompt: Grid, steps: int) -> Grid:
 
 
 def _generation(
-    draw: Draw, dtype: str, layers: int, prompt: Input, steps: int
+    draw: Draw, dtype: str, layers: int, prompt: Input, steps: int, spare_places: int = 0
 ) -> tuple[tuple[Input, ...], Input, int]:
     """Draws weights until rounding cannot change a token, and a missing mask does."""
+    places = prompt.shape[1] + steps + spare_places
     while True:
-        weights = _weights(draw, dtype, 23, prompt.shape[1] + steps, layers, 8, 6, sharp=True)
+        weights = _weights(draw, dtype, 23, places, layers, 8, 6, sharp=True)
         *given, tokens = (w.buffer.template.as_strided(*w.layout) for w in (*weights, prompt))
         scores = list(transformer.greedy_scores(given, tokens, steps))
         best = torch.cat(scores).topk(2).values
-        pieces = [piece for piece in _USUAL_PIECES if piece < tokens.shape[1]]
+        # With one layer, the last token's scores do not depend on what the other tokens see.
+        pieces = [piece for piece in _USUAL_PIECES if piece < tokens.shape[1] and layers > 1]
         if (best[:, 0] - best[:, 1]).min() > _CLEAR_LEAD and all(
             _mask_matters(given, tokens, scores, piece) for piece in pieces
         ):
@@ -930,11 +1011,13 @@ def _generate_cases(draw: Draw) -> Arguments:
         yield _generation(draw, "float64", 1, _tokens(draw, 1, 1, 23), 1)
         yield _generation(draw, "float64", 3, _tokens(draw, 6, 4, 23).then(".t()"), 3)
         yield _generation(draw, "float32", 1, _tokens(draw, 4, 2, 23), 3)
-        yield _generation(draw, "float64", 2, _tokens(draw, 2, 7, 23), 4)
+        yield _generation(draw, "float64", 2, _tokens(draw, 2, 7, 23), 4, spare_places=5)
         # Long enough for several pieces and a short last one. A wrong mask within a piece reaches
         # the last token only through the layers above, so there are three.
         yield _generation(draw, "float64", 3, _tokens(draw, 6, 173, 23), 2)
-        yield _generation(draw, "float64", 1, _tokens(draw, 2, 1, 23), 4)
+        yield _generation(draw, "float64", 1, _tokens(draw, 2, 1, 23), 10, spare_places=1)
+        # The last piece has only one token.
+        yield _generation(draw, "float64", 1, _tokens(draw, 4, 129, 23), 1)
 
 
 def _generating(

@@ -1,6 +1,8 @@
 """Exercises of chapter 15: training memory."""
 
 import itertools
+import math
+import random
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -60,10 +62,17 @@ def _bytes_by_role_cases(draw: Draw) -> Arguments:
     tensors = tuple((draw.random.randint(1, 50), *kind) for kind in kinds)
     yield tensors, draw.turn("adamw", "momentum", "sgd")
     if draw.once:
-        yield (), "adamw"
-        yield ((10, 2, False),), "adamw"
         yield ((5, 4, True), (5, 4, True)), "momentum"
         yield ((6_704_594_945, 4, True),), "adamw"
+        chance = random.Random(0)
+        every_kind = list(itertools.product((1, 2, 4, 8), (True, False)))
+        for optimizer in _STATE_TENSORS:
+            yield (), optimizer
+            yield ((10, 2, False), (3, 4, False)), optimizer
+            yield from ((((10, *kind),), optimizer) for kind in every_kind)
+            for length in (2, 2, 3, 3, 4, 9):
+                chosen = chance.choices(every_kind, k=length)
+                yield tuple((chance.choice((1, 5, 300)), *kind) for kind in chosen), optimizer
 
 
 bytes_by_role = Exercise(
@@ -142,6 +151,18 @@ def _largest_batch_cases(draw: Draw) -> Arguments:
         yield 50, 10, 10, 20, 0, 21, False
         yield 50, 10, 10, 20, 0, 11, True
         yield 50, 10, 10, 20, 0, 20, False
+        yield 5, 0, 0, 0, 0, 5, False
+        yield 900, 10, 10, 20, 0, 3, True
+        yield 80 * 2**30 - 1, 2**34, 2**34, 2**35, 2**33, 2**30, True
+        # Any size may be 0 or the largest, and the capacity is close to what one moment needs.
+        chance = random.Random(0)
+        for accumulates in (False, True) * 45:
+            weights, gradients, state, temporaries = chance.choices((0, 1, 4, 10, 25), k=4)
+            per_sample = chance.choice((1, 2, 7, 30))
+            backward = gradients * accumulates + per_sample * chance.randint(1, 4)
+            needed = weights + state + chance.choice((backward, backward, gradients + temporaries))
+            capacity = max(0, needed + chance.randint(-1, 1))
+            yield capacity, weights, gradients, state, temporaries, per_sample, accumulates
 
 
 def _batch_without_the_step(
@@ -237,6 +258,11 @@ def _accumulated_gradient_cases(draw: Draw) -> Arguments:
         yield case([0, length], 1)
         yield case([length, 1], 5)
         yield case([length] * 4, 3)
+        # Padding may be anywhere in a text, and the batch may have only one real token.
+        middle, ends = [_PADDING, 1, _PADDING], [0, _PADDING, 1]
+        for targets, size in ([middle], 1), ([middle, [_PADDING] * 3, ends], 1), ([ends] * 2, 2):
+            hidden = draw.numbers(len(targets), 3, 2, over=2)
+            yield draw.numbers(2, 2, over=8), hidden, draw.given(targets), size
 
 
 def _mean_loss(weight: Tensor, hidden: Tensor, targets: Tensor) -> Tensor:
@@ -323,8 +349,16 @@ def _adam_update_cases(draw: Draw) -> Arguments:
     (count,) = draw.sizes(1)
     weight = draw.numbers(count)
     squares = [0.0 if i == 1 else draw.random.randint(1, 40) / 4 for i in range(count)]
-    settings = draw.turn(0.5, 0.25, 2.0), draw.turn(0.5, 0.125), draw.turn(3, 2, 1, 4, 50)
-    yield weight, draw.numbers(count), draw.given(squares, weight.dtype), *settings
+    # The float64 variants get settings that float32 has to round.
+    lr, eps = draw.turn((0.5, 0.5), (0.3, 0.1), (1.0, 0.125), (2.0, 1.0), (0.25, 2.0))
+    chunk = draw.turn(3, 2, 1, 4, 50, count)
+    yield weight, draw.numbers(count), draw.given(squares, weight.dtype), lr, eps, chunk
+    if draw.once:
+        # At these usual sizes, any other small number in the divisor changes the result.
+        for dtype, chunk in ("float32", 2), ("float64", 4):
+            mean = draw.given([1e-7, -1e-7, 1e-3, 0.0], dtype)
+            square = draw.given([0.0, 1e-16, 1e-10, 0.0], dtype)
+            yield draw.numbers(4, dtype=dtype), mean, square, 0.001, 1e-8, chunk
 
 
 def _updating(denominator: Callable[[Tensor, float], Tensor]) -> Callable[..., Tensor]:
@@ -423,6 +457,13 @@ def _saved_activations_cases(draw: Draw) -> Arguments:
     if draw.once:
         for layers in (1, 3):
             yield from map(case, itertools.product((True, False), repeat=layers))
+        # Widths repeat in real models, and many frozen layers may follow a trained one.
+        chance = random.Random(0)
+        patterns = [*itertools.product((True, False), repeat=2), (True, *[False] * 8)]
+        for trained in [*patterns, *itertools.product((True, False), repeat=4)]:
+            widths = chance.choices((1, 3, 3, 300), k=len(trained) + 1)
+            yield tuple(widths), trained, chance.choice((1, 3, 1000))
+        yield (4, 4, 4, 4), (False, True, False), 2
 
 
 def _saved_by(
@@ -488,7 +529,11 @@ def _merge_adapter_cases(draw: Draw) -> Arguments:
         draw.numbers(outputs, rank),
         draw.numbers(rank, inputs),
     )
-    yield *matrices, draw.turn(0.5, 2.0, 1.0, -0.5, 0.0)
+    # The float64 variants get a scale that float32 has to round.
+    yield *matrices, draw.turn(0.5, 0.3, 1.0, -1.0, 0.0)
+    if draw.once:
+        for rank, scale in (1, 1.0), (3, 0.004), (2, -16.0):
+            yield draw.numbers(2, 2), draw.numbers(2, rank), draw.numbers(rank, 2), scale
 
 
 merge_adapter_ = Exercise(
@@ -499,7 +544,7 @@ merge_adapter_ = Exercise(
         InPlace(),
         Peak(
             200_000,
-            "a float32 `weight` of `(256, 256)` and a rank of 4",
+            "contiguous float32 matrices, with a `weight` of `(256, 256)` and a rank of 4",
             lambda draw: (draw.numbers(256, 256), draw.numbers(256, 4), draw.numbers(4, 256), 0.5),
         ),
         LoopsAllowed(),
@@ -558,6 +603,16 @@ def _paged_users_cases(draw: Draw) -> Arguments:
         yield 100, (), 4, 1, 1, 1
         yield 32, (1, 1, 1), 4, 1, 1, 1
         yield 16, (9, 1), 4, 1, 1, 1
+        yield 0, (), 4, 1, 1, 1
+        yield 80 * 2**30 - 1, (2**16,) * 4, 256, 80, 8, 128
+        # The room is within one byte of what the first few texts need.
+        chance = random.Random(0)
+        for users in (1, 2, 3, 4, 12) * 10:
+            page_size, *model = chance.choices((1, 2, 3, 5), k=4)
+            lengths = tuple(chance.choices((1, page_size, page_size + 1, 6, 300), k=users))
+            tokens = sum(n + -n % page_size for n in lengths[: chance.randint(1, users)])
+            room = 4 * tokens * math.prod(model) + chance.randint(-1, 1)
+            yield room, lengths, page_size, *model
 
 
 def _users_past_a_long_text(room: int, lengths: Sequence[int], *sizes: int) -> int:
@@ -629,6 +684,10 @@ def _paged_tokens_cases(draw: Draw) -> Arguments:
     yield draw.tensor(pages, page_size, features), table, draw.given(positions)
     if draw.once:
         yield draw.tensor(4, 2, 1), draw.given([[2, 0], [3, 1]]), draw.given([[1, 2], [3, 0]])
+        # A page, a place in a page and an entry of the table that 8 bits cannot count.
+        yield draw.tensor(300, 1, 1), draw.given([[299, 256]]), draw.given([[1, 0]])
+        far = draw.given([[89_999, 77_056, 80_100, 84_001, 256]])
+        yield draw.tensor(3, 300, 1), many_ids(1, 300, below=3), far
 
 
 def _whole_texts_first(pool: Tensor, table: Tensor, positions: Tensor) -> Tensor:
@@ -708,8 +767,8 @@ _ADVICE = (
     " If reserved but unallocated memory is large try setting "
     "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True to avoid fragmentation."
 )
-# The request, the capacity, and the free, allocated and unallocated memory. The last two entries
-# are the memory of this process and of another process.
+# The request, the capacity, and the free, allocated and unallocated memory. The later entries
+# are the memory of this process and of other processes.
 _FAILURES = (
     "2.00 GiB, 24.00 GiB, 1.00 GiB, 18.50 GiB, 4.00 GiB, 23.00 GiB",
     "8.00 GiB, 24.00 GiB, 1.00 GiB, 18.50 GiB, 4.00 GiB, 23.00 GiB",
@@ -736,17 +795,47 @@ _FAILURES = (
 )
 
 
+def _printed(size: float) -> tuple[str, float]:
+    """Return a size as the message prints it, and the number of bytes that this text stands for."""
+    unit = next((name for name, each in _UNITS.items() if size <= 1024 * each), "GiB")
+    number = f"{size:.0f}" if unit == "bytes" else f"{size / _UNITS[unit]:.2f}"
+    return f"{number} {unit}", float(number) * _UNITS[unit]
+
+
+def _any_failure(chance: random.Random) -> str:
+    """Return an entry like those of `_FAILURES`, with a request close to the border of a rule."""
+    while True:
+        scale = chance.choice((2**12, 2**23, 2**31, 2**33, 2**36))
+        parts = [scale * chance.random() * chance.choice((0, 0.001, 1, 1, 1)) for _ in range(4)]
+        texts, (free, allocated, unallocated, outside) = zip(*map(_printed, parts), strict=True)
+        capacity_text, capacity = _printed(free + allocated + unallocated + outside)
+        borders = free + unallocated, capacity - allocated
+        asked = chance.choice(borders) * chance.choice((0.3, 0.995, 0.995, 1.005, 1.005))
+        request_text, request = _printed(asked)
+        # The sizes must add up, and rounding to whole bytes must not decide a comparison.
+        is_clear = min(abs(request - border) for border in (0, *borders)) > 3
+        if is_clear and borders[0] <= borders[1]:
+            others = chance.randrange(4)
+            processes = [allocated + unallocated, *(outside / others for _ in range(others))]
+            sizes = request_text, capacity_text, *texts[:3], *(_printed(n)[0] for n in processes)
+            return ", ".join(sizes)
+
+
 def _oom_cause_cases(draw: Draw) -> Arguments:
-    def message(failure: str, detail: int) -> tuple[str]:
+    def message(failure: str, detail: int, gpu: int = 0) -> tuple[str]:
         sizes = failure.split(", ")
-        sentences = [f"Process 4711 has {size} memory in use. " for size in sizes[6:]]
+        others = enumerate(sizes[6:], 4711)
+        sentences = [f"Process {pid} has {size} memory in use. " for pid, size in others]
         sentences += [f"Including non-PyTorch memory, this process has {sizes[5]} memory in use. "]
         processes, advice = "".join(sentences) if detail else "", _ADVICE if detail == 2 else ""
-        return (_MESSAGE.format(*sizes[:5], gpu=detail, processes=processes, advice=advice),)
+        return (_MESSAGE.format(*sizes[:5], gpu=gpu, processes=processes, advice=advice),)
 
     yield message(draw.turn(*_FAILURES), draw.turn(0, 1, 2))
     if draw.once:
         yield from itertools.starmap(message, itertools.product(_FAILURES, (0, 2)))
+        chance = random.Random(0)
+        for detail in (0, 1, 1, 2) * 12:
+            yield message(_any_failure(chance), detail, chance.choice((0, 1, 7, 12)))
 
 
 def _cause(
@@ -864,6 +953,12 @@ _STORIES = (
     ("a1 b6 a0 b0 c2 d4 e4 d0 e0 f4 c0 g6", 10),  # the oldest segment, after a release
     ("one4 two2 one0 three3 two0 four2", 30),  # longer names
     ("a3 a0 a2 b2 a0 a3", 30),  # a name that is used again
+    ("ab2 aB3 a4 ab0 c3", 30),  # names that are almost the same
+    ("a1", 0),
+    ("a2 a0 b6 c1", 5),  # a request above the capacity
+    ("a4 b6 b0 c2 a0 d4 c0 e6", 30),  # the oldest segment, although it is smaller and unused
+    ("a6 b4 c1 c0 d7 a0 e2 b0 f4 e0 g6", 17),  # a release keeps the order of the segments
+    ("a300 b99 a0 b0 c99 d300", 399),
 )
 
 
@@ -878,7 +973,8 @@ def _reserved_memory_cases(draw: Draw) -> Arguments:
     yield tuple(events), draw.turn(40, 16, 20)
     if draw.once:
         for story, capacity in _STORIES:
-            yield tuple((event[:-1], int(event[-1])) for event in story.split()), capacity
+            told = re.findall(r"([a-zA-Z]+)(\d+)", story)
+            yield tuple((name, int(size)) for name, size in told), capacity
 
 
 def _allocator_mistake(name: str, explanation: str) -> Mistake:

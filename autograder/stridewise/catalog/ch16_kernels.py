@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -45,6 +46,33 @@ def _array(draw: Draw, shape: Shape, *, transposed: bool = False) -> Array:
     return storage, shape, tensor.layout.strides[::direction], tensor.layout.offset
 
 
+def _any_shape(chance: random.Random, rank: int) -> Shape:
+    """Return a shape with so few elements that many cases cost little time."""
+    while True:
+        shape = tuple(chance.choices((1, 2, 2, 3), k=rank))
+        if math.prod(shape) <= 12:
+            return shape
+
+
+def _any_strides(chance: random.Random, shape: Shape) -> Strides:
+    """Return strides that are row-major, or dense in another order, or have no pattern."""
+    kind = chance.choice(("row-major", "dense", "any", "any"))
+    if kind == "any":
+        return tuple(chance.choices((0, 0, 1, 1, 2, 5), k=len(shape)))
+    order = list(range(len(shape)))
+    if kind == "dense":
+        chance.shuffle(order)
+    dense = Layout.row_major([shape[axis] for axis in order]).strides
+    return tuple(dense[order.index(axis)] for axis in range(len(shape)))
+
+
+def _any_array(chance: random.Random, shape: Shape) -> Array:
+    """Return an array whose storage may have no spare slot, and may hold 0 and fractions."""
+    strides, offset = _any_strides(chance, shape), chance.choice((0, 0, 2))
+    size = max(Layout(shape, strides, offset).slots()) + chance.choice((1, 1, 3))
+    return chance.sample([0, 0.5, -1.25, 2.5, *range(-2, size + 2)], size), shape, strides, offset
+
+
 def _element(array: Array, index: Sequence[int]) -> float:
     storage, shape, strides, offset = array
     return storage[Layout(shape, strides, offset).slot(index)]
@@ -77,6 +105,17 @@ def _matvec_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield ([1, 2, 3, 4], (2, 2), (2, 1), 0), ([9, 0.5, 9, 9, 1.25], (2,), (3,), 1)
         yield ([1, 2, 3, 4], (2, 2), (2, 1), 0), ([9, 5, 7], (2,), (0,), 1)
+        square = [1, 2, 3, 4]
+        yield (square, (2, 2), (1, 2), 0), (square, (2,), (1,), 2)
+        for strides in (0, 0), (1, 1):
+            yield ([2, 3, 5], (2, 2), strides, 0), ([7, 4], (2,), (0,), 0)
+        chance = random.Random(0)
+        for rows, columns in list(itertools.product((1, 2, 3), repeat=2)) * 3:
+            matrix, vector = _any_array(chance, (rows, columns)), _any_array(chance, (columns,))
+            for array in (matrix, vector):
+                last_read = max(Layout(*_with_last_stride_one(array)[1:]).slots())
+                array[0].extend(range(50 + len(array[0]), 51 + last_read))
+            yield matrix, vector
 
 
 def _matvec_by_slices(matrix: Array, vector: Array) -> list[float]:
@@ -157,11 +196,33 @@ def _index_layout(layout: tuple[Shape, Strides, int], key: Key) -> tuple[Shape, 
     return shape, tuple(strides), view.offset
 
 
+def _any_key(chance: random.Random, shape: Shape) -> Key:
+    """Return a key that may have one item too many, or an integer that is just out of range."""
+
+    def any_slice(size: int) -> slice:
+        ends = [None, None, *range(-size - 1, size + 2)]
+        while True:
+            start, stop = chance.choices(ends, k=2)
+            item = slice(start, stop, chance.choice((None, 1, 2, 3)))
+            if range(size)[item]:
+                return item
+
+    used = chance.choice((*range(1, len(shape) + 2), len(shape), len(shape)))
+    key: list[int | slice | None] = [
+        any_slice(size) if chance.random() < 0.6 else chance.randint(-size - 1, size)
+        for size in (*shape, 3)[:used]
+    ]
+    for _ in range(chance.choice((0, 0, 1, 3))):
+        key.insert(chance.randint(0, len(key)), None)
+    return tuple(key)
+
+
 def _index_layout_cases(draw: Draw) -> Arguments:
     layout = tuple(draw.tensor(*draw.sizes(draw.turn(2, 3, 2, 4, 3), smallest=4)).layout)
     everything = slice(None)
-    yield layout, draw.turn((0,), (-1, slice(None, None, 2)), (everything, -1), (None, 0, None))
-    yield layout, (slice(-3, None), None, slice(None, 99, draw.turn(1, 2, 3)))
+    stepped = slice(-3, None), None, slice(None, 99, draw.turn(1, 2, 3))
+    keys = (0,), (-1, slice(None, None, 2)), (everything, -1), (None, 0, None)
+    yield layout, draw.turn(*keys, stepped, stepped, stepped)
     if draw.once:
         matrix = (5, 7), (7, 1), 3
         for key in [
@@ -183,6 +244,14 @@ def _index_layout_cases(draw: Draw) -> Arguments:
         yield ((9,), (2,), 1), (slice(2, None, 3),)
         for key in [(), (None,), (0,)]:
             yield ((), (), 4), key
+        yield ((3, 2), (0, 1), 0), (3,)
+        yield ((1, 2), (2, 1), 0), (1,)
+        yield ((4, 2), (2, 1), 0), (2, 2)
+        yield ((300, 12), (12, 1), 0), (-1, slice(None, None, 12))
+        chance = random.Random(0)
+        for rank in (1, 2, 2, 3) * 12:
+            shape = tuple(chance.choices((1, 2, 3, 5), k=rank))
+            yield (shape, _any_strides(chance, shape), chance.randrange(3)), _any_key(chance, shape)
 
 
 def _indexing(flaw: str) -> Callable[..., Any]:
@@ -268,7 +337,7 @@ def _strided_copy(array: Array, order: Sequence[int]) -> tuple[list[float], Stri
         else ANY_INT
         for axis, size in enumerate(shape)
     )
-    return [_element(array, index) for index in stored], strides
+    return [float(_element(array, index)) for index in stored], strides
 
 
 def _strided_copy_cases(draw: Draw) -> Arguments:
@@ -279,6 +348,16 @@ def _strided_copy_cases(draw: Draw) -> Arguments:
         yield ([5, 6, 7, 8], (2, 2), (2, 1), 0), (0, 1)
         yield ([5, 6, 7, 8, 9], (2,), (2,), 1), (0,)
         yield ([5, 6, 7, 8], (3, 2), (1, 1), 0), (0, 1)
+        # Each storage has as many slots as its array has elements.
+        yield ([7], (), (), 0), ()
+        yield ([7, 0.5], (2,), (1,), 0), (0,)
+        yield ([7, 8], (2,), (0,), 0), (0,)
+        yield ([5, 6, 7, 8], (2, 2), (1, 2), 0), (1, 0)
+        yield ([*range(16)], (2, 2, 2, 2), (8, 4, 2, 1), 0), (3, 0, 2, 1)
+        chance = random.Random(0)
+        for rank in (1, 2, 2, 3, 3, 3, 4, 5) * 3:
+            array = _any_array(chance, _any_shape(chance, rank))
+            yield array, tuple(chance.sample(range(rank), rank))
 
 
 def _copying(flaw: str) -> Callable[..., Any]:
@@ -366,7 +445,8 @@ def _multiply(a: Array, b: Array) -> Computed:
 
 
 def _multiply_cases(draw: Draw) -> Arguments:
-    p, q, r = draw.sizes(3)
+    # The result has up to four axes, so larger sizes would make the check slow.
+    p, q, r = (min(size, 3) for size in draw.sizes(3))
     first, second = draw.turn(
         ((p, q), (p, q)),
         ((p, q), (q,)),
@@ -383,12 +463,28 @@ def _multiply_cases(draw: Draw) -> Arguments:
         yield _array(draw, (2, 3)), number
         yield number, _array(draw, (3,))
         yield number, number
+        yield ([2, 3], (2,), (1,), 0), ([5, 7], (1,), (1,), 0)
         for first, second in [((2,), (3,)), ((2, 3), (2,)), ((4, 2), (2, 2)), ((3,), (2, 6))]:
             yield _array(draw, first), _array(draw, second)
         # Only a size of 1 broadcasts. A stride of 0 does not.
         expanded: Array = [4], (2,), (0,), 0
         yield expanded, _array(draw, (3,))
         yield _array(draw, (3,)), expanded
+        square = [1, 2, 3, 4]
+        yield (square, (2, 2), (2, 1), 0), (square, (2, 2), (1, 2), 0)
+        chance = random.Random(0)
+        pairs: list[tuple[Shape, Shape]] = [
+            ((1, 1), (2,)),
+            ((1,), ()),
+            ((2, 3), (3, 2)),
+            ((2, 1, 2), (3, 1, 1)),
+            ((1, 3), (2, 2)),
+        ]
+        pairs += [(b, a) for a, b in pairs]
+        for m, n in list(itertools.product((1, 2, 3), repeat=2)) * 2:
+            pairs.append((_any_shape(chance, m), _any_shape(chance, n)))
+        for first, second in pairs:
+            yield _any_array(chance, first), _any_array(chance, second)
 
 
 def _multiply_unchecked(a: Array, b: Array) -> Computed:
@@ -446,7 +542,7 @@ strided_multiply = Exercise(
         ),
         Mistake(
             "stride-of-size-one-kept",
-            "error",
+            "values",
             _multiply_with_own_strides,
             "An axis of size 1 may have any stride, and the loop takes several steps along it. "
             "Set that stride to 0, or the kernel reads past the array.",
@@ -479,16 +575,24 @@ def _sum(array: Array, axes: Sequence[int]) -> Computed:
 
 def _sum_cases(draw: Draw) -> Arguments:
     shape = draw.sizes(draw.turn(2, 3, 3, 2, 3, 4, 3))
-    array = _array(draw, shape)
-    yield array, draw.turn((0,), (1,), (-1,), (1, 0), (0, -1), (-2,))
-    if len(shape) > 2:
-        yield array, draw.turn((2, 0), (1,), (0, 1, 2), (-3, 1))
+    yield _array(draw, shape), draw.turn((0,), (1,), (-1,), (1, 0), (0, -1), (-2,))
     if draw.once:
         yield ([9, 0.5, 9, 1.25], (2,), (2,), 1), (0,)
         yield ([5, 6, 7, 8], (3, 2), (1, 1), 0), (1,)
         yield ([5, 6, 7, 8], (3, 2), (1, 1), 0), (0, 1)
         yield ([5, 6], (3, 2), (0, 1), 0), (0, 1)
         yield ([0, 0, 3, -3, 1, 0], (3, 2), (2, 1), 0), (1,)
+        yield ([5, 6], (2,), (0,), 0), (0,)
+        yield ([5], (2, 3), (0, 0), 0), (1,)
+        yield ([*range(8)], (1, 2, 2, 2), (8, 2, 4, 1), 0), (0,)
+        yield ([*range(16)], (2, 2, 2, 2), (8, 4, 2, 1), 0), (-4, -1)
+        # Every set of axes is tried, in any order, and with some of them counted from the end.
+        chance = random.Random(0)
+        for rank in (1, 2, 2, 3, 3, 4):
+            for count in range(1, rank + 1):
+                for chosen in itertools.combinations(range(rank), count):
+                    axes = [a - chance.choice((0, rank)) for a in chance.sample(chosen, count)]
+                    yield _any_array(chance, _any_shape(chance, rank)), tuple(axes)
 
 
 def _sum_keeping_axes(array: Array, axes: Sequence[int]) -> Computed:
@@ -576,6 +680,17 @@ def _cache_cases(draw: Draw) -> Arguments:
         yield [(8, 200), (64, 4)], 64, 4
         yield [(510, 4), (512, 4)], 64, 1  # A set of the lines 7 and 8 gives the 8 first.
         yield [(0, 4), (24, 4), (44, 8), (5, 1)], 24, 100
+        yield [(0, 8), (0, 8)], 4, 1
+        yield [(0, 4), (2**20, 4), (2**20 + 4, 4), (0, 4)], 64, 2
+        yield from (([(0, 4 * lines)] * 2, 4, 12) for lines in (12, 13))
+        # The reads come from a small pool, so that they repeat and overlap.
+        chance = random.Random(0)
+        for line_bytes, capacity, _ in itertools.product((1, 3, 4), (1, 2, 3, 5), range(2)):
+            pool = [
+                (chance.randrange(6 * line_bytes), chance.randint(1, 3 * line_bytes))
+                for _ in range(4)
+            ]
+            yield chance.choices(pool, k=chance.randint(2, 7)), line_bytes, capacity
 
 
 def _misses_first_in_first_out(reads: Sequence[tuple[int, int]], line_bytes: int, room: int) -> int:
@@ -653,6 +768,18 @@ def _loop_order(shape: Shape, strides: Strides) -> AnyResult:
     return AnyResult(f"any order with {counted(needed, 'miss', 'misses')}", fault)
 
 
+def _any_view(chance: random.Random, rank: int) -> tuple[Shape, Strides]:
+    """Return the layout of a row-major array after it was sliced, expanded and permuted."""
+    base = chance.choices((2, 3, 5, 8, 64), k=rank)
+    axes = []
+    for size, stride in zip(base, Layout.row_major(base).strides, strict=True):
+        step = chance.choice((1, 1, 2, 3))
+        kept = min(len(range(0, size, step)), chance.choice((1, 2, 3, 5)))
+        axes.append((2, 0) if chance.random() < 0.2 else (kept, stride * step))
+    chance.shuffle(axes)
+    return tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
+
+
 def _loop_order_cases(draw: Draw) -> Arguments:
     shape, strides, _ = draw.tensor(*draw.sizes(draw.turn(2, 3, 3, 4, 3), smallest=3)).layout
     yield shape, strides
@@ -663,6 +790,10 @@ def _loop_order_cases(draw: Draw) -> Arguments:
         yield (3, 1, 6), (0, 6, 1)
         yield (2, 6, 2), (0, 3, 0)
         yield (2, 3, 2, 2, 5), (5, 20, 60, 10, 1)
+        yield (1,), (1,)
+        yield (2, 2), (1, 256)
+        chance = random.Random(0)
+        yield from (_any_view(chance, rank) for rank in (2, 3, 3, 4) * 12)
 
 
 def _axes_by(keys: Sequence[int]) -> list[int]:
@@ -743,6 +874,10 @@ def _tiled_order_cases(draw: Draw) -> Arguments:
         yield from [(4, 4, 2, 4), (8, 8, 4, 8), (6, 6, 2, 4), (5, 7, 2, 4), (9, 6, 4, 8)]
         yield from [(1, 1, 2, 4), (1, 30, 4, 8), (30, 1, 8, 16), (3, 3, 8, 16), (10, 11, 4, 64)]
         yield from [(30, 30, 8, 16), (16, 24, 8, 20)]
+        # A matrix that is only one tile high or wide still needs the right order.
+        for line in (2, 4, 8):
+            yield from [(line, 2 * line + 1, line, 2 * line), (2 * line + 1, line, line, 2 * line)]
+        yield 4, 8, 4, 8
         for line in (2, 4, 8):
             rows, columns = (draw.random.randint(2 * line + 1, 2 * line + 9) for _ in range(2))
             yield rows, columns, line, 2 * line + draw.random.randint(0, 1)
@@ -823,6 +958,13 @@ def _warp_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield from [((32,), (1,), 0, 4), ((32,), (1,), 1, 4), ((64,), (0,), 5, 4)]
         yield from [((33,), (1,), 0, 1), ((5,), (16,), 3, 2), ((32, 32), (1, 32), 0, 4)]
+        chance = random.Random(0)
+        shapes = (1,), (3,), (31,), (40,), (2, 3), (3, 11), (33, 1), (2, 3, 7)
+        for shape, itemsize in itertools.product(shapes, (1, 2, 4, 8)):
+            strides = tuple(chance.choices((0, 1, 1, 3, 24 // itemsize, 300), k=len(shape)))
+            yield shape, strides, chance.choice((0, 1, 13, 31, 301)), itemsize
+        # The elements fit into one sector, or just do not.
+        yield from (((3,), (1,), offset, 1) for offset in (29, 30, 61, 62))
 
 
 def _sectors_of_whole_warps(shape: Shape, strides: Strides, offset: int, itemsize: int) -> int:
@@ -895,6 +1037,19 @@ def _bytes_moved(kernels: Sequence[Steps], sizes: dict[str, int], outputs: Seque
     return total
 
 
+def _any_program(chance: random.Random) -> tuple[list[Steps], dict[str, int], tuple[str, ...]]:
+    """Return a program in which sizes repeat, and some results or inputs may not be needed."""
+    names = ["x", "bias"][: chance.randint(1, 2)]
+    kernels: list[list[tuple[str, tuple[str, ...]]]] = []
+    for result in ["t", "t2", "u", "out", "y"][: chance.randint(1, 5)]:
+        if not kernels or chance.random() < 0.5:
+            kernels.append([])
+        kernels[-1].append((result, tuple(chance.choices(names, k=chance.randint(0, 3)))))
+        names.append(result)
+    sizes = {name: chance.choice((4, 400, 400, 1000)) for name in names}
+    return list(kernels), sizes, tuple(chance.sample(names, chance.choice((0, 1, 1, 2))))
+
+
 def _bytes_moved_cases(draw: Draw) -> Arguments:
     steps, outputs = draw.turn(*_PROGRAMS)
     names = sorted({name for result, operands in steps for name in (result, *operands)})
@@ -903,6 +1058,9 @@ def _bytes_moved_cases(draw: Draw) -> Arguments:
     for length in (draw.turn(1, 2), draw.turn(3, 5, 5)):
         kernels = [list(steps[start : start + length]) for start in range(0, len(steps), length)]
         yield kernels, sizes, outputs
+    if draw.once:
+        chance = random.Random(0)
+        yield from (_any_program(chance) for _ in range(40))
 
 
 def _bytes_with_every_result_written(
@@ -1019,6 +1177,13 @@ def _softmax_cases(draw: Draw) -> Arguments:
         yield -1000.0, 3.0, [1000.0, -1000.0], [True, True]
         yield 1000.0, 3.0, [-1000.0], [True]
         yield *_NOTHING_YET, [1000.0, -1000.0], [False, True]
+        yield -1000.0, 300.0, [-1000.0], [True]
+        yield 0.0, 1.0, [n / 10 - 8 for n in range(40)], [n % 7 > 0 for n in range(40)]
+        # Scores repeat, and may equal 0 or the old maximum. Every mask of three scores is tried.
+        chance = random.Random(0)
+        states = _NOTHING_YET, (0.0, 1.0), (-2.0, 1.5), (1.5, 3.0)
+        for state, counts in itertools.product(states, itertools.product((True, False), repeat=3)):
+            yield *state, chance.choices((-2.0, 0.0, 1.5), k=3), list(counts)
 
 
 def _stepping(flaw: str) -> Callable[..., Any]:
