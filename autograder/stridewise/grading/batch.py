@@ -252,9 +252,9 @@ class _Batch:
                 _private_paths(self._course),
                 self._warn,
             ) as grader:
-                outcomes = grader.grade(itertools.chain([first], submitted), ids)
-                for outcome in self._watching_for_broken_tests(outcomes):
-                    self._save(outcome)
+                rounds = grader.grade(itertools.chain([first], submitted), ids)
+                for outcomes in self._watching_for_broken_tests(rounds):
+                    self._save(outcomes)
                     progress(len(self._results), len(students))
         return self._finish(only)
 
@@ -323,7 +323,7 @@ class _Batch:
         try:
             return self._read_files(before)
         except StridewiseError as error:
-            self._save(failure(student, error))
+            self._save([failure(student, error)])
             return None
 
     def _read_files(self, grade: Grade) -> Files:
@@ -370,21 +370,19 @@ class _Batch:
             reasons.append(Reason.FORCED)
         return reasons
 
-    def _watching_for_broken_tests(self, outcomes: Iterator[Graded]) -> Iterator[Graded]:
-        """Pass the outcomes on, and afterwards warn of any test on which everybody scored 0.
+    def _watching_for_broken_tests(self, rounds: Iterator[list[Graded]]) -> Iterator[list[Graded]]:
+        """Pass the rounds on, and afterwards warn of any test on which everybody scored 0.
 
         Without this warning, a test that needs something that the sandbox blocks would give the
         whole class 0, and nobody would be told.
         """
         zeros: Counter[tuple[str, str]] = Counter()
         graded = 0
-        for outcome in outcomes:
-            if outcome.submission is not None:
-                graded += 1
-            for cell in outcome.record.cells:
-                if not cell.passed and not cell.score:
-                    zeros[cell.notebook, cell.grade_id] += 1
-            yield outcome
+        for outcomes in rounds:
+            graded += sum(outcome.submission is not None for outcome in outcomes)
+            tests = (cell for outcome in outcomes for cell in outcome.record.cells)
+            zeros.update((t.notebook, t.grade_id) for t in tests if not t.passed and not t.score)
+            yield outcomes
         suspects = [grade_id for (_, grade_id), count in zeros.items() if count == graded]
         if suspects and graded >= _ENOUGH_TO_SUSPECT_A_TEST:
             self._warn(
@@ -406,7 +404,17 @@ class _Batch:
             self._warn(f"c.Autograde.{name} failed for {student}: {error!r}")
         return True
 
-    def _save(self, outcome: Graded) -> None:
+    def _save(self, outcomes: list[Graded]) -> None:
+        """Save the outcomes in one transaction."""
+        earlier = [self._add_result(outcome) for outcome in outcomes]
+        self._book.save([member for before in earlier for member in before.team])
+        for outcome, before in zip(outcomes, earlier, strict=True):
+            if outcome.submission is not None:
+                self._warn_of_lost_marks(outcome.record.student, before)
+                self._run_hook("post_convert_hook", outcome.record.student)
+
+    def _add_result(self, outcome: Graded) -> Grade:
+        """Add the outcome to the book, and return the student's grade from before this run."""
         book, record, submission = self._book, outcome.record, outcome.submission
         before, reasons = self._running.pop(record.student)
         result = self._results[record.student] = StudentResult.of(record, before, reasons, book)
@@ -416,16 +424,15 @@ class _Batch:
                 result.warnings.append("The scores of an earlier run no longer count.")
         else:
             book.add(self._result_of(record, submission, before))
-        book.save(before.team)
-        if submission is None:
-            return
-        now = book.of(record.student).marks
+        return before
+
+    def _warn_of_lost_marks(self, student: str, before: Grade) -> None:
+        now = self._book.of(student).marks
         lost = {cell for (cell, part), mark in before.marks.items() if mark.value is not None}
-        if lost := lost.difference(cell for cell, _ in now).intersection(book.scheme.cells):
-            result.warnings.append(
+        if lost := lost.difference(cell for cell, _ in now).intersection(self._book.scheme.cells):
+            self._results[student].warnings.append(
                 f"Marks that no longer count, because the answer has changed: {len(lost)}."
             )
-        self._run_hook("post_convert_hook", record.student)
 
     def _result_of(
         self, record: SubmissionRecord, submission: Submission, before: Grade

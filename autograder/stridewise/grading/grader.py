@@ -2,11 +2,12 @@
 
 import functools
 import os
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from stridewise.checking.devices import chosen_device
 from stridewise.errors import StridewiseError
@@ -15,7 +16,7 @@ from stridewise.execution.launcher import KernelOptions
 from stridewise.execution.pool import LocalPool, Pool, Replies
 from stridewise.execution.sandbox import Isolation
 from stridewise.execution.supervisor import Job, Ungradable
-from stridewise.files import Files
+from stridewise.files import MEGABYTE, Files
 from stridewise.grading.assignment import Assignment
 from stridewise.grading.course import derive
 from stridewise.grading.records import SubmissionRecord
@@ -24,6 +25,12 @@ from stridewise.grading.settings import Settings
 from stridewise.grading.submissions import Submission, load_submission
 
 Warn = Callable[[str], None]
+# Finished submissions are scored and saved in rounds of about this many. One transaction then
+# serves them all, and the grader's code stays in the processor's caches.
+_ROUND = 16
+# A finished submission waits at most this long for its round to fill.
+_ROUND_SECONDS = 1.0
+_MOST_BYTES_WAITING = 64 * MEGABYTE
 
 
 @dataclass(frozen=True)
@@ -55,8 +62,17 @@ class Graded:
 # The grading of one submission is a generator. It yields each job that has to run, receives that
 # job's replies, and returns the result. Only an exam can need more than one job.
 _Grading = Generator[Job, Replies, Graded]
-# For each job that is in the pool: the student, and the grading that waits for the replies.
-_Running = dict[Future[Replies], tuple[str, _Grading]]
+
+
+class _Waiting(NamedTuple):
+    """A student's grading, which waits for the replies to its job."""
+
+    student: str
+    grading: _Grading
+    job: Job
+
+
+_Running = dict[Future[Replies], _Waiting]
 
 
 class Grader:
@@ -144,20 +160,30 @@ class Grader:
 
     def grade(
         self, submitted: Iterable[tuple[str, Files]], ids: Mapping[str, Sequence[str]] = {}
-    ) -> Iterator[Graded]:
-        """Grade each pair of a student and their files, and yield the results as they finish.
+    ) -> Iterator[list[Graded]]:
+        """Grade each pair of a student and their files, and yield the results in rounds.
 
-        `submitted` is read lazily, so only a few submissions are in memory at a time. `ids` lists,
+        `submitted` is read lazily, so only some submissions are in memory at a time. `ids` lists,
         for each student, the ids that they may type into an exam. The default is the student's id.
         """
         running: _Running = {}
         for student, files in submitted:
             grading = self._grading(student, files, ids.get(student, [student]))
-            yield from self._advance(student, grading, None, running)
-            while len(running) > 2 * self._pool.capacity:
-                yield from self._finish_some(running)
+            if failed := self._advance(student, grading, None, running):
+                yield failed
+            while self._has_enough_work(running):
+                yield self._finish_a_round(running)
         while running:
-            yield from self._finish_some(running)
+            yield self._finish_a_round(running)
+
+    def _has_enough_work(self, running: _Running) -> bool:
+        """Whether the workers would stay busy while a whole round is scored and saved.
+
+        With large submissions, less work is enough, so that they do not fill the memory.
+        """
+        spare = len(running) - 2 * self._pool.capacity
+        held = sum(len(data) for each in running.values() for data in each.job.files.values())
+        return spare > (0 if held > _MOST_BYTES_WAITING else 2 * _ROUND)
 
     def _grading(self, student: str, files: Files, ids: Sequence[str]) -> _Grading:
         submission = load_submission(student, files, self._assignment)
@@ -185,13 +211,26 @@ class Grader:
             return [finished.value]
         except Exception as error:
             return [failure(student, error)]
-        running[self._pool.submit(job)] = student, grading
+        running[self._pool.submit(job)] = _Waiting(student, grading, job)
         return []
 
-    def _finish_some(self, running: _Running) -> Iterator[Graded]:
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            self._warn_of_missing_protections()
-            yield from self._advance(*running.pop(future), future, running)
+    def _finish_a_round(self, running: _Running) -> list[Graded]:
+        """Wait for at least one job, and briefly for more. Return the results that they give."""
+        pending = wait(running, return_when=FIRST_COMPLETED).not_done
+        deadline = time.monotonic() + _ROUND_SECONDS
+        while len(running) - len(pending) < _ROUND and len(pending) > self._pool.capacity:
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            pending = wait(pending, left, FIRST_COMPLETED).not_done
+        self._warn_of_missing_protections()
+        done = [future for future in running if future not in pending]
+        # An error that ends the run waits for the next round, so that these results get saved.
+        usable = [each for each in done if isinstance(each.exception(), Ungradable | None)]
+        results = []
+        for future in usable or done:
+            student, grading, _ = running.pop(future)
+            results += self._advance(student, grading, future, running)
+        return results
 
 
 def failure(student: str, error: Exception) -> Graded:

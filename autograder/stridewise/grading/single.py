@@ -1,5 +1,6 @@
 """Grades one folder against an assignment's source folder, with no course and no gradebook."""
 
+import itertools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -61,5 +62,5 @@ def grade_folder(
     with Grader(assignment, settings, seed, resources, [submission], warn) as grader:
         ids = [name for name in (student, *other_ids) if name != _UNKNOWN_STUDENT]
         files = without_clashes(files, assignment.files)
-        (graded,) = grader.grade([(student, files)], {student: ids})
+        (graded,) = itertools.chain(*grader.grade([(student, files)], {student: ids}))
     return graded.record

@@ -75,7 +75,8 @@ class Checks:
             # CUDA starts here and not in the server, because a context does not survive a fork.
             os.environ["CUDA_VISIBLE_DEVICES"] = hardware.gpu
             torch.cuda.set_per_process_memory_fraction(hardware.memory_fraction)
-        torch.zeros(1, device=hardware.device)
+        if hardware.device != "cpu":
+            torch.zeros(1, device=hardware.device)
         if order.judging_seed is not None:
             # The judge imports the catalog, which a kernel in the sandbox cannot read.
             from stridewise.execution.judging import Judge
@@ -89,7 +90,7 @@ class Checks:
         require_torch_support([case for cases in self._cases.values() for case in cases])
 
     def has_device(self) -> bool:
-        return is_alive(self._device)
+        return self._device == "cpu" or is_alive(self._device)
 
     def run(self, exercise: str, answer: object) -> bytes:
         """Return the encoded observations of an answer, or its verdict if this kernel judges."""
@@ -105,13 +106,16 @@ def warm_up_observing(exercises: Collection[Sequence[Case]]) -> None:
         require_torch_support([])
     except UnsupportedTorch:
         return  # Each kernel reports this error when it starts.
+    observe_typical_answers(exercises)
+    for cases in exercises:
+        prepare(cases)
+
+
+def observe_typical_answers(exercises: Collection[Sequence[Case]]) -> None:
     names: dict[str, Any] = {"torch": torch}
     exec(_TYPICAL_ANSWER, names)
     for cases in exercises:
         # Autograd and the profiler may start threads, which do not survive a fork.
         plain = [case for case in cases if not (case.gradients or case.peak)]
-        _observe_answer(lambda first=None, *_: first, plain, "cpu")
         _observe_answer(names["answer"], plain[:1] + plain[-1:], "cpu")
-        is_alive("cpu")
-    for cases in exercises:
-        prepare(cases)
+        _observe_answer(lambda first=None, *_: first, plain[1:-1], "cpu")

@@ -150,8 +150,8 @@ def _serve(control: socket.socket, sandbox: _Sandbox, shell: "Shell", setup: Set
         nonlocal usual_pages
         if next(forks) == _FORKS_BEFORE_TUNING:
             pages.use_huge_pages()
-            # A notebook writes to much the same pages as the warm-up, which has no student code.
-            usual_pages = pages.written_by(lambda: session.warm_up(shell, setup))
+            # A notebook writes to much the same pages as the rehearsal.
+            usual_pages = pages.written_by(lambda: session.rehearse(shell, setup))
         scratch = sandbox.new_scratch()
         child = sandbox.fork()
         if not child:

@@ -38,6 +38,7 @@ if sys.platform != "win32":
 # A kernel disables these commands. Left in a cell, they would use up hints, reset answers, or check
 # the notebook from inside itself.
 _LEARNER_COMMANDS = ("hint", "solution", "reset", "practice", "progress", "route", "summary")
+_TYPICAL_CELLS = ("def f(x):\n    return x[0]\nprint(f([1]))", "f([1])", "f(0)")
 _skipped_checks: list[object] = []
 
 
@@ -70,7 +71,7 @@ def warm_up(shell: Shell, setup: Setup) -> None:
     Python optimises code in place during its first few runs. If that happened after the fork, every
     kernel would have to copy the memory pages that hold the code.
     """
-    for source in ("def f(x):\n    return x[0]\nprint(f([1]))", "f([1])", "f(0)") * 8:
+    for source in _TYPICAL_CELLS * 8:
         shell.run(source, limit=1000)
     # Resetting collects garbage, and need not search the objects of the imported libraries.
     gc.freeze()
@@ -79,6 +80,16 @@ def warm_up(shell: Shell, setup: Setup) -> None:
         from stridewise.execution.kernel.observing import warm_up_observing
 
         warm_up_observing(setup.cases.values())
+
+
+def rehearse(shell: Shell, setup: Setup) -> None:
+    """Do much what a notebook does, but with no student code. Call this only in a fork."""
+    for source in _TYPICAL_CELLS * 4:
+        shell.run(source, limit=1000)
+    if setup.cases:
+        from stridewise.execution.kernel.observing import observe_typical_answers
+
+        observe_typical_answers(setup.cases.values())
 
 
 def report_failure(channel: socket.socket, error: BaseException) -> None:
