@@ -45,7 +45,7 @@ def wrong_for_one_special_input(x, j):
 def test_the_message_goes_beyond_the_symptom(name, answer, said):
     verdict = evaluate(catalog.find(name), answer)
     assert said in verdict.message
-    assert "has size 1" not in verdict.message
+    assert "It fails on the" not in verdict.message
 
 
 def test_a_sum_is_told_from_a_mean():

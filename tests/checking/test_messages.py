@@ -1,6 +1,8 @@
 """What a learner reads after calling `check`."""
 
 import logging
+import random
+import re
 import subprocess
 import sys
 import traceback
@@ -10,7 +12,7 @@ import pytest
 import torch
 
 from stridewise import CheckFailed, StridewiseError, check, show
-from stridewise.checking import Guess, Prediction
+from stridewise.checking import Grid, Guess, Prediction
 from stridewise.checking.judge.verdicts import evaluate
 from tests.checking import samples
 
@@ -59,7 +61,7 @@ def breaks_backward(x):
         (samples.DOUBLE, lost_write, "nothing was written to `x`: `reshape` on line"),
         (samples.IDENTITY, lambda x: x * 1, "`mul` on line"),
         (samples.TRANSPOSE, lambda x: x.t()[torch.arange(x.shape[1])], "but indexing on line"),
-        (samples.TRANSPOSE, lambda x: x.t().squeeze(), "axis 0 or 1 of `x` has size 1"),
+        (samples.TRANSPOSE, lambda x: x.t().squeeze(), "inputs with `1 in x.shape`"),
         (samples.SQUARE, breaks_backward, "square(x).sum().backward()"),
     ],
 )
@@ -201,3 +203,57 @@ except CheckFailed:
     run = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert run.returncode == 0, run.stderr
     assert b"right on" in run.stdout and b"yours" in run.stdout
+
+
+def matrices_and_factors(draw):
+    rows, columns = draw.sizes(2)
+    yield draw.tensor(rows, columns), draw.turn(1, 2, 3, 2, 4)
+
+
+SCALED = samples.exercise(
+    "scaled", lambda x, k: Grid(x.shape, [k * v for v in x.values]), cases=matrices_and_factors
+)
+
+
+@pytest.mark.parametrize(
+    ("is_hit", "condition"),
+    [
+        (lambda x, k: k == 1, "k == 1"),
+        (lambda x, k: 1 in x.shape, "1 in x.shape"),
+        (lambda x, k: x.shape[0] > x.shape[1], "x.shape[0] > x.shape[1]"),
+        (lambda x, k: x.shape[1] % k, "x.shape[1] % k != 0"),
+    ],
+)
+def test_the_condition_under_which_an_answer_fails_is_named(is_hit, condition):
+    verdict = evaluate(SCALED, lambda x, k: x * k + bool(is_hit(x, k)))
+    assert f" inputs with `{condition}`, and passes the others." in verdict.diagnosis.remark
+
+
+def test_a_pattern_is_rarely_claimed_for_failures_that_have_none():
+    def failing_at_random(dice):
+        return lambda x, k: x * k + (dice.random() < 0.15)
+
+    remarks = [
+        evaluate(SCALED, failing_at_random(random.Random(seed))).diagnosis.remark
+        for seed in range(60)
+    ]
+    assert sum("It fails on the" in remark for remark in remarks) <= 3
+    # Arithmetic gives the same values in every layout, so the layout cannot be the cause.
+    assert not any("layouts" in remark for remark in remarks)
+
+
+def scaled_through_reshape(x, k):
+    result = x.clone()
+    result.reshape(-1).mul_(k)
+    return result
+
+
+def test_the_call_through_which_the_layout_matters_is_named():
+    remark = evaluate(SCALED, scaled_through_reshape).diagnosis.remark
+    assert re.search(r"other layouts. Here `reshape` on line \d+ makes a copy", remark)
+
+
+def test_the_source_of_a_float32_result_is_named():
+    verdict = evaluate(SCALED, lambda x, k: x.float() * k)
+    assert verdict.kind == "dtype"
+    assert "There are float32 values after `float` on line" in verdict.diagnosis.cause

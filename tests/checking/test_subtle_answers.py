@@ -180,7 +180,7 @@ def with_a_float32_buffer(x, w):
 def test_a_float64_result_may_not_have_a_step_in_float32(answer, call):
     verdict = verdict_on(thirds(3), answer)
     assert "rounded on the way" in verdict.message
-    assert f"{call} on line {verdict.diagnosis.line} gives float32 values" in verdict.message
+    assert f"float32 values after {call} on line {verdict.diagnosis.line}." in verdict.message
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,13 @@
 """Finds clues to the cause of a failure that no known mistake explains.
 
-A clue says how the wrong results relate to the right ones, or what the failing inputs have in
-common. A relation can hold on one small input by coincidence. So a clue that generalises is given
-only if it holds on every trial that it speaks of.
+A clue says how the wrong results relate to the right ones. A relation can hold on one small input
+by coincidence. So a clue that generalises is given only if it holds on every trial that it speaks
+of.
 """
 
 import itertools
 import math
-import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from stridewise.checking.define.cases import instances_in
@@ -16,16 +15,13 @@ from stridewise.checking.define.exercise import Exercise
 from stridewise.checking.define.grid import Grid
 from stridewise.checking.define.rules import InPlace
 from stridewise.checking.judge.comparison import RETURNED_NONE, mismatches, wrong_positions
+from stridewise.checking.judge.patterns import CHANCE, FEWEST_WITNESSES
 from stridewise.checking.judge.trial import Failure, Trial, index_at, number
 from stridewise.formatting import counted
 from stridewise.layout import Layout, Shape, indices
 
-NOTE_ON_SIZE = (
-    "Look for what depends on the size: a later piece or a short last piece of a loop, a branch "
-    "for large inputs, or a count in a dtype that is too narrow."
-)
-# A clue is tested on this many failing trials. It needs at least `_FEWEST_WITNESSES` of them.
-_MOST_WITNESSES, _FEWEST_WITNESSES = 8, 2
+# A clue is tested on this many failing trials.
+_MOST_WITNESSES = 8
 _NOT_A_NUMBER = (
     "A `nan` or an infinity comes from a division by 0, from `exp` of a large number, or from "
     "arithmetic on an infinity, such as 0 times `inf`."
@@ -48,63 +44,6 @@ _CUT_GRAPH = (
     "So the backward pass does not follow all of the computation. Look for `detach()`, `.data`, "
     "`no_grad()`, `padding_idx` or a `backward` of your own."
 )
-# Torch's errors that a layout can cause have one of these words.
-_ABOUT_LAYOUT = re.compile(r"stride|contiguous|offset|storage|memory location")
-# A pattern counts as evidence if it would appear by chance less often than this.
-_CHANCE = 0.05
-
-
-def failure_pattern(trials: Sequence[Trial], failing: Collection[int], kind: str) -> str:
-    """Return a sentence on what the failing inputs have in common, or "" if all inputs fail."""
-    if len(failing) == len(trials):
-        return ""
-    if all(trials[n].case.long for n in failing):
-        return f"It passes every input with short axes. {NOTE_ON_SIZE}"
-    bad = [trials[number] for number in failing]
-    good = [trial for number, trial in enumerate(trials) if number not in failing]
-
-    def only_where(trait: Callable[[Layout], object]) -> bool:
-        def has_it(trial: Trial) -> bool:
-            return any(trait(spec.layout) for spec in trial.case.inputs)
-
-        if not all(map(has_it, bad)) or all(map(has_it, good)):
-            return False
-        # Most inputs have an unusual layout, so a few failures can all be among them by chance. An
-        # error that says nothing about layouts is then more likely to have another cause.
-        ways = math.comb(sum(map(has_it, trials)), len(bad))
-        errors = [trial.seen.error.message for trial in bad if trial.seen.error]
-        is_unlikely = ways / math.comb(len(trials), len(bad)) < _CHANCE
-        return is_unlikely or all(map(_ABOUT_LAYOUT.search, errors))
-
-    # Failures of a budget, of a required error or of exactness happen on a few special inputs. The
-    # layout of those inputs is not the cause, and must not be blamed.
-    is_special = kind in ("budget", "raises") or all(trial.case.delicate for trial in bad)
-    if len(bad) >= _FEWEST_WITNESSES and not is_special:
-        if axes := _failing_size_one_axes(bad, good):
-            return f"It fails on every input in which {axes} has size 1, and passes the others."
-        if only_where(lambda layout: not layout.is_contiguous):
-            return "It passes every contiguous input that was tried, and fails on other layouts."
-        if len(bad) > 2 and only_where(lambda layout: layout.offset or not layout.is_contiguous):
-            return "It passes the contiguous inputs at offset 0, and fails on other layouts."
-    return f"It passes {len(good)} of {counted(len(trials), 'input')}."
-
-
-def _failing_size_one_axes(bad: Sequence[Trial], good: Sequence[Trial]) -> str:
-    """Name axes of one argument, if exactly the trials in which one of them has size 1 fail."""
-
-    def ones(trial: Trial, name: str) -> set[int]:
-        shapes = [s.shape for s, n in zip(trial.case.inputs, trial.names, strict=True) if n == name]
-        return {axis for shape in shapes for axis, size in enumerate(shape) if size == 1}
-
-    for name in bad[0].names:
-        harmless = {axis for trial in good for axis in ones(trial, name)}
-        suspects = [ones(trial, name) - harmless for trial in bad]
-        # An axis that had size 1 in only one trial may have met another special case there.
-        seen = [axis for axes in suspects for axis in axes]
-        axes = {axis for axis in seen if seen.count(axis) >= _FEWEST_WITNESSES}
-        if all(axes & each for each in suspects):
-            return f"axis {' or '.join(map(str, sorted(axes)))} of `{name}`"
-    return ""
 
 
 def likely_cause(
@@ -124,7 +63,7 @@ def likely_cause(
     in_place = bool(exercise.rule(InPlace))
     if in_place and not trial.seen.written:
         return ""
-    if len(alike) >= _FEWEST_WITNESSES:
+    if len(alike) >= FEWEST_WITNESSES:
         others = [set(_relations(each, failure.part)) for each in alike]
         for relation in _relations(trial, failure.part):
             if all(relation in each for each in others):
@@ -295,7 +234,7 @@ def _wrong_edge(trials: Sequence[Trial], part: int) -> str:
         (grid.shape, {tuple(index_at(grid.shape, at)) for at in wrong_positions(grid, values)})
         for grid, values in pairs
     ]
-    if len(wrong) < max(len(trials), _FEWEST_WITNESSES):
+    if len(wrong) < max(len(trials), FEWEST_WITNESSES):
         return ""
     for axis in range(min(len(shape) for shape, _ in wrong)):
         # On a short axis, the wrong elements often lie at one end by chance.
@@ -304,7 +243,7 @@ def _wrong_edge(trials: Sequence[Trial], part: int) -> str:
             is_there = (
                 {index[axis] for index in places} == {end % shape[axis]} for shape, places in wrong
             )
-            if chance < _CHANCE and all(is_there):
+            if chance < CHANCE and all(is_there):
                 return f"Only the {word} position of axis {axis} is ever wrong, so check that end."
     return ""
 

@@ -169,12 +169,9 @@ def _compare_tensor(grid: Grid, tensor: SeenTensor, trial: Trial) -> Failure | N
         wanted, got = f"shape {grid.shape}", f"shape {tensor.layout.shape}"
         return Failure("shape", f"the result has {got}, not {grid.shape}", wanted, got)
     if tensor.dtype != grid.dtype:
-        return Failure(
-            "dtype",
-            f"the result is {tensor.dtype}, not {grid.dtype}",
-            str(grid.dtype),
-            tensor.dtype,
-        )
+        headline = f"the result is {tensor.dtype}, not {grid.dtype}"
+        failure = Failure("dtype", headline, str(grid.dtype), tensor.dtype)
+        return _blaming_float32(failure, trial) if tensor.dtype == "float32" else failure
     misplaced = Failure(
         "device",
         f"the result is on {tensor.misplaced} wherever the arguments are. {TRANSFER}",
@@ -220,16 +217,22 @@ def rounding_failure(trial: Trial, grid: Grid, values: list[Any], position: int)
     """Return the failure for values that were rounded. It quotes the value at `position`."""
     index = list(list(indices(grid.shape))[position])
     wanted, got = repr(grid.values[position]), repr(values[position])
-    narrowings = trial.seen.narrowings
-    culprit = next((each for each in narrowings if each.looks_rounded), None)
+    saw_rounding = any(each.looks_rounded for each in trial.seen.narrowings)
     is_float32 = None not in values and _as_float32(values) == values
-    how = "were rounded on the way, to float32" if culprit or is_float32 else "are not exact"
+    how = "were rounded on the way, to float32" if saw_rounding or is_float32 else "are not exact"
     headline = f"the values {how}: result{index} is {got}, not {wanted}"
-    culprit = culprit or next(iter(narrowings), None)
-    if culprit:
-        headline += f". {call_name(culprit.name)}{on_line(culprit.line)} gives float32 values"
-    line = culprit.line if culprit else None
-    return Failure("values", headline, wanted, got, is_rounding=True, line=line)
+    failure = Failure("values", headline, wanted, got, is_rounding=True)
+    return _blaming_float32(failure, trial) if saw_rounding or is_float32 else failure
+
+
+def _blaming_float32(failure: Failure, trial: Trial) -> Failure:
+    """Name the first call that gave float32 values. One that rounded them is preferred."""
+    culprit = max(trial.seen.narrowings, key=lambda each: each.looks_rounded, default=None)
+    if culprit is None:
+        return failure
+    blamed = f"{call_name(culprit.name)}{on_line(culprit.line)}"
+    headline = f"{failure.headline}. There are float32 values after {blamed}"
+    return failure._replace(headline=headline, line=culprit.line)
 
 
 def _as_float32(values: list[Any]) -> list[float]:

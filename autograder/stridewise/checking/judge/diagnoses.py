@@ -21,9 +21,9 @@ from stridewise.checking.define.rules import (
     View,
 )
 from stridewise.checking.devices import RESTART
-from stridewise.checking.judge.clues import NOTE_ON_SIZE
 from stridewise.checking.judge.comparison import mismatches, wrong_positions
 from stridewise.checking.judge.contract import judge_trial, lazy_views
+from stridewise.checking.judge.patterns import NOTE_ON_SIZE
 from stridewise.checking.judge.plan import Plan
 from stridewise.checking.judge.trial import Failure, Trial, call_name, on_line
 from stridewise.checking.observe.observation import (

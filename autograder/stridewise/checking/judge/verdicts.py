@@ -9,6 +9,7 @@ from stridewise.checking.judge import clues, diagnoses
 from stridewise.checking.judge.contract import PRIORITY, judge_trial
 from stridewise.checking.judge.diagnoses import panels_for, recognise, recognise_peak
 from stridewise.checking.judge.large_results import judge_large_result
+from stridewise.checking.judge.patterns import failure_pattern
 from stridewise.checking.judge.plan import Plan, Seed, plan_for
 from stridewise.checking.judge.predictions import judge_form, judge_prediction
 from stridewise.checking.judge.trial import Failure, Trial
@@ -131,7 +132,7 @@ def _failing_verdict(
     first = min(stopped or failures, key=lambda n: PRIORITY[failures[n].kind])
     trial, failure = trials[first], failures[first]
     match = recognise(exercise, plan, trials, failures, failure.kind)
-    pattern = clues.failure_pattern(trials, failures, failure.kind)
+    pattern = failure_pattern(trials, failures, failure.kind)
     if not (match and match.is_close):
         pattern = f"{clues.likely_cause(exercise, trials, failures, first)} {pattern}".strip()
     return Verdict(

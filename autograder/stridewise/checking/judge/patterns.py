@@ -1,0 +1,144 @@
+"""Says what the inputs on which an answer fails have in common.
+
+Among many conditions on the arguments, one may fit a few failures by coincidence. So a condition is
+named only if it holds on every failing input, and if that would rarely happen by chance.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from stridewise.checking.define.cases import Input
+from stridewise.checking.judge.trial import Trial, called
+from stridewise.formatting import counted
+
+NOTE_ON_SIZE = (
+    "Look for what depends on the size: a later piece or a short last piece of a loop, a branch "
+    "for large inputs, or a count in a dtype that is too narrow."
+)
+# A pattern counts as evidence if it would appear by chance less often than this.
+CHANCE = 0.05
+# A pattern needs at least this many inputs that show it.
+FEWEST_WITNESSES = 2
+# Torch's errors that a layout can cause have one of these words.
+_ABOUT_LAYOUT = re.compile(r"stride|contiguous|offset|storage|memory location")
+# All other calls give the same values for every layout.
+_READING_THE_LAYOUT = frozenset(
+    ("as_strided", "as_strided_", "set_", "resize_", "data_ptr", "untyped_storage", "is_contiguous")
+)
+_COPYING_SOMETIMES = frozenset(("reshape", "reshape_as", "flatten", "ravel", "contiguous"))
+_OPPOSITES = {"==": "!=", ">": "<=", "<": ">=", "in": "not in"}
+
+
+def failure_pattern(trials: Sequence[Trial], failing: Collection[int], kind: str) -> str:
+    """Return a sentence on what the failing inputs have in common, or "" if all inputs fail."""
+    if len(failing) == len(trials):
+        return ""
+    if all(trials[n].case.long for n in failing):
+        return f"It passes every input with short axes. {NOTE_ON_SIZE}"
+    bad = [trials[number] for number in failing]
+    good = [trial for number, trial in enumerate(trials) if number not in failing]
+    # Failures of a budget, of a required error or of exactness happen on a few special inputs.
+    # What else those inputs have in common is not the cause, and must not be blamed.
+    is_special = kind in ("budget", "raises") or all(trial.case.delicate for trial in bad)
+    if len(bad) >= FEWEST_WITNESSES and not is_special:
+        if condition := _separating_condition(bad, good):
+            return f"It fails on the {len(bad)} inputs with {condition}, and passes the others."
+        if sentence := _layout_pattern(bad, good, kind):
+            return sentence
+    return f"It passes {len(good)} of {counted(len(trials), 'input')}."
+
+
+def _layout_pattern(bad: Sequence[Trial], good: Sequence[Trial], kind: str) -> str:
+    """Blame the layout, if only unusual ones fail and the answer can depend on it at all."""
+
+    def is_strided(trial: Trial) -> bool:
+        return any(not spec.layout.is_contiguous for spec in trial.case.inputs)
+
+    def is_unusual(trial: Trial) -> bool:
+        return is_strided(trial) or any(spec.layout.offset for spec in trial.case.inputs)
+
+    errors = [trial.seen.error.message for trial in bad if trial.seen.error]
+    if not all(map(_ABOUT_LAYOUT.search, errors)):
+        return ""
+    suspect = _call_that_depends_on_the_layout(bad[0])
+    if kind in ("values", "shape", "type") and not suspect:
+        return ""
+    for trait, passed in (
+        (is_strided, "every contiguous input that was tried"),
+        (is_unusual, "the contiguous inputs at offset 0"),
+    ):
+        if all(map(trait, bad)) and not all(map(trait, good)):
+            advice = f" {suspect}" if kind in ("values", "shape") else ""
+            return f"It passes {passed}, and fails on other layouts.{advice}"
+    return ""
+
+
+def _call_that_depends_on_the_layout(trial: Trial) -> str:
+    """Return a sentence on a call through which the layout can change the values, or ""."""
+    names = trial.seen.called
+    if "as_strided" in names:
+        return "Check the strides and the offset for `as_strided` against the tensor that it views."
+    if reading := sorted(names & _READING_THE_LAYOUT):
+        return f"Check the code that uses `{reading[0]}`."
+    writes = any(name == "assignment" or re.fullmatch(r"\w*[a-z]_", name) for name in names)
+    for step in trial.seen.steps if writes else ():
+        if step.name in _COPYING_SOMETIMES and step.allocated:
+            return f"Here {called(step)} makes a copy, so a write may have gone to that copy."
+    return ""
+
+
+def _separating_condition(bad: Sequence[Trial], good: Sequence[Trial]) -> str:
+    """Return the simplest condition that holds on all of `bad` and on none of `good`, or ""."""
+    facts = [dict(_facts(trial)) for trial in (*bad, *good)]
+    wanted = (True,) * len(bad) + (False,) * len(good)
+    # For each way to split the trials, the first condition that splits them so.
+    splits: dict[tuple[bool, ...], str] = {}
+    for fact in facts[0]:
+        if all(fact in each for each in facts):
+            left, relation, right = fact
+            holds = tuple(each[fact] for each in facts)
+            splits.setdefault(holds, f"`{left} {relation} {right}`")
+            opposite = f"`{left} {_OPPOSITES[relation]} {right}`"
+            splits.setdefault(tuple(not each for each in holds), opposite)
+    rivals = sum(sum(split) == len(bad) for split in splits)
+    is_unlikely = rivals / math.comb(len(facts), len(bad)) < CHANCE
+    return splits.get(wanted, "") if is_unlikely else ""
+
+
+def _facts(trial: Trial) -> Iterator[tuple[tuple[str, str, str], bool]]:
+    """Yield conditions on the arguments, the simplest first, and whether each one holds."""
+    sizes: dict[str, int] = {}
+    numbers: dict[str, int] = {}
+    for name, value in zip(trial.parameters, trial.case.args, strict=False):
+        if isinstance(value, Input):
+            rank = len(value.shape)
+            yield from (((f"{name}.ndim", "==", str(n)), rank == n) for n in range(5))
+            yield from (((f"{name}.ndim", ">", str(n)), rank > n) for n in range(5))
+            yield ("0", "in", f"{name}.shape"), 0 in value.shape
+            axes = [*range(rank), *range(-rank, 0)]
+            sizes |= {f"{name}.shape[{axis}]": value.shape[axis] for axis in axes}
+        elif isinstance(value, bool):
+            yield (name, "==", "True"), value
+        elif isinstance(value, int):
+            numbers[name] = value
+        elif isinstance(value, tuple | list):
+            sizes[f"len({name})"] = len(value)
+    for name, number in (numbers | sizes).items():
+        yield from (((name, "==", str(n)), number == n) for n in (0, 1))
+        yield (name, "<", "0"), number < 0
+    for name, value in zip(trial.parameters, trial.case.args, strict=False):
+        if isinstance(value, Input):
+            yield ("1", "in", f"{name}.shape"), 1 in value.shape
+        elif isinstance(value, tuple | list):
+            yield ("0", "in", name), 0 in value
+            if "shape" in name:
+                yield ("1", "in", name), 1 in value
+    for (a, first), (b, second) in itertools.combinations((numbers | sizes).items(), 2):
+        yield (a, "==", b), first == second
+        yield (a, ">", b), first > second
+        yield (a, "<", b), first < second
+    for (a, size), (b, number) in itertools.product((numbers | sizes).items(), numbers.items()):
+        if number > 0 and a != b:
+            yield (f"{a} % {b}", "==", "0"), size % number == 0
