@@ -3,7 +3,7 @@
 import difflib
 import functools
 import importlib
-import pkgutil
+import json
 import sys
 import types
 from collections.abc import Sequence
@@ -25,12 +25,32 @@ treat_as_users(Path(__file__).parent)
 @functools.cache
 def bundled() -> dict[str, Sequence[Task]]:
     """Return each assignment's exercises, in course order. `ch02_views.py` defines `02_views`."""
-    modules = sorted(module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]))
-    return {
-        name.removeprefix("ch"): importlib.import_module(f"{__package__}.{name}").EXERCISES
-        for name in modules
-        if name.startswith("ch")
-    }
+    return {name: _tasks_of(name) for name in _sources()}
+
+
+@functools.cache
+def _sources() -> dict[str, Path]:
+    """Return the file that defines each assignment, in course order."""
+    paths = sorted(Path(__file__).parent.glob("ch[0-9]*.py"))
+    return {path.stem.removeprefix("ch"): path for path in paths}
+
+
+def _tasks_of(assignment: str) -> Sequence[Task]:
+    tasks: Sequence[Task] = importlib.import_module(f"{__package__}.ch{assignment}").EXERCISES
+    return tasks
+
+
+@functools.cache
+def _bundled_task(exercise_id: str) -> tuple[str, Task] | None:
+    """Return a bundled exercise with the name of its assignment, or None if there is none."""
+    # Importing every assignment would double the time of the first check. So the search starts
+    # with a file that mentions the id.
+    mention = f"id={json.dumps(exercise_id)}".encode()
+    for name in sorted(_sources(), key=lambda name: mention not in _sources()[name].read_bytes()):
+        for task in _tasks_of(name):
+            if task.id == exercise_id:
+                return name, task
+    return None
 
 
 def assignment_of(exercise_id: str) -> str | None:
@@ -38,8 +58,8 @@ def assignment_of(exercise_id: str) -> str | None:
 
     The assignment's chapter has the same name.
     """
-    having = (name for name, tasks in bundled().items() if any(t.id == exercise_id for t in tasks))
-    return next(having, None)
+    found = _bundled_task(exercise_id)
+    return found[0] if found else None
 
 
 def own(folder: Path) -> Sequence[Task]:
@@ -60,10 +80,12 @@ def find(exercise_id: str, folder: Path | None = None) -> Task:
     The bundled exercises are searched first. If `folder` is given, the instructor's definitions in
     it are searched next, and then the sealed exercises that students receive as examples.
     """
-    tasks = {task.id: task for group in bundled().values() for task in group}
     if not isinstance(exercise_id, str):
         raise StridewiseError('The exercise id comes first, in quotes: check("column", column).')
-    if folder is not None and exercise_id not in tasks:
+    if located := _bundled_task(exercise_id):
+        return located[1]
+    tasks = {task.id: task for group in bundled().values() for task in group}
+    if folder is not None:
         tasks |= {task.id: task for task in (*own(folder), *sealed(folder))}
     if exercise_id in tasks:
         return tasks[exercise_id]
