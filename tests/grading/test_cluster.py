@@ -58,7 +58,7 @@ def test_a_worker_killed_in_mid_run_loses_nothing(cluster, tmp_path):
     local = classroom.copy_to(tmp_path / "local")
 
     def kill_a_worker(done, total):
-        if done == 3:
+        if 1 < done < total:
             time.sleep(0.1)
             workers[0].kill()
 

@@ -14,10 +14,10 @@ from stridewise.cli.common import (
     EXIT_UNUSABLE,
     AssignmentArgument,
     open_course,
+    print_styled,
     say,
     shown,
 )
-from stridewise.cli.learner import print_styled
 
 app = typer.Typer()
 course_app = typer.Typer(help="Set up a course for a class.", no_args_is_help=True)

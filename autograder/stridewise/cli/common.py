@@ -1,6 +1,8 @@
 """The exit statuses, options and ways of printing that several commands share."""
 
+import functools
 import json
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +19,14 @@ if TYPE_CHECKING:
 EXIT_FAILED = 1
 # The command could not use its input.
 EXIT_UNUSABLE = 2
+# Output that matches one of these patterns is shown in its style.
+_STYLES = {
+    r"(?m)^✓|█+": "green",
+    r"(?m)^✗ \S+": "bold red",
+    r"(?m)^!.*|▒+": "yellow",
+    r"(?m)^○.*": "dim",
+    r"(?m)^(Next|Recurring|Hint \d+ of \d+):": "bold",
+}
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
 DeviceOption = Annotated[
@@ -30,6 +40,20 @@ def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def print_styled(text: str, *, wrap: bool = False) -> None:
+    """Print text in colour. With `wrap`, its paragraphs are wrapped to fit a terminal."""
+    from rich.text import Text
+
+    out = console()
+    if wrap and out.is_terminal:
+        fill = functools.partial(textwrap.fill, width=min(out.width, 100), break_on_hyphens=False)
+        text = "\n\n".join(map(fill, text.split("\n\n")))
+    styled = Text(for_output(text))
+    for pattern, style in _STYLES.items():
+        styled.highlight_regex(pattern, style)
+    out.print(styled)
 
 
 def print_json(document: object) -> None:

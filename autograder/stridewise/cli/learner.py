@@ -4,9 +4,7 @@ Each command imports what it needs when it runs, so that `stridewise --help` sta
 """
 
 import contextlib
-import functools
 import hashlib
-import textwrap
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,23 +12,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stridewise.cli.common import EXIT_FAILED, DeviceOption, JsonOption, console, print_json
+from stridewise.cli.common import (
+    EXIT_FAILED,
+    DeviceOption,
+    JsonOption,
+    console,
+    print_json,
+    print_styled,
+)
 from stridewise.errors import StridewiseError
-from stridewise.formatting import for_output
 
 if TYPE_CHECKING:
     from stridewise.checking.verdict import Verdict
     from stridewise.execution.local_runner import TrustedRunner
     from stridewise.learner.file_checks import Checked
 
-# Output that matches one of these patterns is shown in its style.
-_STYLES = {
-    r"(?m)^✓|█+": "green",
-    r"(?m)^✗ \S+": "bold red",
-    r"(?m)^!.*|▒+": "yellow",
-    r"(?m)^○.*": "dim",
-    r"(?m)^(Next|Recurring|Hint \d+ of \d+):": "bold",
-}
 _NOTES_SHOWN = 5
 _POLL_SECONDS = 0.2
 
@@ -281,20 +277,6 @@ def doctor(
             failed = True
     if failed:
         raise typer.Exit(EXIT_FAILED)
-
-
-def print_styled(text: str, *, wrap: bool = False) -> None:
-    """Print text in colour. With `wrap`, its paragraphs are wrapped to fit a terminal."""
-    from rich.text import Text
-
-    out = console()
-    if wrap and out.is_terminal:
-        fill = functools.partial(textwrap.fill, width=min(out.width, 100), break_on_hyphens=False)
-        text = "\n\n".join(map(fill, text.split("\n\n")))
-    styled = Text(for_output(text))
-    for pattern, style in _STYLES.items():
-        styled.highlight_regex(pattern, style)
-    out.print(styled)
 
 
 def _json_row(verdict: "Verdict") -> dict[str, object]:

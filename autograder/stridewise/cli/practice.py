@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stridewise.cli.common import JsonOption, console, print_json
-from stridewise.cli.learner import print_styled
+from stridewise.cli.common import JsonOption, console, print_json, print_styled
 from stridewise.errors import StridewiseError
 
 if TYPE_CHECKING:

@@ -193,7 +193,7 @@ class Ledger:
             # If two merged ids were in different groups, the group of the id that was kept counts.
             self.groups = {resolve(s): group for s, group in listed}
             self.groups |= {s: group for s, group in listed if s == resolve(s)}
-            # A group that a merge has emptied no longer exists, so it keeps its last member.
+            # A merge can take away a group's only member. That student stays its last member.
             self._members |= {group: [resolve(s)] for s, group in listed}
             self._members |= {group: [] for group in self.groups.values()}
             for student, group in sorted(self.groups.items()):
