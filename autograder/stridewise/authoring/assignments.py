@@ -84,7 +84,7 @@ Unless an exercise says otherwise:
 - Arguments stay unchanged, lists as well as tensors. The result has the dtype and the device of
   the first tensor argument.
 - Data is float32, float64 or int64, and it is never int64 if it is summed, averaged or multiplied.
-  Indices are int64.
+  Indices are int64. Int64 data may be too large for int32 and for float32, but not for float64.
 - Floats are finite and of moderate size, so you need not guard against overflow or cancellation.
   Sizes, counts and integer arguments are below ten million.
 - Computed floats may differ from the exact result by 1e-4, or by 1e-4 of their size. But no step

@@ -25,9 +25,9 @@ T = TypeVar("T")
 _PROBE_GROWTH = 32
 _LONGEST_LITERAL = 24
 _MOST_AXES = 6
-# Adding this amount gives a value that float32 has to round. Sums of such values are still exact in
-# the dtype itself.
-_BEYOND_FLOAT32 = {"float64": "2**-30", "int64": "10**8"}
+# Adding this amount gives a value that float32 has to round, and that int32 cannot hold. Sums of
+# such values are still exact in the dtype itself.
+_BEYOND_FLOAT32 = {"float64": "2**-30", "int64": "10**10"}
 # Multiples of 1/4 survive half precision. After this step most of them do not.
 _BEYOND_HALF = ".mul(1.01)"
 

@@ -198,7 +198,8 @@ def _size_factors(trial: Trial, wanted: list[Any], got: list[Any]) -> Iterator[s
                         f"The result is too {word} by a factor of `{name}.shape[{axis}]`, as when "
                         "a sum and a mean are confused."
                     )
-    yield "The whole result is off by one factor, so check what you multiply or divide by."
+    if len(wanted) > 1:  # A single number always differs by some factor.
+        yield "The whole result is off by one factor, so check what you multiply or divide by."
 
 
 def _order_relations(trial: Trial, grid: Grid, values: list[Any]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The comparisons that every exercise makes: errors, type, shape, dtype, device and values."""
 
+import functools
 import math
 from array import array
 from collections.abc import Sequence
@@ -43,13 +44,11 @@ def mismatches(
         return []
     if len(wanted) != len(got):
         return list(range(len(wanted)))
-    tolerance = 0 if exact else _TOLERANCE
+    close = functools.partial(math.isclose, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE * scale)
     return [
         position
         for position, (a, b) in enumerate(zip(wanted, got, strict=True))
-        if a != b
-        and not (a != a and b != b)
-        and (b is None or not math.isclose(a, b, rel_tol=tolerance, abs_tol=tolerance * scale))
+        if a != b and not (a != a and b != b) and (exact or b is None or not close(a, b))
     ]
 
 

@@ -38,8 +38,8 @@ from stridewise.recording.tensors import sharing
 _DIFFERENCE_STEP = 1e-5
 Seed = int | str
 # Gradients are checked only in these variants. Finite differences run the oracle twice for every
-# element, which would be too slow on all cases.
-_GRADIENT_VARIANTS = (0, 4, 5)
+# element, which would be too slow on all cases. In the last of them, every size is 1.
+_GRADIENT_VARIANTS = (0, 4, 5, 14)
 _MOST_TRACKED_ALONE = 4
 # The length of the axis in a long case. It is more than 8 bits can count, and it is a prime, so a
 # loop over pieces of any usual size gets a second piece and a short last one.
