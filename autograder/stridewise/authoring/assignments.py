@@ -83,10 +83,10 @@ Unless an exercise says otherwise:
   No axis is empty, and the target of an in-place exercise never overlaps itself.
 - Arguments stay unchanged, lists as well as tensors. The result has the dtype and the device of
   the first tensor argument.
-- Data is float32, float64 or int64, and it is never int64 if it is summed, averaged or multiplied.
-  Indices are int64. Int64 data may be too large for int32 and for float32, but not for float64.
+- Data is float32, float64 or int64. If it is summed, averaged or multiplied, it is not int64.
+  Indices are int64.
 - Floats are finite and of moderate size, so you need not guard against overflow or cancellation.
-  Sizes, counts and integer arguments are below ten million.
+  Int64 data has up to 15 digits. Sizes, counts and integer arguments are below ten million.
 - Computed floats may differ from the exact result by 1e-4, or by 1e-4 of their size. But no step
   on the way to a float64 result may round to float32, not even for a constant or a buffer.
 - No Python loop runs over elements, rows or windows.
