@@ -207,7 +207,7 @@ def _count_ids_cases(draw: Draw) -> Arguments:
             yield strided(draw).given(ids), n
         # In 8 bits, 257 is the same as 1. In float16, 2049 is the same as 2048.
         yield draw.given([2049, 257, 1, 2048, 2049]), 2050
-        yield draw.given([1]).then(f".expand({_BEYOND_A_BYTE})"), 2
+        yield draw.given([1]).then(f".expand({2**15 + 1})"), 2  # Too many for int16.
 
 
 def _count_by_indexed_addition(ids: Tensor, n: int) -> Tensor:

@@ -617,6 +617,8 @@ def _vit_input_cases(draw: Draw) -> Arguments:
         sizes += [(2, 3, 2, 2, 2, 1), (3, 4, 4, 3, 3, 16)]
         # An image is one patch, or one column of patches. In the last case, `pos` is square.
         sizes += [(1, 1, 1, 2, 4, 3), (2, 1, 1, 2, 2, 3), (2, 3, 1, 2, 1, 3), (2, 2, 1, 1, 2, 3)]
+        # With many small images, a copy of the weight for each one exceeds the budget.
+        sizes += [(24, 1, 1, 3, 4, 48)]
     for batch, rows, columns, channels, p, features in sizes:
         yield (
             draw.numbers(batch, channels, rows * p, columns * p),

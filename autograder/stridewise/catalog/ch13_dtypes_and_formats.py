@@ -287,6 +287,7 @@ def _prune_cases(draw: Draw) -> Arguments:
         yield draw.given([[1000.0, -1000.0, 0.0], [0.001, 0.001, 0.0]], "float32"), keep
         for value in (False, True):
             yield draw.numbers(3, 2).then(".t()"), draw.given([[value] * 3] * 2, "bool")
+        yield draw.numbers(2, 3), draw.given([True, False, True], "bool").then(".expand(2, 3)")
         for shape in ((_LONG, 1), (1, _LONG)):
             yield draw.numbers(*shape), computed(draw, shape, "bool", "{} % 3 > 0")
 

@@ -681,6 +681,7 @@ def _cache_cases(draw: Draw) -> Arguments:
         yield [(510, 4), (512, 4)], 64, 1  # A set of the lines 7 and 8 gives the 8 first.
         yield [(0, 4), (24, 4), (44, 8), (5, 1)], 24, 100
         yield [(0, 8), (0, 8)], 4, 1
+        yield [(4, 4), (0, 8), (8, 4), (4, 4)], 4, 2  # The lines of one read differ in age too.
         yield [(0, 4), (2**20, 4), (2**20 + 4, 4), (0, 4)], 64, 2
         yield from (([(0, 4 * lines)] * 2, 4, 12) for lines in (12, 13))
         # The reads come from a small pool, so that they repeat and overlap.
@@ -877,7 +878,7 @@ def _tiled_order_cases(draw: Draw) -> Arguments:
         # A matrix that is only one tile high or wide still needs the right order.
         for line in (2, 4, 8):
             yield from [(line, 2 * line + 1, line, 2 * line), (2 * line + 1, line, line, 2 * line)]
-        yield 4, 8, 4, 8
+        yield from [(4, 8, 4, 8), (6, 14, 8, 16), (14, 6, 8, 16)]
         for line in (2, 4, 8):
             rows, columns = (draw.random.randint(2 * line + 1, 2 * line + 9) for _ in range(2))
             yield rows, columns, line, 2 * line + draw.random.randint(0, 1)

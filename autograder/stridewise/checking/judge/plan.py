@@ -247,9 +247,9 @@ def _long_cases(exercise: Exercise, seed: Seed) -> Iterator[tuple[Case, Expected
     """Yield the exercise's first case with one size at a time made long, and what is expected.
 
     These find a count in a narrow dtype, and a loop whose later pieces are wrong. A view and a pure
-    answer can have neither, and a `Peak` rule has a large input of its own.
+    answer can have neither.
     """
-    if any(map(exercise.rule, (View, Pure, Peak))):
+    if any(map(exercise.rule, (View, Pure))):
         return
 
     def drawn(position: int, length: int) -> tuple[Case, Expected, int]:
