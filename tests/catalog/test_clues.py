@@ -48,6 +48,35 @@ def test_the_message_goes_beyond_the_symptom(name, answer, said):
     assert "It fails on the" not in verdict.message
 
 
+@pytest.mark.parametrize(
+    ("name", "said", "not_said"),
+    [
+        ("token_scores__wrong_1", "An axis of size 1 is in the wrong place.", "another order"),
+        ("center_crop__wrong_3", r"its offset is \d+ and should be \d+", "its stride on"),
+        ("token_windows__wrong_2", r"its stride on axis 0 is \d+ and should be", "its offset"),
+        ("zero_every___wrong_3", "combined with a Python float", "division by 0"),
+        ("additive_mask__wrong_3", "`as_strided`", "division by 0"),
+        ("write_cache___wrong_1", "It adds the new values to the old values", "skips"),
+        ("relative_shift__wrong_3", "More came from `contiguous`", "inputs with"),
+        ("int4_linear__wrong_2", "It passes", "inputs with"),
+        ("adam_update___wrong_2", "It changes the right elements", "skips"),
+        ("element_offset__wrong_2", "inputs with `0 in strides`", "layouts"),
+        ("bytes_by_role__wrong_3", "inputs with `optimizer == 'sgd'`", "layouts"),
+        ("strided_windows__wrong_2", r"inputs with `0 in x.stride\(\)`", "other layouts"),
+    ],
+)
+def test_a_subtle_bug_is_described_truly(name, said, not_said):
+    task = catalog.find(name.rpartition("__")[0])
+    answers = runpy.run_path(str(UNSEEN / "fourth" / f"ch{chapter_of(task)[:2]}.py"))
+    message = evaluate(task, answers[name]).message
+    assert re.search(said, message)
+    assert not_said not in message
+
+
+def chapter_of(task):
+    return next(name for name, tasks in catalog.bundled().items() if task in tasks)
+
+
 def test_a_sum_is_told_from_a_mean():
     message = evaluate(samples.ROW_SUMS, lambda x: x.mean(1)).message
     assert "too small by a factor of `x.shape[1]`" in message

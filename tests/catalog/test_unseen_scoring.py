@@ -37,22 +37,35 @@ def test_the_benchmark_names_and_counts_the_misjudged(tmp_path, capsys):
 
 
 def test_every_set_of_answers_is_found():
-    assert unseen_folders() == [UNSEEN, UNSEEN / "second", UNSEEN / "third"]
+    assert unseen_folders() == [UNSEEN, *(UNSEEN / name for name in ("fourth", "second", "third"))]
 
 
-# The answers that are still accepted differ from the right result by less than the tolerance.
+# These answers fail only on inputs that the ground rules or their statements now exclude.
+OUTSIDE_THE_STATED_RANGES = [
+    "add_to_diagonal___wrong_2",
+    "mean_squared_error__wrong_1",
+    "document_mask__wrong_3",
+    "weighted_distances__wrong_2",
+    "upsample__wrong_2",
+    "count_ids__wrong_2",
+    "window_count__wrong_3",
+    "moving_average__wrong_1",
+    "raw_bytes__wrong_3",
+    "nearest_distances__wrong_2",
+]
+
+
+# The two other answers that are still accepted are off by less than the tolerance.
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "accepted"),
     [
-        (UNSEEN, ["rebuild_image__wrong_1"]),
-        pytest.param(
-            UNSEEN / "second",
-            ["sequence_means__wrong_3"],
-            marks=pytest.mark.thorough,
-        ),
+        pytest.param(UNSEEN, ["rebuild_image__wrong_1"], marks=pytest.mark.thorough),
+        pytest.param(UNSEEN / "second", [], marks=pytest.mark.thorough),
+        pytest.param(UNSEEN / "third", OUTSIDE_THE_STATED_RANGES, marks=pytest.mark.thorough),
+        (UNSEEN / "fourth", ["pooled_relu__wrong_2"]),
     ],
-    ids=["first", "second"],
+    ids=["first", "second", "third", "fourth"],
 )
 def test_the_unseen_answers_are_judged_as_the_manual_says(capsys, folder, accepted):
     score_unseen(folder, list(catalog.bundled()), [0])

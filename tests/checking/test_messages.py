@@ -237,7 +237,7 @@ def test_a_pattern_is_rarely_claimed_for_failures_that_have_none():
         evaluate(SCALED, failing_at_random(random.Random(seed))).diagnosis.remark
         for seed in range(60)
     ]
-    assert sum("It fails on the" in remark for remark in remarks) <= 3
+    assert sum("It fails on" in remark for remark in remarks) <= 3
     # Arithmetic gives the same values in every layout, so the layout cannot be the cause.
     assert not any("layouts" in remark for remark in remarks)
 

@@ -13,7 +13,7 @@ from typing import Any
 from stridewise.checking.define.cases import instances_in
 from stridewise.checking.define.exercise import Exercise
 from stridewise.checking.define.grid import Grid
-from stridewise.checking.define.rules import InPlace
+from stridewise.checking.define.rules import InPlace, Lazy, View
 from stridewise.checking.judge.comparison import RETURNED_NONE, mismatches, wrong_positions
 from stridewise.checking.judge.patterns import CHANCE, FEWEST_WITNESSES
 from stridewise.checking.judge.trial import Failure, Trial, index_at, number
@@ -31,8 +31,9 @@ _PROMOTED = (
     "and an operation on two dtypes gives the wider one."
 )
 _ROUNDED = (
-    "Converting back does not restore the lost digits. Float32 comes from `float()`, from a new "
-    "tensor that was made without `dtype=`, and from dividing integer tensors."
+    "Converting back does not restore the lost digits. The usual sources of float32 are `float()`, "
+    "a new tensor without `dtype=`, and an integer or bool tensor that is divided or combined with "
+    "a Python float."
 )
 _WROTE = (
     "A method that ends in `_`, an operator such as `+=` and an assignment to an index all write "
@@ -77,11 +78,14 @@ def likely_cause(
         return ""
     grid, values = pair
     wrong = wrong_positions(grid, values)
-    if any(not math.isfinite(values[at]) and math.isfinite(grid.values[at]) for at in wrong):
+    # An infinity that belongs elsewhere in the result was only misplaced.
+    if any(not math.isfinite(values[at]) and values[at] not in grid.values for at in wrong):
         return _NOT_A_NUMBER
     if not wrong:
         return ""
-    return _misplaced_writes(trial, grid, values) if in_place else _origin(trial, grid, values)
+    if in_place:
+        return _misplaced_writes(trial, grid, values)
+    return _wrong_layout(exercise, trial, failure.part) or _origin(trial, grid, values)
 
 
 def _cause_of_the_kind(
@@ -146,6 +150,8 @@ def _shape_relations(wanted: Shape, got: Shape) -> Iterator[str]:
     if len(wanted) != len(got) and without_ones(wanted) == without_ones(got):
         change = "missing" if len(got) < len(wanted) else "left over"
         yield f"Only axes of size 1 are {change}. Check each `squeeze`, `keepdim` and index."
+    if len(wanted) == len(got) and without_ones(wanted) == without_ones(got):
+        yield "An axis of size 1 is in the wrong place. Check how you add, drop or find that axis."
     if sorted(wanted) == sorted(got):
         yield "The sizes are right, but the axes are in another order."
     if len(wanted) != len(got):
@@ -255,16 +261,45 @@ def _misplaced_writes(trial: Trial, grid: Grid, values: list[Any]) -> str:
     if len(before) != len(values):
         return ""
     to_change, changed = set(mismatches(before, grid.values)), set(mismatches(before, values))
+    touched = mismatches(before, values, exact=True)
+    sums = [before[at] + grid.values[at] for at in touched]
+    if len(touched) > 1 and not mismatches(sums, [values[at] for at in touched]):
+        return f"It adds the new values to the old values of `{name}`, but should replace them."
     sentences = []
     for positions, what in (
         (changed - to_change, "changes {} that should stay as before"),
-        (to_change - changed, "skips {} that should change"),
+        (to_change.difference(touched), "skips {} that should change"),
     ):
         if positions:
             first = index_at(grid.shape, min(positions))
             elements = counted(len(positions), "element")
             sentences.append(f"It {what.format(elements)}, starting with `{name}{first}`.")
     return " ".join(sentences) or "It changes the right elements, but not to the right values."
+
+
+def _wrong_layout(exercise: Exercise, trial: Trial, part: int) -> str:
+    """If the answer gave `as_strided` a wrong stride or offset, name that number."""
+    tensor = trial.tensors[part]
+    is_own_view = tensor.storage_number == 0 and "as_strided" in trial.seen.called
+    if not (is_own_view and (exercise.rule(View) or exercise.rule(Lazy))):
+        return ""
+    if not (wanted := trial.expected.views[part]):
+        return ""
+    got = tensor.layout
+    faults = [
+        f"its stride on axis {axis} is {got.strides[axis]} and should be {wanted.strides[axis]}"
+        for axis, size in enumerate(wanted.shape)
+        if size > 1 and got.strides[axis] != wanted.strides[axis]
+    ]
+    if got.offset != wanted.offset:
+        faults.append(f"its offset is {got.offset} and should be {wanted.offset}")
+    if not faults:
+        return ""
+    name, given = trial.names[0], trial.case.inputs[0].layout
+    return (
+        f"The result is a view, but {'; '.join(faults)}. Here `{name}` has the strides "
+        f"{given.strides} and the offset {given.offset}."
+    )
 
 
 def _origin(trial: Trial, grid: Grid, values: list[Any]) -> str:

@@ -18,6 +18,7 @@ from stridewise.checking.verdict import KINDS
 from stridewise.formatting import counted
 from stridewise.layout import Layout
 
+_MOST_ALLOCATIONS_NAMED = 3
 _VALUES_RIGHT_BUT = "the values are right, but"
 # When several failures are found, the one whose kind has the lowest rank is reported.
 PRIORITY = {kind: rank for rank, kind in enumerate(KINDS)}
@@ -142,6 +143,11 @@ def _require_at_most(trial: Trial, kind: str, cap: int) -> Failure | None:
     total = counted(trial.allocated, "byte")
     largest, line = blame(trial.seen.steps, copies_first=False)
     headline = f"{_VALUES_RIGHT_BUT} the call allocated {total}; {largest}"
+    # The largest allocation may be one that is needed, so the others are named too.
+    steps = sorted(trial.seen.steps, key=lambda step: -step.allocated)
+    if others := [step for step in steps[1:_MOST_ALLOCATIONS_NAMED] if step.allocated]:
+        listed = (f"{called(step)} ({counted(step.allocated, 'byte')})" for step in others)
+        headline += f". More came from {' and '.join(listed)}"
     return Failure(kind, headline, f"at most {counted(cap, 'byte')}", total, line=line)
 
 

@@ -21,6 +21,12 @@ NOTE_ON_SIZE = (
 CHANCE = 0.05
 # A pattern needs at least this many inputs that show it.
 FEWEST_WITNESSES = 2
+# There are many relations between two sizes, so naming one needs more inputs.
+_FEWEST_FOR_A_RELATION = 3
+# The cases are not independent, so a condition that some passing inputs meet too needs much
+# stronger evidence.
+_CHANCE_OF_A_PARTIAL_FIT = 0.001
+_MOST_MATCHES_PER_FAILURE = 2
 # Torch's errors that a layout can cause have one of these words.
 _ABOUT_LAYOUT = re.compile(r"stride|contiguous|offset|storage|memory location")
 # All other calls give the same values for every layout.
@@ -43,9 +49,12 @@ def failure_pattern(trials: Sequence[Trial], failing: Collection[int], kind: str
     # What else those inputs have in common is not the cause, and must not be blamed.
     is_special = kind in ("budget", "raises") or all(trial.case.delicate for trial in bad)
     if len(bad) >= FEWEST_WITNESSES and not is_special:
-        if condition := _separating_condition(bad, good):
-            return f"It fails on the {len(bad)} inputs with {condition}, and passes the others."
-        if sentence := _layout_pattern(bad, good, kind):
+        sentence = (
+            _condition_pattern(bad, good)
+            or _layout_pattern(bad, good, kind)
+            or _partial_pattern(bad, good)
+        )
+        if sentence:
             return sentence
     return f"It passes {len(good)} of {counted(len(trials), 'input')}."
 
@@ -89,11 +98,39 @@ def _call_that_depends_on_the_layout(trial: Trial) -> str:
     return ""
 
 
-def _separating_condition(bad: Sequence[Trial], good: Sequence[Trial]) -> str:
-    """Return the simplest condition that holds on all of `bad` and on none of `good`, or ""."""
-    facts = [dict(_facts(trial)) for trial in (*bad, *good)]
-    wanted = (True,) * len(bad) + (False,) * len(good)
-    # For each way to split the trials, the first condition that splits them so.
+def _condition_pattern(bad: Sequence[Trial], good: Sequence[Trial]) -> str:
+    """Name the simplest condition that holds on all of `bad` and on none of `good`."""
+    splits = _splits([*bad, *good], relations=len(bad) >= _FEWEST_FOR_A_RELATION)
+    condition = splits.get((True,) * len(bad) + (False,) * len(good))
+    rivals = sum(sum(split) == len(bad) for split in splits)
+    if not condition or rivals / math.comb(len(bad) + len(good), len(bad)) >= CHANCE:
+        return ""
+    return f"It fails on the {len(bad)} inputs with {condition}, and passes the others."
+
+
+def _partial_pattern(bad: Sequence[Trial], good: Sequence[Trial]) -> str:
+    """Name a condition that holds on all of `bad`, and on only a few of `good`.
+
+    A bug often needs a second condition, or happens to do no harm on some inputs.
+    """
+    splits = _splits([*bad, *good], relations=False)
+    covering = [split for split in splits if all(split[: len(bad)])]
+    if not (split := min(covering, key=sum, default=None)):
+        return ""
+    matching, total = sum(split), len(split)
+    chance = len(splits) * math.comb(matching, len(bad)) / math.comb(total, len(bad))
+    if chance >= _CHANCE_OF_A_PARTIAL_FIT or matching > _MOST_MATCHES_PER_FAILURE * len(bad):
+        return ""
+    return (
+        f"It fails on {len(bad)} of the {matching} inputs with {splits[split]}, and passes all "
+        "other inputs."
+    )
+
+
+def _splits(trials: Sequence[Trial], *, relations: bool) -> dict[tuple[bool, ...], str]:
+    """For each way in which a condition splits the trials, return the simplest such condition."""
+    words = [value for value in trials[0].case.args if isinstance(value, str)]
+    facts = [dict(_facts(trial, words, relations=relations)) for trial in trials]
     splits: dict[tuple[bool, ...], str] = {}
     for fact in facts[0]:
         if all(fact in each for each in facts):
@@ -102,13 +139,17 @@ def _separating_condition(bad: Sequence[Trial], good: Sequence[Trial]) -> str:
             splits.setdefault(holds, f"`{left} {relation} {right}`")
             opposite = f"`{left} {_OPPOSITES[relation]} {right}`"
             splits.setdefault(tuple(not each for each in holds), opposite)
-    rivals = sum(sum(split) == len(bad) for split in splits)
-    is_unlikely = rivals / math.comb(len(facts), len(bad)) < CHANCE
-    return splits.get(wanted, "") if is_unlikely else ""
+    return splits
 
 
-def _facts(trial: Trial) -> Iterator[tuple[tuple[str, str, str], bool]]:
-    """Yield conditions on the arguments, the simplest first, and whether each one holds."""
+def _facts(
+    trial: Trial, words: Sequence[str], *, relations: bool
+) -> Iterator[tuple[tuple[str, str, str], bool]]:
+    """Yield conditions on the arguments, the simplest first, and whether each one holds.
+
+    A string argument is compared with each of `words`. Without `relations`, no condition compares
+    one size or number with another.
+    """
     sizes: dict[str, int] = {}
     numbers: dict[str, int] = {}
     for name, value in zip(trial.parameters, trial.case.args, strict=False):
@@ -123,6 +164,10 @@ def _facts(trial: Trial) -> Iterator[tuple[tuple[str, str, str], bool]]:
             yield (name, "==", "True"), value
         elif isinstance(value, int):
             numbers[name] = value
+        elif isinstance(value, float):
+            yield (name, "==", "0"), value == 0
+        elif isinstance(value, str):
+            yield from (((name, "==", repr(word)), value == word) for word in words)
         elif isinstance(value, tuple | list):
             sizes[f"len({name})"] = len(value)
     for name, number in (numbers | sizes).items():
@@ -131,10 +176,13 @@ def _facts(trial: Trial) -> Iterator[tuple[tuple[str, str, str], bool]]:
     for name, value in zip(trial.parameters, trial.case.args, strict=False):
         if isinstance(value, Input):
             yield ("1", "in", f"{name}.shape"), 1 in value.shape
+            yield ("0", "in", f"{name}.stride()"), 0 in value.layout.strides
         elif isinstance(value, tuple | list):
             yield ("0", "in", name), 0 in value
             if "shape" in name:
                 yield ("1", "in", name), 1 in value
+    if not relations:
+        return
     for (a, first), (b, second) in itertools.combinations((numbers | sizes).items(), 2):
         yield (a, "==", b), first == second
         yield (a, ">", b), first > second
