@@ -110,7 +110,12 @@ def lean(rule):
 
 
 def in_pieces(later):
-    return lambda x: torch.cat([x[:20].square().sum(1), *map(later, x[20:].split(20))])
+    # A piece has 4,000 elements, so only the large input needs a second one.
+    def answer(x):
+        first, *rest = x.split(4000 // x.shape[1])
+        return torch.cat([first.square().sum(1), *map(later, rest)])
+
+    return answer
 
 
 @pytest.mark.parametrize("rule", [Peak, Largest])
@@ -126,6 +131,16 @@ def in_pieces(later):
 )
 def test_the_result_is_judged_where_the_peak_is_measured(rule, later, said):
     assert said in verdict_on(lean(rule), in_pieces(later)).message
+
+
+def test_a_last_piece_is_missed_although_the_large_input_has_none():
+    def whole_eighths(x):
+        height, out = max(1, len(x) // 8), x.new_zeros(len(x))
+        for start in range(0, len(x) - height + 1, height):
+            out[start : start + height] = x[start : start + height].square().sum(1)
+        return out
+
+    assert "a short last piece" in verdict_on(lean(Peak), whole_eighths).message
 
 
 def test_a_tie_on_the_large_input_may_be_broken_either_way():

@@ -87,7 +87,10 @@ def to_node(value: Any) -> Any:
     if isinstance(value, dict):
         # NotebookNode's own constructor and `update` take five times as long as those of dict.
         node = dict.__new__(NotebookNode)
-        dict.update(node, {key: to_node(item) for key, item in value.items()})
+        dict.update(node, value)
+        for key, item in value.items():
+            if isinstance(item, (dict, list)):
+                dict.__setitem__(node, key, to_node(item))
         return node
     if isinstance(value, list):
         return [to_node(item) for item in value]

@@ -342,8 +342,8 @@ class _Run:
         return written, reshaped
 
     def _with_grad(self) -> list[int]:
-        plain = [(n, t) for n, t in enumerate(self.tensors) if n not in self.case.tracked]
-        return [n for n, t in plain if t.is_leaf and t.grad is not None]
+        tensors, tracked = enumerate(self.tensors), self.case.tracked
+        return [n for n, t in tensors if n not in tracked and t.is_leaf and t.grad is not None]
 
     def _toggled(self) -> list[int]:
         tracked = self.case.tracked
