@@ -8,8 +8,9 @@ import itertools
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence
+from difflib import SequenceMatcher
 
-from stridewise.checking.define.cases import Input
+from stridewise.checking.define.cases import Input, instances_in
 from stridewise.checking.judge.trial import Trial, called
 from stridewise.formatting import counted
 
@@ -27,6 +28,11 @@ _FEWEST_FOR_A_RELATION = 3
 # stronger evidence.
 _CHANCE_OF_A_PARTIAL_FIT = 0.001
 _MOST_MATCHES_PER_FAILURE = 2
+# A size is blamed only from this value on, because smaller ones differ in many other ways too.
+_SMALLEST_LARGE_SIZE = 32
+# A passing tuple or list is worth showing only if it is short, and much like the failing one.
+_LONGEST_ARGUMENT = 60
+_LEAST_LIKENESS = 0.8
 # Torch's errors that a layout can cause have one of these words.
 _ABOUT_LAYOUT = re.compile(r"stride|contiguous|offset|storage|memory location")
 # All other calls give the same values for every layout.
@@ -37,7 +43,9 @@ _COPYING_SOMETIMES = frozenset(("reshape", "reshape_as", "flatten", "ravel", "co
 _OPPOSITES = {"==": "!=", ">": "<=", "<": ">=", "in": "not in"}
 
 
-def failure_pattern(trials: Sequence[Trial], failing: Collection[int], kind: str) -> str:
+def failure_pattern(
+    trials: Sequence[Trial], failing: Collection[int], shown: Trial, kind: str
+) -> str:
     """Return a sentence on what the failing inputs have in common, or "" if all inputs fail."""
     if len(failing) == len(trials):
         return ""
@@ -48,6 +56,8 @@ def failure_pattern(trials: Sequence[Trial], failing: Collection[int], kind: str
     # Failures of a budget, of a required error or of exactness happen on a few special inputs.
     # What else those inputs have in common is not the cause, and must not be blamed.
     is_special = kind in ("budget", "raises") or all(trial.case.delicate for trial in bad)
+    if not is_special and (sentence := _size_pattern(bad, good)):
+        return sentence
     if len(bad) >= FEWEST_WITNESSES and not is_special:
         sentence = (
             _condition_pattern(bad, good)
@@ -56,7 +66,26 @@ def failure_pattern(trials: Sequence[Trial], failing: Collection[int], kind: str
         )
         if sentence:
             return sentence
-    return f"It passes {len(good)} of {counted(len(trials), 'input')}."
+    return f"It passes {len(good)} of {counted(len(trials), 'input')}{_near_miss(shown, good)}."
+
+
+def _near_miss(shown: Trial, good: Sequence[Trial]) -> str:
+    """Return a clause that names a passing call which differs from `shown` in one argument."""
+    failing = _arguments(shown)
+    # How similar each such argument is to the failing one, by its code.
+    changes: dict[str, float] = {}
+    for trial in good:
+        differing = [pair for pair in _arguments(trial).items() if pair[1] != failing.get(pair[0])]
+        if len(differing) != 1 or trial.case.tracked != shown.case.tracked:
+            continue
+        ((name, value),) = differing
+        if len(code := repr(value)) <= _LONGEST_ARGUMENT and not any(instances_in(value, Input)):
+            likeness = SequenceMatcher(None, code, repr(failing.get(name))).ratio()
+            if likeness >= _LEAST_LIKENESS or not isinstance(value, tuple | list):
+                changes[f"{name}={code}"] = likeness
+    if not changes:
+        return ""
+    return f", including the call below with `{max(changes, key=changes.__getitem__)}`"
 
 
 def _layout_pattern(bad: Sequence[Trial], good: Sequence[Trial], kind: str) -> str:
@@ -108,6 +137,21 @@ def _condition_pattern(bad: Sequence[Trial], good: Sequence[Trial]) -> str:
     return f"It fails on the {len(bad)} inputs with {condition}, and passes the others."
 
 
+def _size_pattern(bad: Sequence[Trial], good: Sequence[Trial]) -> str:
+    """Name a size or number that is much larger on each of `bad` than on any of `good`."""
+    failing, passing = [list(map(_quantities, trials)) for trials in (bad, good)]
+    for name in failing[0]:
+        if all(name in each for each in failing + passing):
+            least = min(each[name] for each in failing)
+            most = max(each[name] for each in passing)
+            if least >= max(2 * most, _SMALLEST_LARGE_SIZE):
+                return (
+                    f"It passes every input on which `{name}` is at most {most}, and fails where "
+                    f"that is {least} or more. {NOTE_ON_SIZE}"
+                )
+    return ""
+
+
 def _partial_pattern(bad: Sequence[Trial], good: Sequence[Trial]) -> str:
     """Name a condition that holds on all of `bad`, and on only a few of `good`.
 
@@ -150,30 +194,24 @@ def _facts(
     A string argument is compared with each of `words`. Without `relations`, no condition compares
     one size or number with another.
     """
-    sizes: dict[str, int] = {}
-    numbers: dict[str, int] = {}
-    for name, value in zip(trial.parameters, trial.case.args, strict=False):
+    arguments = _arguments(trial)
+    for name, value in arguments.items():
         if isinstance(value, Input):
             rank = len(value.shape)
             yield from (((f"{name}.ndim", "==", str(n)), rank == n) for n in range(5))
             yield from (((f"{name}.ndim", ">", str(n)), rank > n) for n in range(5))
             yield ("0", "in", f"{name}.shape"), 0 in value.shape
-            axes = [*range(rank), *range(-rank, 0)]
-            sizes |= {f"{name}.shape[{axis}]": value.shape[axis] for axis in axes}
         elif isinstance(value, bool):
             yield (name, "==", "True"), value
-        elif isinstance(value, int):
-            numbers[name] = value
         elif isinstance(value, float):
             yield (name, "==", "0"), value == 0
         elif isinstance(value, str):
             yield from (((name, "==", repr(word)), value == word) for word in words)
-        elif isinstance(value, tuple | list):
-            sizes[f"len({name})"] = len(value)
-    for name, number in (numbers | sizes).items():
+    quantities = _quantities(trial)
+    for name, number in quantities.items():
         yield from (((name, "==", str(n)), number == n) for n in (0, 1))
         yield (name, "<", "0"), number < 0
-    for name, value in zip(trial.parameters, trial.case.args, strict=False):
+    for name, value in arguments.items():
         if isinstance(value, Input):
             yield ("1", "in", f"{name}.shape"), 1 in value.shape
             yield ("0", "in", f"{name}.stride()"), 0 in value.layout.strides
@@ -183,10 +221,30 @@ def _facts(
                 yield ("1", "in", name), 1 in value
     if not relations:
         return
-    for (a, first), (b, second) in itertools.combinations((numbers | sizes).items(), 2):
+    for (a, first), (b, second) in itertools.combinations(quantities.items(), 2):
         yield (a, "==", b), first == second
         yield (a, ">", b), first > second
         yield (a, "<", b), first < second
-    for (a, size), (b, number) in itertools.product((numbers | sizes).items(), numbers.items()):
-        if number > 0 and a != b:
+    for (a, size), (b, number) in itertools.product(quantities.items(), repeat=2):
+        if number > 0 and a != b and b in arguments:
             yield (f"{a} % {b}", "==", "0"), size % number == 0
+
+
+def _arguments(trial: Trial) -> dict[str, object]:
+    return dict(zip(trial.parameters, trial.case.args, strict=False))
+
+
+def _quantities(trial: Trial) -> dict[str, int]:
+    """Return the integer arguments, and then the sizes of the others, by their Python code."""
+    numbers: dict[str, int] = {}
+    sizes: dict[str, int] = {}
+    for name, value in _arguments(trial).items():
+        if isinstance(value, Input):
+            rank = len(value.shape)
+            axes = [*range(rank), *range(-rank, 0)]
+            sizes |= {f"{name}.shape[{axis}]": value.shape[axis] for axis in axes}
+        elif isinstance(value, tuple | list):
+            sizes[f"len({name})"] = len(value)
+        elif type(value) is int:
+            numbers[name] = value
+    return numbers | sizes

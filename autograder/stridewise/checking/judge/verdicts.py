@@ -132,7 +132,7 @@ def _failing_verdict(
     first = min(stopped or failures, key=lambda n: PRIORITY[failures[n].kind])
     trial, failure = trials[first], failures[first]
     match = recognise(exercise, plan, trials, failures, failure.kind)
-    pattern = failure_pattern(trials, failures, failure.kind)
+    pattern = failure_pattern(trials, failures, trial, failure.kind)
     if not (match and match.is_close):
         pattern = f"{clues.likely_cause(exercise, trials, failures, first)} {pattern}".strip()
     return Verdict(
