@@ -64,7 +64,7 @@ def test_moved_data_may_not_pass_through_float32(task):
 
     verdict = verdict_on(task.id, through_float32)
     assert (verdict.kind, verdict.mistake) == ("values", None)
-    assert "rounded on the way" in verdict.message or "is -inf, not -1e+300" in verdict.message
+    assert "rounded to float32" in verdict.message or "is -inf, not -1e+300" in verdict.message
 
 
 def test_bytes_may_not_pass_through_float32():
@@ -267,4 +267,4 @@ def test_the_first_sentence_is_true_of_this_answer(name, answer, said):
 
 def test_a_mistake_that_differs_elsewhere_is_only_suggested():
     sentences = verdict_on("relative_shift", shift_packing_only_if_needed).diagnosis.sentences
-    assert sentences[-1].startswith("This may be the reason. `contiguous()` copies all")
+    assert sentences[-1].startswith("Here is a possible reason. `contiguous()` copies all")

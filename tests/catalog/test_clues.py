@@ -32,9 +32,9 @@ def wrong_for_one_special_input(x, j):
         ("scale_rows", lambda x, w: -x * w[:, None], "Each element has the wrong sign."),
         ("scale_rows", lambda x, w: x * w[:, None] + 1, "Each element is too large by 1."),
         ("scale_rows", lambda x, w: (x * w[:, None]).flip(1), "reversed along axis 1."),
-        ("scale_rows", lambda x, w: x * w[:, None] / 0, "comes from a division by 0"),
+        ("scale_rows", lambda x, w: x * w[:, None] / 0, "are a division by 0"),
         ("scale_rows", lambda x, w: (x * w[:, None])[:, 1:], "axis 1 is too short by 1."),
-        ("column", lambda x, j: x[None, :, j], "Only axes of size 1 are left over."),
+        ("column", lambda x, j: x[None, :, j], "The result has too many axes of size 1."),
         ("column", lambda x, j: x[:, j - 1], "and the element that belongs there is `x[0, "),
         ("zero_border_", zero_one_column_too_many, "that should stay as before, starting with"),
         ("column", wrong_for_one_special_input, "It passes "),
@@ -56,11 +56,12 @@ def test_the_message_goes_beyond_the_symptom(name, answer, said):
         ("token_windows__wrong_2", r"its stride on axis 0 is \d+ and should be", "its offset"),
         ("zero_every___wrong_3", "combined with a Python float", "division by 0"),
         ("additive_mask__wrong_3", "`as_strided`", "division by 0"),
+        ("shift_right___wrong_2", "an assignment to `.data`", "Leave out"),
         ("write_cache___wrong_1", "It adds the new values to the old values", "skips"),
         ("relative_shift__wrong_3", "More came from `contiguous`", "inputs with"),
         ("int4_linear__wrong_2", r"on which `packed.shape\[0\]` is at most", "inputs with"),
-        ("warp_sectors__wrong_1", "the call below with `offset=0`", "inputs with"),
-        ("cache_misses__wrong_3", "It passes", "the call below"),
+        ("warp_sectors__wrong_1", "if you change it to `offset=0`", "inputs with"),
+        ("cache_misses__wrong_3", "It passes", "The call below"),
         ("adam_update___wrong_2", "It changes the right elements", "skips"),
         ("element_offset__wrong_2", "inputs with `0 in strides`", "layouts"),
         ("bytes_by_role__wrong_3", "inputs with `optimizer == 'sgd'`", "layouts"),
@@ -150,9 +151,9 @@ def test_a_missing_return_is_suspected_only_if_no_input_gives_a_value():
         ("07:trailing_max__wrong_2", "raised RuntimeError", "other layouts"),
         ("11:plan_peak__wrong_2", "the result is", "total of all allocations"),
         ("11:nearest_distances__wrong_2", "in the wrong place", "are wrong"),
-        ("11:nearest_distances__wrong_3", "rounded on the way, to float32", "exact"),
-        ("11:validation_loss__wrong_2", "the mean over all words", "may be the reason"),
-        ("11:recent_totals__wrong_2", "Look for `detach()`", "may be the reason"),
+        ("11:nearest_distances__wrong_3", "rounded to float32", "exact"),
+        ("11:validation_loss__wrong_2", "the mean over all words", "a possible reason"),
+        ("11:recent_totals__wrong_2", "such as `detach()`", "a possible reason"),
         ("12:padded_attention__wrong_1", "by too little", "a 0 hides nothing"),
         ("13:mask_overlap__wrong_1", "wrap around at 256", "too small"),
         ("13:mask_overlap__wrong_3", "`|` on line", "__or__"),
@@ -178,4 +179,4 @@ def test_a_float64_result_may_be_inexact_but_not_rounded_to_float32():
     task = catalog.find("scale_rows")
     assert evaluate(task, lambda x, w: x * w[:, None] * (1 + 1e-6)).passed
     verdict = evaluate(task, lambda x, w: (x * w[:, None]).float().to(x.dtype))
-    assert "rounded on the way, to float32" in verdict.message
+    assert "rounded to float32" in verdict.message

@@ -256,4 +256,4 @@ def test_the_call_through_which_the_layout_matters_is_named():
 def test_the_source_of_a_float32_result_is_named():
     verdict = evaluate(SCALED, lambda x, k: x.float() * k)
     assert verdict.kind == "dtype"
-    assert "There are float32 values after `float` on line" in verdict.diagnosis.cause
+    assert "The result of `float` on line" in verdict.diagnosis.cause

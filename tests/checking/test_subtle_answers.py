@@ -140,7 +140,7 @@ def test_a_last_piece_is_missed_although_the_large_input_has_none():
             out[start : start + height] = x[start : start + height].square().sum(1)
         return out
 
-    assert "a short last piece" in verdict_on(lean(Peak), whole_eighths).message
+    assert "short last chunk" in verdict_on(lean(Peak), whole_eighths).message
 
 
 def test_a_tie_on_the_large_input_may_be_broken_either_way():
@@ -194,8 +194,8 @@ def with_a_float32_buffer(x, w):
 )
 def test_a_float64_result_may_not_have_a_step_in_float32(answer, call):
     verdict = verdict_on(thirds(3), answer)
-    assert "rounded on the way" in verdict.message
-    assert f"float32 values after {call} on line {verdict.diagnosis.line}." in verdict.message
+    assert "rounded to float32" in verdict.message
+    assert f"The result of {call} on line {verdict.diagnosis.line} is float32." in verdict.message
 
 
 @pytest.mark.parametrize(

@@ -149,6 +149,10 @@ def test_check_gives_nothing_away(made, capsys):
         "",
     )
     assert [panel.storage for panel in verdict.panels if panel.name == "expected"] == [None]
+    with pytest.raises(CheckFailed) as failed:
+        check("q1", lambda x: x.as_strided(right["q1"](x).shape, [0] * x.ndim))
+    assert failed.value.verdict.kind == "values"
+    assert "should be" not in failed.value.verdict.message
     capsys.readouterr()
     said = []
     for guess in (right["q2"](), (1, 2)):

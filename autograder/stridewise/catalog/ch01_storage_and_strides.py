@@ -354,8 +354,8 @@ update_average_ = Exercise(
             "storage-swapped",
             "untouched",
             _average_by_new_storage,
-            "That moves this one tensor to another storage. Its aliases stay on the old one, with "
-            "the old values.",
+            "The answer moves the tensor to another storage. Its aliases stay on the old storage, "
+            "with the old values.",
         ),
         Mistake(
             "scaled-the-weights",
@@ -519,7 +519,7 @@ bytes_kept_alive = Exercise(
                 }.values()
             ),
             "One storage was counted once for each dtype. A storage is only bytes, and "
-            "`view(dtype)` puts a tensor of another dtype on the same ones.",
+            "`view(dtype)` puts a tensor of another dtype on the same bytes.",
         ),
     ],
 )

@@ -69,7 +69,8 @@ column = Exercise(
             "bare-squeeze",
             "shape",
             lambda x, j: x[:, j : j + 1].squeeze(),
-            "`squeeze()` without an axis removes every size-1 axis, so a single row loses its own.",
+            "`squeeze()` without an axis removes every size-1 axis. If `x` has a single row, it "
+            "removes the row axis too.",
             calls=["squeeze"],
         ),
     ],

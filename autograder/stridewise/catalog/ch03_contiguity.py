@@ -80,7 +80,7 @@ pack = Exercise(
             "flattened-and-back",
             "packed",
             lambda x: x.reshape(-1).view(x.shape),
-            "Evenly spaced elements flatten into a view, so their gaps survive the round trip.",
+            "`reshape` returns a view if the elements are evenly spaced, so the gaps remain.",
             calls=synonyms.REGROUPING,
         ),
         Mistake(
@@ -147,7 +147,7 @@ flatten_features = Exercise(
             "needless-contiguous",
             "lazy",
             lambda x: x.contiguous().view(x.shape[0], -1),
-            "`contiguous()` also minds gaps that `view` does not, such as those between samples.",
+            "`contiguous()` copies if there is any gap, but `view` allows gaps between samples.",
         ),
         Mistake(
             "pixel-by-pixel",

@@ -596,7 +596,7 @@ masked_bias = Exercise(
             "dtypes-unchecked",
             "raises",
             _bias_of_any_dtype,
-            "Torch converts mixed dtypes without a word, so you have to compare them yourself.",
+            "Torch converts mixed dtypes silently, so you have to compare them yourself.",
         ),
         Mistake(
             "padding-zeroed",
@@ -676,7 +676,7 @@ masked_mean = Exercise(
             "multiplied-by-the-mask",
             "values",
             _mean_by_multiplying,
-            "0 times `nan` or `inf` is `nan`. Choose with `where` or `masked_fill` instead.",
+            "0 times `nan` or `inf` is `nan`. Replace the masked values, as `where` does.",
             calls=synonyms.PRODUCT,
         ),
     ],

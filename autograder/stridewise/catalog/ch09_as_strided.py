@@ -545,8 +545,8 @@ overlaps_itself = Exercise(
             "must-be-nested",
             "values",
             _overlaps_unless_nested,
-            "If each stride clears all the smaller axes there is no overlap, but the reverse "
-            "fails. Two axes can interleave and never meet.",
+            "There is no overlap if each stride is larger than the span of the axes with smaller "
+            "strides. But other layouts can be free of overlap too, because axes can interleave.",
         ),
         Mistake(
             "stopped-before-an-empty-axis",

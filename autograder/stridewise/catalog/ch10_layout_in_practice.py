@@ -425,8 +425,8 @@ rotate_pairs = Exercise(
             "wrote-over-saved-views",
             "error",
             _rotate_over_saved_views,
-            "A product saves its factors for the backward pass. One of them, or its base, was "
-            "written to afterwards.",
+            "A product saves its factors for the backward pass. The answer later wrote into the "
+            "storage of one of them.",
         ),
         Mistake(
             "halves-not-interleaved",

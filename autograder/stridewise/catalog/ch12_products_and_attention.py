@@ -818,7 +818,8 @@ latent_attention = Exercise(
             "peak",
             _latent_for_each_head,
             "`@` made a tensor with all the tokens for each head. It copies `latent` when "
-            "`latent` has to broadcast over the heads. Make the heads the rows of one matrix.",
+            "`latent` has to broadcast over the heads. Use one matrix that has a row for each "
+            "head.",
         ),
         Mistake(
             "scaled-by-the-latent-size",

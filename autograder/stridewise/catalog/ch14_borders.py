@@ -416,13 +416,13 @@ store_once = Exercise(
             "strides-not-compared",
             "values",
             _storing(lambda t: (t.data_ptr(), t.shape)),
-            "A square matrix and its transpose have one address and one shape.",
+            "A square matrix and its transpose have the same address and the same shape.",
         ),
         Mistake(
             "shapes-not-compared",
             "values",
             _storing(lambda t: (t.data_ptr(), t.stride())),
-            "A matrix and its first rows have one address and the same strides.",
+            "A matrix and its first rows have the same address and strides. Compare shapes too.",
         ),
         Mistake(
             "by-values",

@@ -837,7 +837,7 @@ loop_order = Exercise(
             "inverse-order",
             "values",
             lambda shape, strides: [_axes_by(strides).index(axis) for axis in range(len(shape))],
-            "That gives each axis its position. List the axis of each loop instead.",
+            "The result gives the position of each axis. List the axis of each loop instead.",
         ),
     ],
 )

@@ -90,7 +90,7 @@ class Diagnosis:
     @property
     def asides(self) -> list[str]:
         """The sentences that follow the cause."""
-        suggestion = self.suggestion and f"This may be the reason. {self.suggestion}"
+        suggestion = self.suggestion and f"Here is a possible reason. {self.suggestion}"
         return list(filter(None, (self.remark, suggestion)))
 
     @property

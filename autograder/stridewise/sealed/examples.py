@@ -235,8 +235,9 @@ def _prediction_plan(task: SealedPrediction, seed: Seed) -> Plan:
 def _exercise_plan(task: SealedExercise, seed: Seed) -> Plan:
     cases = list(map(_case_from, task.data["cases"]))
     expected: list[Expected] = list(map(_StoredExpected, cases, task.data["expected"]))
-    for_student = functools.partial(_for_student, in_exam=task.data["in_exam"])
-    return Plan(task, cases, expected, edit_verdict=for_student)
+    in_exam = task.data["in_exam"]
+    for_student = functools.partial(_for_student, in_exam=in_exam)
+    return Plan(task, cases, expected, edit_verdict=for_student, may_name_layouts=not in_exam)
 
 
 def _for_student(verdict: Verdict, *, in_exam: bool) -> Verdict:

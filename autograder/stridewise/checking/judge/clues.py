@@ -16,6 +16,7 @@ from stridewise.checking.define.grid import Grid
 from stridewise.checking.define.rules import InPlace, Lazy, View
 from stridewise.checking.judge.comparison import RETURNED_NONE, mismatches, wrong_positions
 from stridewise.checking.judge.patterns import CHANCE, FEWEST_WITNESSES
+from stridewise.checking.judge.plan import Plan
 from stridewise.checking.judge.trial import Failure, Trial, index_at, number
 from stridewise.formatting import counted
 from stridewise.layout import Layout, Shape, indices
@@ -23,8 +24,8 @@ from stridewise.layout import Layout, Shape, indices
 # A clue is tested on this many failing trials.
 _MOST_WITNESSES = 8
 _NOT_A_NUMBER = (
-    "A `nan` or an infinity comes from a division by 0, from `exp` of a large number, or from "
-    "arithmetic on an infinity, such as 0 times `inf`."
+    "The usual sources of a `nan` or an infinity are a division by 0, `log(0)`, a number that is "
+    "too large for its dtype, and 0 times `inf`. Note that `exp` can overflow, or underflow to 0."
 )
 _PROMOTED = (
     "Look for the step that changes the dtype. A new tensor is float32 unless you pass `dtype=`, "
@@ -36,19 +37,27 @@ _ROUNDED = (
     "a Python float."
 )
 _WROTE = (
-    "A method that ends in `_`, an operator such as `+=` and an assignment to an index all write "
-    "into a storage. `contiguous()`, `reshape` and `to` may return the argument's own storage, so "
-    "use `clone()` if you need a copy."
+    "Look for a method that ends in `_`, an operator such as `+=`, or an assignment to an index. "
+    "Each writes into a storage. `contiguous()`, `reshape` and `to` may return the argument's own "
+    "storage, so their result is not always safe to write into."
 )
 _RESHAPED = "A method such as `unsqueeze_` or `t_` changes the caller's tensor. Leave out the `_`."
+_MOVED = (
+    "`set_` and an assignment to `.data` move the caller's tensor to another storage, and leave "
+    "the old storage as it was. To change the values, use `copy_`."
+)
 _CUT_GRAPH = (
-    "So the backward pass does not follow all of the computation. Look for `detach()`, `.data`, "
-    "`no_grad()`, `padding_idx` or a `backward` of your own."
+    "Look for a step that stops the gradient, such as `detach()`, `.data`, `no_grad()` or "
+    "`padding_idx`. If you wrote a `backward` of your own, check its formula."
 )
 
 
 def likely_cause(
-    exercise: Exercise, trials: Sequence[Trial], failures: Mapping[int, Failure], shown: int
+    exercise: Exercise,
+    plan: Plan,
+    trials: Sequence[Trial],
+    failures: Mapping[int, Failure],
+    shown: int,
 ) -> str:
     """Return a sentence on how the answer goes wrong on the trial `shown`, or ""."""
     trial, failure = trials[shown], failures[shown]
@@ -85,7 +94,9 @@ def likely_cause(
         return ""
     if in_place:
         return _misplaced_writes(trial, grid, values)
-    return _wrong_layout(exercise, trial, failure.part) or _origin(trial, grid, values)
+    if plan.may_name_layouts and (clue := _wrong_layout(exercise, trial, failure.part)):
+        return clue
+    return _origin(trial, grid, values)
 
 
 def _cause_of_the_kind(
@@ -106,7 +117,7 @@ def _cause_of_the_kind(
     if failure.kind == "gradients" and failure.got:
         return _CUT_GRAPH
     if failure.kind == "untouched" and trial.seen.reshaped:
-        return _RESHAPED
+        return _RESHAPED if trial.seen.called.isdisjoint(("data", "set_")) else _MOVED
     if failure.kind == "untouched" and trial.seen.written and not exercise.rule(InPlace):
         return _WROTE
     if failure.kind == "shape" and exercise.rule(InPlace):
@@ -148,8 +159,8 @@ def _shape_relations(wanted: Shape, got: Shape) -> Iterator[str]:
         return [size for size in shape if size != 1]
 
     if len(wanted) != len(got) and without_ones(wanted) == without_ones(got):
-        change = "missing" if len(got) < len(wanted) else "left over"
-        yield f"Only axes of size 1 are {change}. Check each `squeeze`, `keepdim` and index."
+        amount = "few" if len(got) < len(wanted) else "many"
+        yield f"The result has too {amount} axes of size 1. Check where you add or drop an axis."
     if len(wanted) == len(got) and without_ones(wanted) == without_ones(got):
         yield "An axis of size 1 is in the wrong place. Check how you add, drop or find that axis."
     if sorted(wanted) == sorted(got):

@@ -14,6 +14,7 @@ from stridewise.checking.judge.trial import (
     call_name,
     contrasted,
     described,
+    index_at,
     number,
     on_line,
     ordinal,
@@ -23,7 +24,6 @@ from stridewise.checking.judge.trial import (
 from stridewise.checking.observe.device_placement import TRANSFER
 from stridewise.checking.observe.observation import SeenTensor, needs_most_of_float32
 from stridewise.formatting import counted
-from stridewise.layout import indices
 
 # This allows for any order of summation in float32. Wrong answers are still far outside it, because
 # the values in a case differ by 1/4 or more.
@@ -98,7 +98,7 @@ def _compare_errors(trial: Trial) -> Failure | None:
         return Failure("raises", f"this input should raise {name}{reason}", name, got, line=line)
     assert error is not None
     if error.in_backward:
-        return Failure("error", "the call returned, but `backward` then raised", got=got)
+        return Failure("error", "the call returned, but `backward` then raised an error", got=got)
     kind = "device" if error.is_about_devices else "error"
     where = f"line {error.line.number}" if error.line.number else "the call"
     headline = f"{where} raised {error.types[0]}"
@@ -214,12 +214,12 @@ def _rounded_to_float32(grid: Grid, values: list[Any], trial: Trial) -> list[int
 
 def rounding_failure(trial: Trial, grid: Grid, values: list[Any], position: int) -> Failure:
     """Return the failure for values that were rounded. It quotes the value at `position`."""
-    index = list(list(indices(grid.shape))[position])
+    subject = f"result{index_at(grid.shape, position)}" if grid.shape else "the result"
     wanted, got = repr(grid.values[position]), repr(values[position])
     saw_rounding = any(each.looks_rounded for each in trial.seen.narrowings)
     is_float32 = None not in values and _as_float32(values) == values
-    how = "were rounded on the way, to float32" if saw_rounding or is_float32 else "are not exact"
-    headline = f"the values {how}: result{index} is {got}, not {wanted}"
+    how = "were rounded to float32" if saw_rounding or is_float32 else "are not exact"
+    headline = f"the values {how}: {subject} is {got}, not {wanted}"
     failure = Failure("values", headline, wanted, got, is_rounding=True)
     return _blaming_float32(failure, trial) if saw_rounding or is_float32 else failure
 
@@ -230,7 +230,7 @@ def _blaming_float32(failure: Failure, trial: Trial) -> Failure:
     if culprit is None:
         return failure
     blamed = f"{call_name(culprit.name)}{on_line(culprit.line)}"
-    headline = f"{failure.headline}. There are float32 values after {blamed}"
+    headline = f"{failure.headline}. The result of {blamed} is float32"
     return failure._replace(headline=headline, line=culprit.line)
 
 
@@ -240,7 +240,7 @@ def _as_float32(values: list[Any]) -> list[float]:
 
 def _wrong_values(grid: Grid, values: list[Any], wrong: list[int]) -> Failure:
     wanted = grid.values
-    index = list(list(indices(grid.shape))[wrong[0]])
+    index = index_at(grid.shape, wrong[0])
     headline = f"the value is {number(values[0])}, not {number(wanted[0])}"
     if grid.shape:
         exact = "float" not in str(grid.dtype)

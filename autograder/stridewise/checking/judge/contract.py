@@ -87,8 +87,8 @@ def _changed_argument(exercise: Exercise, trial: Trial) -> Failure | None:
         name, was_tracked = trial.names[number], number in trial.case.tracked
         effect = "it would stop learning" if was_tracked else "a frozen weight would start to learn"
         headline = (
-            f"the answer changed `requires_grad` of the caller's `{name}`, so {effect}. Change "
-            f"that of `{name}.detach()`, which is a tensor of your own"
+            f"the answer changed `requires_grad` of the caller's `{name}`, so {effect}. Set "
+            f"it on `{name}.detach()` instead, which is a tensor of your own"
         )
         states = (f"{name}.requires_grad is {state}" for state in (was_tracked, not was_tracked))
         return Failure("untouched", headline, next(states), next(states))

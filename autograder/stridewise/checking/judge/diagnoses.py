@@ -68,7 +68,7 @@ _NOTE_ON_SAVED = (
 )
 _NOTE_ON_GRADIENTS = f"{_NOTE_ON_SAVED} Also, each gradient has the shape of its tensor."
 _NOTE_ON_CHECKPOINTS = (
-    "A checkpointed function did something else when it ran again in the backward pass. Does it "
+    "A checkpointed function made different calls when it ran again in the backward pass. Does it "
     "read a loop's variable? By then the loop has ended, so pass the variable as an argument."
 )
 _MOST_OTHER_HOLDERS = 3

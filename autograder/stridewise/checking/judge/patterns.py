@@ -15,7 +15,7 @@ from stridewise.checking.judge.trial import Trial, called
 from stridewise.formatting import counted
 
 NOTE_ON_SIZE = (
-    "Look for what depends on the size: a later piece or a short last piece of a loop, a branch "
+    "Look for what depends on the size: a loop's later chunks or its short last chunk, a branch "
     "for large inputs, or a count in a dtype that is too narrow."
 )
 # A pattern counts as evidence if it would appear by chance less often than this.
@@ -66,11 +66,11 @@ def failure_pattern(
         )
         if sentence:
             return sentence
-    return f"It passes {len(good)} of {counted(len(trials), 'input')}{_near_miss(shown, good)}."
+    return f"It passes {len(good)} of {counted(len(trials), 'input')}.{_near_miss(shown, good)}"
 
 
 def _near_miss(shown: Trial, good: Sequence[Trial]) -> str:
-    """Return a clause that names a passing call which differs from `shown` in one argument."""
+    """Return a sentence on a passing call that differs from `shown` in one argument, or ""."""
     failing = _arguments(shown)
     # How similar each such argument is to the failing one, by its code.
     changes: dict[str, float] = {}
@@ -85,7 +85,7 @@ def _near_miss(shown: Trial, good: Sequence[Trial]) -> str:
                 changes[f"{name}={code}"] = likeness
     if not changes:
         return ""
-    return f", including the call below with `{max(changes, key=changes.__getitem__)}`"
+    return f" The call below passes if you change it to `{max(changes, key=changes.__getitem__)}`."
 
 
 def _layout_pattern(bad: Sequence[Trial], good: Sequence[Trial], kind: str) -> str:
@@ -147,7 +147,7 @@ def _size_pattern(bad: Sequence[Trial], good: Sequence[Trial]) -> str:
             if least >= max(2 * most, _SMALLEST_LARGE_SIZE):
                 return (
                     f"It passes every input on which `{name}` is at most {most}, and fails where "
-                    f"that is {least} or more. {NOTE_ON_SIZE}"
+                    f"it is {least} or more. {NOTE_ON_SIZE}"
                 )
     return ""
 

@@ -163,6 +163,8 @@ class Plan:
     mistakes_seen: dict[tuple[str, int], Observation] = field(default_factory=dict)
     # Edits the finished verdict. A sealed exercise uses it to hide what would reveal the answer.
     edit_verdict: Callable[[Verdict], Verdict] = lambda verdict: verdict
+    # Whether a clue may give the strides and offset of the expected view. In an exam it may not.
+    may_name_layouts: bool = True
 
 
 @functools.lru_cache(maxsize=256)

@@ -134,7 +134,8 @@ def _failing_verdict(
     match = recognise(exercise, plan, trials, failures, failure.kind)
     pattern = failure_pattern(trials, failures, trial, failure.kind)
     if not (match and match.is_close):
-        pattern = f"{clues.likely_cause(exercise, trials, failures, first)} {pattern}".strip()
+        cause = clues.likely_cause(exercise, plan, trials, failures, first)
+        pattern = f"{cause} {pattern}".strip()
     return Verdict(
         exercise.id,
         failure.kind,
