@@ -90,7 +90,7 @@ class Checks:
         require_torch_support([case for cases in self._cases.values() for case in cases])
 
     def has_device(self) -> bool:
-        return self._device == "cpu" or is_alive(self._device)
+        return is_alive(self._device)
 
     def run(self, exercise: str, answer: object) -> bytes:
         """Return the encoded observations of an answer, or its verdict if this kernel judges."""
