@@ -119,3 +119,4 @@ def observe_typical_answers(exercises: Collection[Sequence[Case]]) -> None:
         plain = [case for case in cases if not (case.gradients or case.peak)]
         _observe_answer(names["answer"], plain[:1] + plain[-1:], "cpu")
         _observe_answer(lambda first=None, *_: first, plain[1:-1], "cpu")
+        is_alive("cpu")
