@@ -39,8 +39,8 @@ course: notebooks
 # What `make test` only samples.
 thorough: .venv/installed-dev
 	TERMS=20 SEEDS=40 $(BIN)/pytest -n auto --dist worksteal tests/catalog/test_families.py \
-		tests/catalog/test_mutants.py tests/catalog/test_unseen_scoring.py \
-		tests/released/test_migration.py \
+		tests/catalog/test_accuracy.py tests/catalog/test_mutants.py \
+		tests/catalog/test_unseen_scoring.py tests/released/test_migration.py \
 		tests/grading/test_term.py tests/grading/test_crash.py tests/authoring/test_stock_nbgrader.py
 	$(BIN)/pytest tests/learner tests/explain -m thorough
 

@@ -48,11 +48,11 @@ def test_autograde_feedback_and_export(tmp_path):
 @pytest.mark.parametrize(
     "chapters",
     [
-        # These two run the profiler and other libraries, and nbgrader scores any stderr as 0.
-        ["12_products_and_attention", "14_borders"],
+        # This one runs the profiler and other libraries, and nbgrader scores any stderr as 0.
+        ["14_borders"],
         pytest.param([], marks=pytest.mark.thorough),
     ],
-    ids=["two", "all"],
+    ids=["one", "all"],
 )
 def test_a_solved_notebook_gets_every_autograded_point(tmp_path, chapters):
     assignments = init_course(tmp_path, chapters)

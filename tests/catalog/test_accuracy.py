@@ -33,16 +33,19 @@ def would_stop_cuda(seen):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "seed", [SEEDS[0], *(pytest.param(seed, marks=pytest.mark.thorough) for seed in SEEDS[1:])]
+)
 @pytest.mark.parametrize(("assignment", "exercise"), EXERCISES)
-def test_right_answers_pass(assignment, exercise, device):
+def test_right_answers_pass(assignment, exercise, seed, device):
     answers = right_answers(assignment)[exercise.id]
-    assert len(answers) >= 2
-    for seed in SEEDS:
-        for number, answer in enumerate(answers):
-            verdict = evaluate(exercise, answer, seed=seed, device=device)
-            assert verdict.passed, f"answer {number}, seed {seed}: {verdict.message}"
+    assert min(map(len, (answers, exercise.mistakes, exercise.hints))) >= 2
+    for number, answer in enumerate(answers):
+        verdict = evaluate(exercise, answer, seed=seed, device=device)
+        assert verdict.passed, f"answer {number}: {verdict.message}"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("assignment", "exercise"), EXERCISES)
 def test_mistakes_fail_for_their_reason_on_another_seed(assignment, exercise, monkeypatch):
     def observe_in_range(*arguments):
@@ -51,12 +54,16 @@ def test_mistakes_fail_for_their_reason_on_another_seed(assignment, exercise, mo
         return observations
 
     monkeypatch.setattr(verdicts, "observe", observe_in_range)
-    assert len(exercise.mistakes) >= 2
-    assert len(exercise.hints) >= 2
     assert list(mistake_problems(exercise, 2)) == []
 
 
-@pytest.mark.parametrize(("assignment", "exercise"), EXERCISES)
+@pytest.mark.parametrize(
+    ("assignment", "exercise"),
+    [
+        pytest.param(*each.values, id=each.id, marks=[pytest.mark.thorough] if number % 4 else [])
+        for number, each in enumerate(EXERCISES)
+    ],
+)
 def test_an_observation_gives_the_same_verdict_after_travelling(assignment, exercise):
     plan = plan_for(exercise, SEEDS[0])
     for answer in (right_answers(assignment)[exercise.id][0], exercise.mistakes[0].answer):

@@ -56,13 +56,13 @@ OUTSIDE_THE_STATED_RANGES = [
 
 
 # The two other answers that are still accepted are off by less than the tolerance.
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("folder", "accepted"),
     [
-        pytest.param(UNSEEN, ["rebuild_image__wrong_1"], marks=pytest.mark.thorough),
-        pytest.param(UNSEEN / "second", [], marks=pytest.mark.thorough),
-        pytest.param(UNSEEN / "third", OUTSIDE_THE_STATED_RANGES, marks=pytest.mark.thorough),
+        (UNSEEN, ["rebuild_image__wrong_1"]),
+        (UNSEEN / "second", []),
+        (UNSEEN / "third", OUTSIDE_THE_STATED_RANGES),
         (UNSEEN / "fourth", ["pooled_relu__wrong_2"]),
     ],
     ids=["first", "second", "third", "fourth"],

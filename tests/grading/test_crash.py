@@ -90,7 +90,7 @@ def week(tmp_path_factory):
 @pytest.mark.parametrize(
     ("signal_number", "point"),
     [
-        pytest.param(number, point, marks=[pytest.mark.thorough] if point % 3 != 1 else [])
+        pytest.param(number, point, marks=[pytest.mark.thorough] if point % 5 != 1 else [])
         for number, points in INTERRUPTIONS.items()
         for point in points
     ],
