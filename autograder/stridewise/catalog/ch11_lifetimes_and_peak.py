@@ -36,6 +36,7 @@ from stridewise.checking import (
     Pure,
     Retained,
 )
+from stridewise.checking.define.draw import LONG_AXIS
 
 LIFETIMES = "11_lifetimes_and_peak#lifetimes"
 CHUNKS = "11_lifetimes_and_peak#chunks"
@@ -45,8 +46,6 @@ BACKWARD = "11_lifetimes_and_peak#backward"
 CHECKPOINTS = "11_lifetimes_and_peak#checkpoints"
 
 _Reads = Sequence[Sequence[int]]
-# A length that 8 bits cannot count. It is a prime, so pieces of any size leave a short last one.
-_LONG = 263
 _CUT_OFF = (
     "That saves memory by cutting the graph, as `detach()` and `no_grad()` do. But the gradient "
     "must still reach the arguments."
@@ -248,7 +247,7 @@ def _nearest_distances_cases(draw: Draw) -> Arguments:
         yield draw.numbers(5, 2), draw.numbers(3, 2), 3, 2
         # Among few points, even `topk(sorted=False)` comes out in order.
         yield draw.numbers(4, 2), draw.numbers(12, 2), 8, 3
-        yield draw.numbers(2, 2), draw.numbers(_LONG, 2), 70, 1000
+        yield draw.numbers(2, 2), draw.numbers(LONG_AXIS, 2), 70, 1000
         yield draw.numbers(67, 1), draw.numbers(2, 1), 1, 33
         for count, others, features in with_several_ones(3, 4, 2):
             yield draw.numbers(count, features), draw.numbers(others, features), others, count
@@ -351,9 +350,9 @@ def _validation_loss_cases(draw: Draw) -> Arguments:
         table = draw.numbers(3, 2, over=2)
         yield [draw.given([1, 0])], table
         yield [*texts, texts[0], draw.given([2, 0]), texts[0]], table
-        yield [many_ids(_LONG, below=3), draw.given([1, 1])], table
+        yield [many_ids(LONG_AXIS, below=3), draw.given([1, 1])], table
         yield [random_ids(draw, 2 + number % 2, below=3) for number in range(17)], table
-        yield [draw.given([257, 100, 262, 0])], draw.numbers(_LONG, 1, over=8)
+        yield [draw.given([257, 100, 262, 0])], draw.numbers(LONG_AXIS, 1, over=8)
 
 
 def _surprise(ids: Tensor, table: Tensor, reduction: str = "mean") -> Tensor:
@@ -413,7 +412,7 @@ def _recent_totals_cases(draw: Draw) -> Arguments:
     rows, n = n + draw.turn(2, 0, 3, 1), draw.turn(n, n, n, n, 1, n)
     yield draw.numbers(rows, features), draw.numbers(features), n
     if draw.once:
-        for rows, features, n in ((1, 3, 1), (4, 1, 1), (3, 1, 3), (_LONG, 1, 3)):
+        for rows, features, n in ((1, 3, 1), (4, 1, 1), (3, 1, 3), (LONG_AXIS, 1, 3)):
             yield draw.numbers(rows, features), draw.numbers(features), n
 
 
@@ -491,7 +490,7 @@ def _pooled_relu_cases(draw: Draw) -> Arguments:
     if draw.once:
         yield from (_layer(draw, *shape) for shape in with_several_ones(3, 2, 4))
         yield _layer(draw, 7, 2, 3, dtype="float64")
-        yield _layer(draw, _LONG, 1, 2)
+        yield _layer(draw, LONG_AXIS, 1, 2)
 
 
 def _pooled_by(activation: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -565,8 +564,8 @@ def _pair_scores_cases(draw: Draw) -> Arguments:
         # a pair occurs twice.
         left, right = draw.given([0, 3, 1, 0, 2]), draw.given([3, 3, 0, 3, 1])
         yield draw.numbers(4, features), left, right
-        yield draw.numbers(_LONG, 2), draw.given([257, 100, 262]), draw.given([1, 256, 259])
-        yield draw.numbers(3, 2), many_ids(_LONG, below=3), many_ids(_LONG, below=2)
+        yield draw.numbers(LONG_AXIS, 2), draw.given([257, 100, 262]), draw.given([1, 256, 259])
+        yield draw.numbers(3, 2), many_ids(LONG_AXIS, below=3), many_ids(LONG_AXIS, below=2)
         for rows, columns, count in with_several_ones(3, 2, 4):
             ids = [random_ids(draw, count, below=rows) for _ in range(2)]
             yield draw.numbers(rows, columns), *ids
@@ -748,7 +747,7 @@ def _chunked_cross_entropy_cases(draw: Draw) -> Arguments:
         for firsts in ([31.0, 31.0, 31.0], [31.0, 31.0, -31.0]):
             large = led_by(draw, [31.0, -31.0, 31.0]), led_by(draw, firsts)
             yield *large, draw.given([0, 1, 2]), 2
-        hidden, weight = draw.numbers(4, 1, over=2), draw.numbers(_LONG, 1, over=4)
+        hidden, weight = draw.numbers(4, 1, over=2), draw.numbers(LONG_AXIS, 1, over=4)
         yield hidden, weight, draw.given([257, 100, 262, 0]), 4
         yield hidden, draw.numbers(2, 1), draw.given([-100, -100, -100, 0]), 3
         yield draw.numbers(67, 1, over=8), draw.numbers(3, 1), many_ids(67, below=3), 33

@@ -32,6 +32,7 @@ from stridewise.checking import (
     Peak,
     Prediction,
 )
+from stridewise.checking.define.draw import LONG_AXIS
 
 BATCHES = "12_products_and_attention#batches"
 EINSUM = "12_products_and_attention#einsum"
@@ -51,8 +52,6 @@ _ALL_SCORES = (
 _MOST_KEYS_IN_FLOAT64 = 3
 # The largest number that `ring_attention` may find in a slot that was never written.
 _LARGEST_STALE = 1e20
-# A length that 8 bits cannot count. It is a prime, so pieces of any size leave a short last one.
-_LONG = 263
 # With a large query, these keys give the lowest and the highest scores within one softmax.
 _FAR_APART = [-LARGE_KEY, LARGE_KEY, LARGE_KEY]
 
@@ -86,7 +85,7 @@ def _quadratic_forms_cases(draw: Draw) -> Arguments:
         for matrix in ([[1.0, 0.0], [0.0, 1.0]], [[2.0, -1.0], [-1.0, 3.0]]):
             yield draw.numbers(3, 2), draw.given(matrix, "float32")
         yield (draw.numbers(3, 3),) * 2
-        yield draw.numbers(_LONG, 1), draw.numbers(1, 1)
+        yield draw.numbers(LONG_AXIS, 1), draw.numbers(1, 1)
         yield draw.numbers(2, 37, dtype="float64"), draw.numbers(37, 37, dtype="float64")
 
 
@@ -343,8 +342,8 @@ def _next_token_loss_cases(draw: Draw) -> Arguments:
             tokens = random_ids(draw, batch, steps + 1, below=words)
             yield draw.numbers(batch, steps + 1, words), tokens
         yield draw.numbers(2, 3, 2), draw.given([[0, 0, 0], [1, 1, 1]])
-        yield draw.numbers(1, 4, _LONG), draw.given([[0, 257, 100, 262]])
-        yield draw.numbers(1, _LONG, 2), many_ids(1, _LONG, below=2)
+        yield draw.numbers(1, 4, LONG_AXIS), draw.given([[0, 257, 100, 262]])
+        yield draw.numbers(1, LONG_AXIS, 2), many_ids(1, LONG_AXIS, below=2)
 
 
 def _entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -644,7 +643,7 @@ def _ring_attention_cases(draw: Draw) -> Arguments:
         yield from (_ring(draw, 2, 3, 4, count) for count in (1, 2, 5, 9_999_998))
         for batch, length, d in with_several_ones(2, 3, 4):
             yield _ring(draw, batch, length, d, 2)
-        yield _ring(draw, 1, _LONG, 2, 400)
+        yield _ring(draw, 1, LONG_AXIS, 2, 400)
         stale = draw.given([[[1.0], [-2.0], [_LARGEST_STALE], [-_LARGEST_STALE]]], "float32")
         yield draw.numbers(1, 1), stale, stale, 2, draw.numbers(4)
         q, bias = led_by(draw, [LARGE_QUERY, -LARGE_QUERY]), draw.numbers(3, dtype="float64")

@@ -31,6 +31,7 @@ from stridewise.checking import (
     Prediction,
 )
 from stridewise.checking.define.cases import Buffer
+from stridewise.checking.define.draw import LONG_AXIS
 from stridewise.layout import Shape, indices
 
 PROMOTION = "13_dtypes_and_formats#promotion"
@@ -45,8 +46,6 @@ _ANY_BYTE = "{} * 89 % 256"
 _ANY_NIBBLE = "{} ** 3 % 101 % 16 - 8"
 _MASK = "{} ** 3 % 101 < 60"
 _TO_CHANNELS_LAST = ".permute(0, 3, 1, 2)"
-# A length that 8 bits cannot count. It is a prime, so pieces of any size leave a short last one.
-_LONG = 263
 
 
 def _brighten(img: Grid, amount: int) -> Grid:
@@ -288,7 +287,7 @@ def _prune_cases(draw: Draw) -> Arguments:
         for value in (False, True):
             yield draw.numbers(3, 2).then(".t()"), draw.given([[value] * 3] * 2, "bool")
         yield draw.numbers(2, 3), draw.given([True, False, True], "bool").then(".expand(2, 3)")
-        for shape in ((_LONG, 1), (1, _LONG)):
+        for shape in ((LONG_AXIS, 1), (1, LONG_AXIS)):
             yield draw.numbers(*shape), computed(draw, shape, "bool", "{} % 3 > 0")
 
 
@@ -372,7 +371,7 @@ def _frame_energy_cases(draw: Draw) -> Arguments:
         # The frames overlap, touch or leave gaps. Some leave a tail, and some are the only frame.
         x = computed(draw, (7,), "bfloat16", "{} ** 3 % 101 / 4 - 12.5")
         yield from ((x, size, hop) for size in (1, 2, 4, 7) for hop in (1, 2, 4, 300))
-        yield computed(draw, (2 * _LONG,), "bfloat16", "{} % 13 / 4 + 1"), _LONG, 257
+        yield computed(draw, (2 * LONG_AXIS,), "bfloat16", "{} % 13 / 4 + 1"), LONG_AXIS, 257
 
 
 def _energy_by_running_sum(x: Tensor, size: int, hop: int) -> Tensor:
@@ -473,9 +472,9 @@ def _read_field_cases(draw: Draw) -> Arguments:
         for dtype, first in itertools.product(_STRUCT_CODES, (0, 1)):
             yield raw.then(f"[{first}:{first + 2 * dtype.itemsize}]"), 0, dtype, (2,)
         # These bytes give negative numbers, and they are far from the start of the file.
-        raw = computed(draw, (_LONG + 16,), "uint8", f"{_FINITE_BYTES} + 128")
+        raw = computed(draw, (LONG_AXIS + 16,), "uint8", f"{_FINITE_BYTES} + 128")
         dtypes = torch.int16, torch.bfloat16, torch.float32
-        for dtype, start in itertools.product(dtypes, (_LONG, _LONG + 1)):
+        for dtype, start in itertools.product(dtypes, (LONG_AXIS, LONG_AXIS + 1)):
             yield raw, start, dtype, (3,)
         # A small field of a long file, of which a copy of the rest is many times too much.
         yield computed(draw, (64,), "uint8", _FINITE_BYTES), 3, torch.int16, (2,)

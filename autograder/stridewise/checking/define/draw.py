@@ -21,6 +21,9 @@ Recipe = tuple[int, str]
 # An arrangement returns None if it does not apply to the shape, as when it needs more axes.
 Arrangement = Callable[[Shape], Recipe | None]
 T = TypeVar("T")
+# The length of the axis in a long case. It is more than 8 bits can count, and it is a prime, so a
+# loop over pieces of any usual size gets a second piece and a short last one.
+LONG_AXIS = 263
 # A probe for Python loops makes an axis longer by this much.
 _PROBE_GROWTH = 32
 _LONGEST_LITERAL = 24

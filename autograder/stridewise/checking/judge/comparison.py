@@ -199,7 +199,7 @@ def _rounded_to_float32(grid: Grid, values: list[Any], trial: Trial) -> list[int
     has_floats = any(map(is_float, trial.case.inputs))
     if not (trial.case.is_wide and has_floats and grid.dtype == "float64") or None in values:
         return []
-    saw_rounding = any(each.looks_rounded for each in trial.seen.narrowings)
+    saw_rounding = trial.saw_rounding
     if not (saw_rounding or (trial.case.delicate and values == _as_float32(values))):
         return []
     tolerance = _FLOAT64_TOLERANCE
@@ -216,7 +216,7 @@ def rounding_failure(trial: Trial, grid: Grid, values: list[Any], position: int)
     """Return the failure for values that were rounded. It quotes the value at `position`."""
     subject = f"result{index_at(grid.shape, position)}" if grid.shape else "the result"
     wanted, got = repr(grid.values[position]), repr(values[position])
-    saw_rounding = any(each.looks_rounded for each in trial.seen.narrowings)
+    saw_rounding = trial.saw_rounding
     is_float32 = None not in values and _as_float32(values) == values
     how = "were rounded to float32" if saw_rounding or is_float32 else "are not exact"
     headline = f"the values {how}: {subject} is {got}, not {wanted}"

@@ -41,9 +41,6 @@ Seed = int | str
 # element, which would be too slow on all cases. In the last of them, every size is 1.
 _GRADIENT_VARIANTS = (0, 4, 5, 14)
 _MOST_TRACKED_ALONE = 4
-# The length of the axis in a long case. It is more than 8 bits can count, and it is a prime, so a
-# loop over pieces of any usual size gets a second piece and a short last one.
-_LONG = 263
 # A long case is first tried at this length. It is kept only if its arguments and its result have at
 # most `_MOST_PER_POSITION` elements for each position on the axis, so that the oracle stays fast.
 _TRIAL_LENGTH = 17
@@ -268,7 +265,7 @@ def _long_cases(exercise: Exercise, seed: Seed) -> Iterator[tuple[Case, Expected
             case, expected, sizes = drawn(position, _TRIAL_LENGTH)
             shapes = [spec.shape for spec in case.inputs] + [grid.shape for grid in expected.grids]
             if sizes and sum(map(math.prod, shapes)) <= _TRIAL_LENGTH * _MOST_PER_POSITION:
-                yield drawn(position, _LONG)[:2]
+                yield drawn(position, draw.LONG_AXIS)[:2]
         position += 1
 
 

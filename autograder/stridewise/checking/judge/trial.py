@@ -95,6 +95,11 @@ class Trial:
         """The total number of bytes that the answer allocated."""
         return sum(step.allocated for step in self.seen.steps)
 
+    @property
+    def saw_rounding(self) -> bool:
+        """Whether one of the answer's calls gave float32 values that look rounded."""
+        return any(each.looks_rounded for each in self.seen.narrowings)
+
     def buffer_name(self, buffer: int) -> str:
         """Return the name of the first argument that lies in the buffer with this number."""
         buffers = [spec.buffer for spec in self.case.inputs]
